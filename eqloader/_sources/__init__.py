@@ -1,0 +1,1 @@
+"""Where rows come from. Everything here is NumPy, on the host."""

@@ -1,0 +1,157 @@
+"""Moving between samples and columns.
+
+A column holds one field of several samples. It is an ordinary array where they share a
+shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import ml_dtypes
+import numpy as np
+
+from .. import _fields
+
+_ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
+_WORTH_ALIGNING = 1 << 14
+TEXT = (str, bytes, bytearray, memoryview)
+
+
+def is_numeric(dtype: np.dtype) -> bool:
+    """Whether `dtype` holds bools or numbers, bfloat16 and its relatives included."""
+    return dtype.kind in "biufc" or dtype.type.__module__ == ml_dtypes.__name__
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A new array that JAX can take over without a copy."""
+    plain = np.empty(shape, dtype)
+    if plain.nbytes < _WORTH_ALIGNING or dtype.hasobject:
+        return plain
+    raw = np.empty(plain.nbytes + _ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % _ALIGNMENT
+    return raw[skip : skip + plain.nbytes].view(dtype).reshape(shape)
+
+
+def gather(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`array[indices]` for indices that are known to be in range."""
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        return array[indices]  # `take` would copy all of `array` first
+    out = empty((len(indices), *array.shape[1:]), array.dtype)
+    return array.take(indices, axis=0, out=out, mode="clip")
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """A column of objects, whatever their shapes."""
+    return np.fromiter(values, object, len(values))
+
+
+def plain(sample: Any) -> Any:
+    """Turn mappings into dicts, and tensors and pictures into NumPy arrays."""
+    if isinstance(sample, (np.ndarray, np.generic, int, float, *TEXT)):
+        return sample
+    if isinstance(sample, Mapping):
+        return {name: plain(value) for name, value in sample.items()}
+    if isinstance(sample, tuple):
+        items = map(plain, sample)
+        return type(sample)(*items) if hasattr(sample, "_fields") else tuple(items)
+    if hasattr(sample, "detach") and hasattr(sample, "numpy"):  # a torch tensor
+        tensor = sample.detach().cpu()
+        if str(tensor.dtype) == "torch.bfloat16":
+            return tensor.float().numpy().astype(ml_dtypes.bfloat16)
+        return tensor.numpy()
+    if hasattr(sample, "__array__") or hasattr(sample, "__array_interface__"):
+        return np.asarray(sample)
+    return sample
+
+
+def to_array(value: Any) -> np.ndarray:
+    """`np.asarray` in native byte order, refusing whatever would change a value."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError("it is a masked array. Fill it first, with `.filled(value)`")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(
+            "it is a list whose items differ in shape. Use a tuple or a dict to hold "
+            "several fields"
+        ) from None
+    if isinstance(value, list) and array.dtype.kind == "f":
+        large = np.abs(array) >= 2**53 if array.dtype == np.float64 else np.False_
+        if large.any() and (np.array(value, object)[large] != array[large]).any():
+            raise ValueError("no one dtype holds all its numbers exactly")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return array
+
+
+def stack(values: Sequence[Any]) -> np.ndarray:
+    """One field of several samples as a column."""
+    if any(isinstance(value, TEXT) for value in values):
+        return objects(values)
+    if all(type(value) is int or type(value) is float for value in values):
+        return to_array(list(values))
+    arrays = [to_array(value) for value in values]
+    first = arrays[0]
+    if any(array.shape != first.shape for array in arrays):
+        return objects(arrays)
+    if any(array.dtype != first.dtype for array in arrays):
+        untyped = all(isinstance(value, list) for value in values)
+        return to_array(list(values)) if untyped else objects(arrays)
+    return np.stack(arrays, out=empty((len(arrays), *first.shape), first.dtype))
+
+
+def collate(samples: Sequence[Any], indices: Iterable[int]) -> Any:
+    """Samples as columns. Errors refer to the samples by `indices`."""
+    indices = list(indices)
+    names, _, structure = _fields.flatten(samples[0])
+    rows = []
+    for index, sample in zip(indices, samples, strict=True):
+        values, found = jax.tree.flatten(sample, is_leaf=_fields.is_field)
+        if found != structure:
+            raise ValueError(
+                f"Sample {index} has the fields {_fields.flatten(sample)[0]} in "
+                f"{found}, but sample {indices[0]} has {names} in {structure}. Every "
+                "sample needs the same structure, and `None` is not a value."
+            )
+        rows.append(values)
+    columns = []
+    for name, values in zip(names, zip(*rows, strict=True), strict=True):
+        try:
+            if _fields.is_field(values[0]) and not isinstance(values[0], list):
+                columns.append(jax.tree.map(lambda *parts: stack(parts), *values))
+            else:
+                columns.append(stack(values))
+        except ValueError as error:
+            raise ValueError(
+                f"Cannot batch {_fields.describe(name)} of the samples "
+                f"{np.array2string(np.array(indices), threshold=8)}: {error}."
+            ) from None
+    return structure.unflatten(columns)
+
+
+def separate(columns: Any) -> list[Any]:
+    """Columns as samples."""
+    leaves, structure = jax.tree.flatten(columns)
+    rows = zip(*map(owned, leaves), strict=True)
+    return [structure.unflatten(row) for row in rows]
+
+
+def owned(column: np.ndarray) -> np.ndarray:
+    """A column that users may keep and change: it has no views into the dataset."""
+    if column.dtype != object:
+        return column
+    return objects([_own(value) for value in column])
+
+
+def _own(value: Any) -> Any:
+    if isinstance(value, memoryview):
+        return bytes(value)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def join(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Columns end to end. They become objects if their shapes or dtypes differ."""
+    if len({(column.shape[1:], column.dtype) for column in columns}) == 1:
+        return np.concatenate(columns)
+    return objects([row for column in columns for row in column])

@@ -1,0 +1,1 @@
+"""The memory-mapped store. `docs/stores.md` specifies its format."""

@@ -1,0 +1,87 @@
+"""What several test modules share."""
+
+import contextlib
+import io
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+
+
+def python_command(code, *args):
+    return [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+
+
+def run_python(code, *args, timeout=240, check=True, **env):
+    """Run code in a new interpreter."""
+    done = subprocess.run(
+        python_command(code, *args),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={**os.environ, **env},
+    )
+    assert done.returncode == 0 or not check, done.stderr
+    return done
+
+
+@contextlib.contextmanager
+def compilations():
+    """Yield a list that grows with each XLA compilation."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event == "/jax/core/compile/backend_compile_duration":
+            events.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def assert_same(actual, expected, atol=0):
+    """Two pytrees have the same structure, dtypes and values."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        a, b = np.asarray(a), np.asarray(b)
+        if atol:
+            np.testing.assert_allclose(a, b, atol=atol, strict=True)
+        else:
+            np.testing.assert_array_equal(a, b, strict=True)
+
+
+def photo(height, width, seed=0):
+    """A smooth, colourful picture with no symmetry."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (5, 6, 3), np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def encode(image, format="JPEG", **options):
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+class Logged:
+    """A dataset of the numbers below `length`, which notes what is read."""
+
+    def __init__(self, length, on_read=lambda index: None):
+        self.length, self.on_read, self.read = length, on_read, []
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        self.read.append(index)
+        self.on_read(index)
+        return index
