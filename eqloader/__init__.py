@@ -1,23 +1,37 @@
 """A data loader for Equinox and JAX: a batch is a pure function of `(key, step)`."""
 
+from ._array_dataloader import ArrayDataloader
 from ._batch import Batch, Padded
+from ._dataloader import Dataloader
 from ._order.argsort import fallback_argsort
 from ._order.loader import IdxDataloader
 from ._order.samplers import ClassBalanced, Mixture, Weighted
+from ._show import show
 from ._sources.adapters import as_source
+from ._sources.ragged import Buckets, Pad
 from ._sources.store.reader import Store, open_store
 from ._sources.store.writer import write_store
+from ._sources.views import concatenate, split, subset, windows
 
 __all__ = [
+    "ArrayDataloader",
     "Batch",
+    "Buckets",
     "ClassBalanced",
+    "Dataloader",
     "IdxDataloader",
     "Mixture",
+    "Pad",
     "Padded",
     "Store",
     "Weighted",
     "as_source",
+    "concatenate",
     "fallback_argsort",
     "open_store",
+    "show",
+    "split",
+    "subset",
+    "windows",
     "write_store",
 ]

@@ -71,7 +71,13 @@ class Batch:
         if values.dtype.itemsize < 4:
             inexact = jnp.issubdtype(values.dtype, jnp.inexact)
             values = values.astype(jnp.float32 if inexact else jnp.int32)
-        valid = jnp.expand_dims(self.valid, range(len(rows), values.ndim))
+        valid, placed = self.valid, jax.typeof(values).sharding
+        split = placed.spec[: len(rows)]
+        if any(split) and split != jax.typeof(valid).sharding.spec[:]:
+            # Explicit axes must agree, and this field is split unlike the first.
+            placed = getattr(values, "sharding", placed)
+            valid = jax.sharding.reshard(valid, placed.update(spec=PartitionSpec(*split)))
+        valid = jnp.expand_dims(valid, range(len(rows), values.ndim))
         return jnp.where(valid, values, 0).sum(axis=range(len(rows)))
 
     def mean(self, values: Shaped[ArrayLike, "batch *rest"]) -> Shaped[Array, "*rest"]:

@@ -1,7 +1,11 @@
 """Checks of the arguments that many public functions share."""
 
+import math
+import numbers
 import operator
 from typing import Any
+
+import numpy as np
 
 INT32_MAX = 2**31 - 1
 
@@ -11,7 +15,7 @@ def whole_number(name: str, value: Any, low: int = 1, high: int = INT32_MAX) -> 
     try:
         if isinstance(value, bool):
             raise TypeError
-        number = operator.index(value)
+        whole = operator.index(value)
     except TypeError:
         hint = (
             "It sets a shape, so it cannot be traced: make it a static argument."
@@ -21,11 +25,11 @@ def whole_number(name: str, value: Any, low: int = 1, high: int = INT32_MAX) -> 
         raise TypeError(
             f"`{name}` must be a whole number, but is {value!r}. {hint}"
         ) from None
-    if number < low:
-        raise ValueError(f"`{name}` must be at least {low}, but is {number}.")
-    if number > high:
-        raise ValueError(f"`{name}` must be at most {high:,}, but is {number:,}.")
-    return number
+    if whole < low:
+        raise ValueError(f"`{name}` must be at least {low}, but is {whole}.")
+    if whole > high:
+        raise ValueError(f"`{name}` must be at most {high:,}, but is {whole:,}.")
+    return whole
 
 
 def one_of(name: str, value: Any, *choices: Any) -> Any:
@@ -42,3 +46,36 @@ def height_and_width(name: str, size: Any) -> tuple[int, int]:
     if len(sides) != 2:
         raise ValueError(f"`{name}` must be an int or (height, width), not {size!r}.")
     return whole_number(name, sides[0]), whole_number(name, sides[1])
+
+
+def number(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    """Return `value` as a `float`, or explain why it is not one in `[low, high]`."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"`{name}` must be a number, but is {value!r}.")
+    if not (low <= float(value) <= high and math.isfinite(value)):
+        raise ValueError(f"`{name}` must be from {low} to {high}, but is {value}.")
+    return float(value)
+
+
+def interval(
+    name: str,
+    value: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    centre: float | None = None,
+) -> tuple[float, float]:
+    """Read a `(min, max)` pair. With a `centre`, a number is a distance from it."""
+    if centre is not None and not isinstance(value, tuple | list):
+        reach = number(name, value, 0, high - centre)
+        return max(low, centre - reach), centre + reach
+    if not isinstance(value, tuple | list) or len(value) != 2 or value[0] > value[1]:
+        raise ValueError(f"`{name}` must be a pair (min, max), but is {value!r}.")
+    return number(name, value[0], low, high), number(name, value[1], low, high)
+
+
+def mean_and_std(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Read the statistics of one channel, or of each."""
+    means, stds = (tuple(np.ravel(x).astype(float).tolist()) for x in (mean, std))
+    if min(stds) <= 0:
+        raise ValueError(f"`std` must be positive, but is {std}.")
+    return means, stds

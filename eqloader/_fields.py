@@ -1,6 +1,6 @@
 """Naming the fields of a sample, and giving them roles."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
@@ -28,12 +28,6 @@ def flatten(tree: Any) -> tuple[list[str], list[Any], Any]:
     pairs, structure = jax.tree.flatten_with_path(tree, is_leaf=is_field)
     names = [jax.tree_util.keystr(p, simple=True, separator=".") for p, _ in pairs]
     return names, [value for _, value in pairs], structure
-
-
-def map_named(function: Callable[[str, Any], Any], tree: Any) -> Any:
-    """Replace each field of `tree` with `function(name, value)`."""
-    names, values, structure = flatten(tree)
-    return structure.unflatten(map(function, names, values))
 
 
 def describe(name: str) -> str:

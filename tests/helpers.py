@@ -12,6 +12,9 @@ import jax
 import numpy as np
 from PIL import Image
 
+import eqloader as eql
+from eqloader import images
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -85,3 +88,23 @@ class Logged:
         self.read.append(index)
         self.on_read(index)
         return index
+
+
+def decoded(source, *operations, key=None, engine="cpu", **options):
+    """The data of one batch that holds the whole source, in order."""
+    decode = images.Decode(*operations, engine=engine, **options)
+    loader = eql.Dataloader(
+        source, len(eql.as_source(source)), shuffle=False, decode=decode
+    )
+    return jax.device_get(loader.batch(key, 0).data)
+
+
+def difference(a, b):
+    assert np.shape(a) == np.shape(b)
+    return np.abs(np.asarray(a, float) - np.asarray(b, float))
+
+
+def bounds(flags):
+    """The `(x0, y0, x1, y1)` box around the True pixels."""
+    ys, xs = np.nonzero(flags)
+    return np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])

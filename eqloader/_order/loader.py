@@ -112,6 +112,21 @@ class IdxDataloader(eqx.Module):
         return _step(self, checked_key(self, key), counter("step", step))
 
 
+def order_for(
+    length: int,
+    batch_size: int,
+    drop_last: bool,
+    shuffle: bool,
+    sampler: Sampler | None,
+) -> IdxDataloader:
+    """The order of a data loader with these arguments."""
+    if length == 0:
+        raise ValueError("The dataset is empty, so there is nothing to load.")
+    if not one_of("shuffle", shuffle, True, False) and sampler is not None:
+        raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
+    return IdxDataloader(length, batch_size, drop_last, sampler=sampler)
+
+
 def checked_key(order: IdxDataloader, key: Any) -> PRNGKeyArray | None:
     """Return `key` if `order` can work with it."""
     if key is not None:
@@ -144,8 +159,13 @@ def slots(
     positions = number.astype(jnp.uint32) * size + jnp.arange(size, dtype=jnp.uint32)
     draws = np.uint32(order._draws)
     rows = _lookup(order, key if shuffle else None, epoch, positions % draws)
-    padding = (positions >= draws) | (step < 0)
+    padding = (positions >= draws) | (step < 0) | _outside(order, rows)
     return Slots(jnp.where(padding, -1, rows), rows, seeds(key, epoch, positions))
+
+
+def _outside(order: IdxDataloader, rows: Array) -> Array | bool:
+    """Where a user's sampler left the dataset. Inside `jit`, that becomes padding."""
+    return order.sampler is not None and (rows < 0) | (rows >= order.length)
 
 
 def seeds(key: PRNGKeyArray | None, epoch: Array, positions: Array) -> Array:
@@ -182,7 +202,7 @@ def _epoch(
     positions = positions.reshape(len(order), order.batch_size)
     last = np.uint32(order._draws - 1)
     rows = _lookup(order, key, epoch, jnp.minimum(positions, last))
-    padding = (positions > last) | (epoch < 0)
+    padding = (positions > last) | (epoch < 0) | _outside(order, rows)
     return jnp.where(padding, -1, rows), padding
 
 

@@ -1,31 +1,186 @@
-"""Turning what users have into a `Source`."""
+"""Turning what users have into a `Source`, without importing their libraries."""
 
+import os
+import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import jax
+import mmap_ninja
 import numpy as np
 
-from .. import _fields
+from .._workers import SERIAL
 from . import columns
 from .base import Columns, Samples, Source
+from .folders import class_folders
+from .huggingface import HuggingFaceSource
+from .numpy_files import load_npy, load_npz
+from .store import manifest
+from .store.reader import open_store
 
 
 def as_source(data: Any) -> Source:
-    """Wrap a dataset, in place, so that it can be indexed and selected from."""
+    """Wrap a dataset, in place, so that it can be indexed and selected from.
+
+    Loaders call this themselves. Call it to pick fields:
+
+    ```python
+    rows = [{"x": 1.0, "note": "a"}, {"x": 2.0, "note": "b"}]
+    loader = eql.Dataloader(eql.as_source(rows).select("x"), 2)
+    ```
+
+    Args:
+        data: An array or memmap; a dict or tuple of columns; a pandas frame; an h5py
+            file or dataset; a Hugging Face dataset; any object with `__len__` and
+            `__getitem__`; or the path of a store, a `.npy` or `.npz` file, an
+            mmap-ninja folder or class folders of images.
+    """
     if isinstance(data, Source):
         return data
-    if isinstance(data, Mapping | tuple) or hasattr(data, "__array__"):
-        tree = dict(data) if isinstance(data, Mapping) else data
-        return Columns(_fields.map_named(_column, tree))
-    if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        return Samples(data)
-    raise TypeError(
-        f"A {type(data).__name__} cannot be read by index. Write it to a store first: "
-        "`eql.write_store(path, samples)`."
+    if isinstance(data, str | os.PathLike):
+        return _open(Path(data).expanduser())
+    if _is(data, "datasets", "DatasetDict"):
+        raise TypeError(f"Pick one of the splits {list(data)}, as in `data['train']`.")
+    if _is(data, "datasets", "Dataset"):
+        return HuggingFaceSource(data)
+    if isinstance(data, Mapping | tuple) or _is_array(data):
+        tree = _column_tree(data)
+        source = Columns(tree)
+        leaves = jax.tree.leaves(tree)
+        source._vectorised = not any(isinstance(leaf, _SourceColumn) for leaf in leaves)
+        return source
+    if not is_indexable(data):
+        raise TypeError(
+            f"A loader reads samples by index, and a {type(data).__name__} has no "
+            "`__len__` and `__getitem__` for that. Write its samples to a store first: "
+            "`store = eql.write_store(path, samples)`."
+        )
+    ours = isinstance(data, list | mmap_ninja.RaggedMmap)
+    source = Samples(data, thread_safe=ours)
+    classes = getattr(data, "classes", None)  # torchvision's convention
+    if isinstance(classes, list) and all(isinstance(name, str) for name in classes):
+        source.classes = classes
+    return source
+
+
+def is_indexable(data: Any) -> bool:
+    """Whether `data` has a length, and samples that can be asked for by number."""
+    methods = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+    return methods and not _is(data, "torch", "IterableDataset")
+
+
+def _is(data: Any, package: str, name: str) -> bool:
+    return any(
+        base.__name__ == name and base.__module__.partition(".")[0] == package
+        for base in type(data).__mro__
     )
 
 
-def _column(name: str, column: Any) -> Any:
-    if isinstance(column, list):
-        return columns.stack(column)
-    return np.asarray(column) if hasattr(column, "__array__") else column
+def _is_array(data: Any) -> bool:
+    return hasattr(data, "__array__") and hasattr(data, "shape")
+
+
+def _open(path: Path) -> Source:
+    if not path.exists():
+        raise FileNotFoundError(f"There is nothing at {path}. Check the path.")
+    if path.is_file():
+        if path.suffix.lower() == ".npy":
+            return as_source(load_npy(path))
+        if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
+            return as_source(load_npz(path))
+        raise ValueError(
+            f"{path} is not a .npy or .npz file, so it cannot be used in place. Convert "
+            f"it with `eqloader pack {path} STORE`."
+        )
+    if manifest.resembles_store(path):
+        return open_store(path)
+    if not (path / "type.ninja").is_file():
+        return class_folders(path)
+    if (path / "type.ninja").read_text() == "string":
+        return as_source(mmap_ninja.StringsMmap(path, mode="rb"))
+    if np.dtype((path / "dtype.ninja").read_text()).hasobject:
+        raise ValueError(
+            f"{path} holds pointers to Python objects, and not their data."
+        )
+    return as_source(mmap_ninja.open_existing(path, mode="r"))
+
+
+def _column_tree(data: Any) -> Any:
+    if _is(data, "pandas", "DataFrame"):
+        if not data.columns.is_unique:
+            raise ValueError(
+                f"The frame repeats a column's name: {list(data.columns)}."
+            )
+        data = {name: data[name] for name in data.columns}
+    if isinstance(data, Mapping):
+        return {name: _column_tree(column) for name, column in data.items()}
+    if isinstance(data, tuple):
+        items = map(_column_tree, data)
+        return type(data)(*items) if hasattr(data, "_fields") else tuple(items)
+    if _is(data, "h5py", "Dataset") and data.ndim:
+        return _SortedColumn(data)
+    if _is(data, "pandas", "Series") and data.hasnans and data.dtype.kind in "biu":
+        raise ValueError(
+            f"Column {data.name!r} has missing values. Use `fillna` first."
+        )
+    if _is(data, "pandas", "Series") or _is(data, "torch", "Tensor"):
+        data = columns.plain(data)
+    if isinstance(data, np.ma.MaskedArray):
+        if np.ma.is_masked(data):
+            raise ValueError("A column is a masked array. Use `.filled(value)` first.")
+        return data.data
+    if isinstance(data, np.ndarray | jax.Array):
+        data = np.asarray(data)
+        if data.dtype.names:
+            return {name: data[name] for name in data.dtype.names}
+        if data.dtype != object:
+            return data
+        data = list(data)
+    if isinstance(data, list):
+        return _list_column(data)
+    if hasattr(data, "__getitem__") and not isinstance(
+        data, (np.generic, *columns.TEXT)
+    ):
+        if hasattr(data, "lengths") and hasattr(data, "take"):
+            return data  # a field of a store
+        return _SourceColumn(Samples(data) if _is_array(data) else as_source(data))
+    return np.asarray(data) if _is_array(data) else data
+
+
+def _list_column(items: list[Any]) -> Any:
+    if not items:
+        return np.empty(0)
+    items = [columns.plain(item) for item in items]
+    if isinstance(items[0], dict | tuple):
+        return columns.collate(items, range(len(items)))
+    if isinstance(items[0], np.ndarray) and items[0].nbytes * len(items) > 1 << 28:
+        return _SourceColumn(Samples(items, thread_safe=True))  # too much to copy
+    return columns.stack(items)
+
+
+class _SortedColumn:
+    """An h5py dataset, which reads many rows at once only if they ascend."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        ascending, back = np.unique(indices, return_inverse=True)
+        return self._dataset[ascending][back]
+
+
+class _SourceColumn:
+    """A dataset in the role of one field."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def take(self, indices: np.ndarray) -> Any:
+        return self._source._columns(indices, SERIAL)

@@ -1,7 +1,6 @@
 """The interface that loaders read through, and its two plainest forms."""
 
 import abc
-import contextlib
 import operator
 import threading
 from collections.abc import Iterator, Sequence
@@ -160,16 +159,23 @@ class Selection(Source):
         return [pick(s, self._fields) for s in self._source._samples(indices, workers)]
 
 
-@contextlib.contextmanager
-def blame(activity: str) -> Iterator[None]:
-    """Say what was going on when user code failed."""
-    try:
-        yield
-    except StopIteration as error:
-        raise RuntimeError(f"StopIteration was raised while {activity}.") from error
-    except Exception as error:
-        error.add_note(f"Raised while {activity}.")
-        raise
+class blame:
+    """A context that says what was going on when user code failed.
+
+    Not a `contextmanager`, which would turn our error back into the `StopIteration`.
+    """
+
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, StopIteration):
+            raise RuntimeError(f"StopIteration was raised while {self._activity}.") from error
+        if isinstance(error, Exception):
+            error.add_note(f"Raised while {self._activity}.")
 
 
 def pick(sample: Any, fields: Sequence[Any]) -> Any:

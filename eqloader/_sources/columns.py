@@ -144,6 +144,11 @@ def owned(column: np.ndarray) -> np.ndarray:
     return objects([_own(value) for value in column])
 
 
+def copy(sample: Any) -> Any:
+    """A sample whose arrays can be changed without changing the dataset."""
+    return jax.tree.map(_own, sample)
+
+
 def _own(value: Any) -> Any:
     if isinstance(value, memoryview):
         return bytes(value)

@@ -34,6 +34,12 @@ def is_store(path: Path) -> bool:
     return re.search(rb'"format":\s*"%s"' % FORMAT.encode(), start) is not None
 
 
+def resembles_store(path: Path) -> bool:
+    """Whether `path` is a store, or was one before it lost its manifest."""
+    entries = path.iterdir() if path.is_dir() else ()
+    return is_store(path) or any(DATA_FOLDER.fullmatch(p.name) for p in entries)
+
+
 def encode(contents: dict[str, Any]) -> bytes:
     manifest = {"format": FORMAT, "version": VERSION, **contents}
     return json.dumps({**manifest, "sha256": _checksum(manifest)}, indent=1).encode()
@@ -46,7 +52,7 @@ def read(path: Path) -> dict[str, Any]:
             "`eql.write_store` or `eqloader pack`."
         )
     if not is_store(path):
-        if path.is_dir() and any(DATA_FOLDER.fullmatch(p.name) for p in path.iterdir()):
+        if resembles_store(path):
             raise damaged(path, f"{FILE} is missing or unreadable")
         raise ValueError(
             f"{path} is not a store: it has no eqloader {FILE}. Use it in place with "

@@ -1,8 +1,9 @@
 """`write_store`."""
 
 import itertools
+import operator
 import os
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from tqdm import tqdm
 from ..._fields import describe
 from ..._workers import SERIAL
 from .. import columns
-from ..adapters import as_source
+from ..adapters import as_source, is_indexable
 from ..base import Source
 from . import manifest
 from .arrays import write_durably
@@ -53,12 +54,10 @@ def write_store(
         names: Each sample's file name. By default, those of `data`.
     """
     path = Path(path).expanduser().resolve()
-    if isinstance(data, str | os.PathLike) or (
-        isinstance(data, Sized) and hasattr(data, "__getitem__")
-    ):
+    if isinstance(data, str | os.PathLike) or (is_indexable(data)):
         data = as_source(data)
-        classes = data.classes if classes is None else classes
         names = data.names if names is None else names
+    classes = getattr(data, "classes", None) if classes is None else classes
     if metadata is None:
         metadata = data.metadata if isinstance(data, Store) else {}
     manifest.check_metadata(metadata)
@@ -69,7 +68,7 @@ def write_store(
 
     with staged(path, overwrite) as folder:
         table = _Table(folder, names)
-        total = len(data) if isinstance(data, Sized) else None
+        total = operator.length_hint(data) or None
         try:
             with tqdm(
                 desc=f"Writing {path.name}", total=total, unit=" samples", disable=None

@@ -1,0 +1,292 @@
+"""`ArrayDataloader`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
+
+from ._agreement import check_agreement
+from ._batch import Batch
+from ._checks import whole_number
+from ._iterator import BatchIterator, Delivery
+from ._order.loader import IdxDataloader, Slots, checked_key, counter, order_for, slots
+from ._order.samplers import Sampler
+from ._order.schedule import Schedule, host_key, rest_of_epoch
+from ._per_sample import check_callable, transform_all
+from ._placement import Placement, exact
+from ._prefetch import Prefetcher, Settings
+from ._sources.adapters import as_source
+from ._sources.base import Columns, common_length
+from ._sources.jax_ready import jax_ready
+from ._sources.ragged import Padder, Ragged
+from ._stats import Meter
+from ._workers import SERIAL, Workers
+
+Carry = TypeVar("Carry")
+
+_SLOTS_AHEAD = 1 << 22  # `scan` computes its order in advance, up to this size
+
+
+class ArrayDataloader(eqx.Module):
+    """Batches of data that fits on the device, drawn inside `jit`.
+
+    The data is this module's leaves. Pass the loader to a jitted function as an
+    argument, and the data is never baked into the program.
+
+    ```python
+    loader = eql.ArrayDataloader({"x": np.arange(10.0)}, batch_size=4)
+
+    def step(total, batch):
+        return total + batch.sum(batch.data["x"]), batch.count
+
+    total, counts = loader.scan(step, 0.0, jax.random.key(0))  # 45.0 and [4, 4, 2]
+    ```
+
+    Args:
+        data: A pytree of arrays, a store, or anything else that `Dataloader` takes. It
+            is read whole, and replicated over the sharding's devices.
+        batch_size: The number of rows in the global batch.
+        drop_last: Leave out the tail of each epoch's order in place of padding it.
+        shuffle: With `False` the order is kept, and the key only drives `transform`.
+        sampler: Draws the indices in place of a permutation.
+        ragged: A `Pad` for each field of varying length, by name.
+        transform: `transform(sample, *, key)`, written in JAX for one sample.
+        sharding: The sharding of `batch.data`, or a pytree prefix of shardings.
+    """
+
+    data: PyTree[Array]
+    transform: Callable[..., Any] | None
+    _order: IdxDataloader
+    _shuffle: bool = eqx.field(static=True)
+    _placement: Placement
+
+    def __init__(
+        self,
+        data: Any,
+        batch_size: int,
+        drop_last: bool = False,
+        *,
+        shuffle: bool = True,
+        sampler: Sampler | None = None,
+        ragged: Ragged = None,
+        transform: Callable[..., Any] | None = None,
+        sharding: PyTree[jax.sharding.Sharding] | None = None,
+    ) -> None:
+        check_callable("transform", transform)
+        self._placement = Placement(sharding, whole_number("batch_size", batch_size))
+        leaves = jax.tree.leaves(data, is_leaf=lambda node: isinstance(node, list))
+        on_device = bool(leaves) and all(isinstance(x, jax.Array) for x in leaves)
+        if not on_device or ragged is not None:
+            data = _read_whole(data, Padder(ragged))
+        order = order_for(common_length(data), batch_size, drop_last, shuffle, sampler)
+        self.data, self._order = jax.tree.map(self._replicate, (data, order))
+        self.transform, self._shuffle = transform, shuffle
+
+    def _replicate(self, leaf: Any) -> Any:
+        everywhere = self._placement.replicated
+        if isinstance(leaf, np.ndarray):
+            return self._placement.replicate(leaf)
+        if everywhere is None or not isinstance(leaf, jax.Array) or _is_traced(leaf):
+            return leaf
+        if leaf.is_fully_addressable and not everywhere.is_fully_addressable:
+            return self._placement.replicate(np.asarray(leaf))
+        return jax.device_put(leaf, everywhere)
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch."""
+        return len(self._order)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            "Call the loader to iterate: `for batch in loader(key)` shuffles, and "
+            "`for batch in loader()` keeps the order."
+        )
+
+    def batch(self, key: PRNGKeyArray | None, step: Int[ArrayLike, ""]) -> Batch:
+        """The batch of one step, counted from the run's start. Works inside `jit`."""
+        key, step = self._key(key), counter("step", step)
+        return exact(_batch, self._placement, self, key, step)
+
+    def __call__(
+        self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
+    ) -> BatchIterator:
+        """Iterate over an epoch, from its batch number `start`. No key, no shuffle."""
+        key = host_key(checked_key(self._order, key))  # pyright: ignore[reportAssignmentType]
+        steps, meter = rest_of_epoch(len(self), epoch, start), Meter()
+        self._agree(key, steps)
+
+        def deliveries() -> Iterator[list[Delivery]]:
+            for step in steps:
+                with meter.stage("read"):
+                    batch = self.batch(key, step)
+                pad = self._order.pad if (step + 1) % len(self) == 0 else 0
+                yield [Delivery(batch, self._order.batch_size - pad)]
+
+        prefetcher = Prefetcher(deliveries(), [], 0, Workers(), Settings())
+        return BatchIterator(prefetcher, steps, meter)
+
+    def scan(
+        self,
+        step_fn: Callable[[Carry, Batch], tuple[Carry, Any]],
+        carry: Carry,
+        key: PRNGKeyArray | None = None,
+        epoch: Int[ArrayLike, ""] = 0,
+        start: Int[ArrayLike, ""] = 0,
+        steps: int | None = None,
+    ) -> tuple[Carry, Any]:
+        """Run many steps as one jitted `lax.scan`.
+
+        Like any jitted function, it compiles again for a new `step_fn` object, so
+        define that once, outside the loop over epochs.
+
+        Args:
+            step_fn: `step_fn(carry, batch) -> (carry, output)`.
+            carry: Any pytree. It may hold an Equinox model with non-array leaves.
+            key: Drives the shuffle and `transform`.
+            epoch: The epoch to run.
+            start: The first step is `epoch * len(loader) + start`.
+            steps: How many steps to run, across epochs if need be. By default, the
+                rest of the epoch.
+
+        Returns:
+            The last carry, and the outputs stacked on a leading axis.
+        """
+        if steps is None:
+            if _is_traced(start):
+                raise TypeError("With a traced `start`, say how many `steps` to run.")
+            steps = len(rest_of_epoch(len(self), 0, start))
+        steps = whole_number("steps", steps, low=0)
+        key, epoch, start = (
+            self._key(key),
+            counter("epoch", epoch),
+            counter("start", start),
+        )
+        if _is_traced((epoch, start)):
+            first = epoch * len(self) + start
+        else:
+            first = counter("step", int(epoch) * len(self) + int(start))  # pyright: ignore[reportArgumentType]
+            if not _is_traced((self, key, carry)):
+                self._agree(key, range(first, int(first) + steps))
+        return _scan(self, step_fn, self._carry(carry), key, first, steps)
+
+    def _key(self, key: Any) -> Any:
+        key = checked_key(self._order, key)
+        # On the host, a key is not tied to devices other than the data's.
+        here = (
+            self._placement.leaves
+            and not _is_traced(key)
+            and getattr(key, "committed", False)
+        )
+        return host_key(key) if here else key
+
+    def _carry(self, carry: Any) -> Any:
+        """Make arrays of Python's numbers, except for the settings of a module."""
+
+        def convert(node: Any) -> Any:
+            return (
+                jnp.asarray(node) if isinstance(node, int | float | complex) else node
+            )
+
+        return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
+
+    def _agree(self, key: Any, steps: range) -> None:
+        if not self._placement.is_local:
+            with Settings().applied():
+                order = jax.device_get(self._order)
+                schedule = Schedule(order, self._shuffle, seeded=False)
+                check_agreement(self._placement, order, schedule, host_key(key), steps)
+
+
+def _is_traced(tree: Any) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _read_whole(data: Any, padder: Padder) -> Any:
+    if padder.buckets:
+        raise ValueError(
+            "Buckets change the batch's shape between steps, which `scan` cannot. Use "
+            "`Pad`, or a `Dataloader`."
+        )
+    source = as_source(data)
+    rows = np.arange(len(source))
+    if isinstance(source, Columns) and all(
+        isinstance(c, np.ndarray) for c in source._leaves
+    ):
+        # Copied, since JAX would otherwise share memory that the user can still change.
+        tree = jax.tree.map(np.array, source._tree)
+    else:
+        tree = source._columns(np.arange(whole_number("len(data)", len(rows))), SERIAL)
+    return jax_ready(padder(tree, rows, tuple), rows)
+
+
+def _gather(loader: ArrayDataloader, found: Slots, step: Array, keyed: bool) -> Batch:
+    """Each device takes its own rows from its copy of the data, and transforms them."""
+    placement = loader._placement
+    arrays, rest = eqx.partition(loader.transform, eqx.is_array)
+
+    def local(data: Any, arrays: Any, found: Slots) -> tuple[Any, Array]:
+        if isinstance(placement.rows, NamedSharding) and any(placement.rows.spec):
+            (count,) = placement.rows.shard_shape((placement.batch_size,))
+            first = jax.lax.axis_index(placement.rows.spec[0]) * count
+            found = Slots(
+                *(jax.lax.dynamic_slice_in_dim(x, first, count) for x in found)
+            )
+        rows = jax.tree.map(lambda x: x.at[found.rows].get(mode="clip"), data)
+        if loader.transform is not None:
+            transform = eqx.combine(arrays, rest)
+            rows = transform_all(transform, rows, found.seeds if keyed else None)
+        return rows, found.indices
+
+    whole = PartitionSpec()
+    data, indices = placement.map_rows(local, whole, whole, whole)(
+        loader.data, arrays, found
+    )
+    return placement.constrain(Batch(data, indices, step))
+
+
+@eqx.filter_jit
+def _batch(loader: ArrayDataloader, key: PRNGKeyArray | None, step: Array) -> Batch:
+    found = slots(loader._order, key, step, loader._shuffle)
+    return _gather(loader, found, step, key is not None)
+
+
+@eqx.filter_jit
+def _scan(
+    loader: ArrayDataloader,
+    step_fn: Callable[[Any, Batch], tuple[Any, Any]],
+    carry: Any,
+    key: PRNGKeyArray | None,
+    first: Array,
+    steps: int,
+) -> tuple[Any, Any]:
+    arrays, static = eqx.partition(carry, eqx.is_array)
+
+    def find(step: Array) -> Slots:
+        return slots(loader._order, key, step, loader._shuffle)
+
+    def body(arrays: Any, inputs: tuple[Array, Slots | None]) -> tuple[Any, Any]:
+        step, found = inputs
+        batch = _gather(loader, found or find(step), step, key is not None)
+        result = step_fn(eqx.combine(arrays, static), batch)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise TypeError(
+                "`step_fn` must return `(carry, output)`; the output may be None."
+            )
+        arrays, after = eqx.partition(loader._carry(result[0]), eqx.is_array)
+        if eqx.tree_equal(after, static) is not True:
+            raise ValueError(
+                "`step_fn` must return a carry with the structure and the non-array "
+                "leaves that it was given: only arrays can change from step to step."
+            )
+        return arrays, result[1]
+
+    numbers = first + jnp.arange(steps, dtype=jnp.int32)
+    ahead = steps * loader._order.batch_size <= _SLOTS_AHEAD
+    found = jax.vmap(find)(numbers) if ahead else None
+    arrays, outputs = jax.lax.scan(body, arrays, (numbers, found))
+    return eqx.combine(arrays, static), outputs

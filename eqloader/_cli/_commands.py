@@ -1,0 +1,116 @@
+"""The commands and their flags."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from .. import formats
+from .._show import show as draw
+from .._sources.store.reader import open_store
+from ._summary import as_text, summarise
+
+app = typer.Typer(
+    help="Make and inspect eqloader's memory-mapped stores.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StorePath = Annotated[Path, Argument(help="The store's folder.")]
+Text = str | None
+
+
+@app.command()
+def pack(
+    source: Annotated[
+        str, Argument(help="A file, a folder, or 'shard-{000..009}.tar'.")
+    ],
+    dest: Annotated[Path, Argument(help="The store to write.")],
+    labels: Annotated[
+        Path | None,
+        Option(help="A table of file names and labels, for a folder of images."),
+    ] = None,
+    classes: Annotated[
+        Text,
+        Option(help="The classes in order: a store, a file with one a line, or a,b,c."),
+    ] = None,
+    label_column: Annotated[
+        Text, Option(help="A table's label column: a name, a number from 0, or 'none'.")
+    ] = None,
+    fields: Annotated[
+        Text, Option(help="The columns or fields to keep, as a,b,c.")
+    ] = None,
+    split: Annotated[
+        Text, Option(help="The set in a folder of IDX files.  [default: train]")
+    ] = None,
+    shape: Annotated[
+        Text, Option(help="Read each CSV row as an image, such as 28,28.")
+    ] = None,
+    decimal: Annotated[
+        Text, Option(help="A CSV table's decimal mark: '.' or ','.")
+    ] = None,
+    short_side: Annotated[
+        int | None, Option(min=1, help="Shrink larger images to this short side.")
+    ] = None,
+    skip_broken: Annotated[
+        bool, Option("--skip-broken", help="Leave broken images out.")
+    ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a store at DEST.")
+    ] = False,
+) -> None:
+    """Convert image folders, IDX, NumPy, CSV, Parquet or tar files to a store."""
+    if shape is not None and not re.fullmatch(r"[0-9]+([,x][0-9]+)*", shape):
+        raise ValueError(f"`--shape` takes sizes such as 28,28, and not {shape!r}.")
+    store = formats.pack(
+        source,
+        dest,
+        labels=labels,
+        classes=classes,
+        label_column=label_column,
+        fields=None if fields is None else [name.strip() for name in fields.split(",")],
+        split=split,
+        shape=None if shape is None else [*map(int, re.split("[,x]", shape))],
+        decimal=decimal,
+        short_side=short_side,
+        skip_broken=skip_broken,
+        overwrite=overwrite,
+    )
+    print(as_text(summarise(store), dest))
+
+
+@app.command()
+def info(
+    store: StorePath,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a store's length, fields, size and class counts."""
+    summary = summarise(open_store(store))
+    print(json.dumps(summary, indent=2) if as_json else as_text(summary, store))
+
+
+@app.command()
+def verify(store: StorePath) -> None:
+    """Check every byte against the checksums made when the store was written."""
+    opened = open_store(store)
+    opened.verify()
+    print(f"{store}: all {len(opened):,} samples are intact")
+
+
+@app.command()
+def show(
+    store: StorePath,
+    output: Annotated[
+        Path, Option("--output", "-o", help="The PNG file to save.")
+    ] = Path("samples.png"),
+    count: Annotated[int, Option(min=1, help="How many samples to draw.")] = 32,
+    field: Annotated[Text, Option(help="The image's field.  [default: image]")] = None,
+) -> None:
+    """Save a labelled grid of samples, taken evenly from the whole store."""
+    draw(open_store(store), count, field=field).save(output)
+    print(f"Saved {output}")

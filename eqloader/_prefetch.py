@@ -1,0 +1,109 @@
+"""Running the stages of a loader ahead of its consumer."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from ._workers import Workers, join
+
+END = object()
+
+
+class Settings:
+    """The JAX settings of the calling thread, to be applied in others or later."""
+
+    def __init__(self) -> None:
+        self._x64 = jax.enable_x64.value
+        self._device = jax.default_device.value
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with (
+            jax.enable_x64(self._x64),
+            jax.default_device(self._device),
+            jax.set_mesh(None),  # the loader's `sharding` alone says where data goes
+            jax.transfer_guard("allow"),  # moving data is what a loader is for
+        ):
+            yield
+
+
+class _Failure(NamedTuple):
+    error: BaseException
+
+
+class Prefetcher:
+    """Passes items through stages, in order, with a thread for each.
+
+    At most `depth` items are in hand at once. With a depth of 0 there are no threads,
+    and `get` does the work. An error takes the place of its item, and ends the run.
+    """
+
+    def __init__(
+        self,
+        items: Iterator[Any],
+        stages: Sequence[Callable[[Any], Any]],
+        depth: int,
+        workers: Workers,
+        settings: Settings,
+    ) -> None:
+        self._items, self._stages = items, stages
+        self._workers, self._settings = workers, settings
+        self._closed = False
+        self._queues = [queue.SimpleQueue() for _ in range(len(stages) + 2)]
+        for _ in range(depth):
+            self._queues[0].put(None)  # one ticket for each item that may be in hand
+        jobs = [lambda _: next(items, END), *stages] if depth else []
+        self._threads = [
+            threading.Thread(
+                target=self._serve, args=[n, job], name="eqloader", daemon=True
+            )
+            for n, job in enumerate(jobs)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def _serve(self, number: int, job: Callable[[Any], Any]) -> None:
+        with self._settings.applied():
+            while True:
+                item = self._queues[number].get()
+                if self._closed:
+                    return
+                if item is not END and not isinstance(item, _Failure):
+                    try:
+                        item = job(item)
+                    except BaseException as error:
+                        item = _Failure(error)
+                self._queues[number + 1].put(item)
+                if item is END or isinstance(item, _Failure):
+                    return
+                del item
+
+    def get(self) -> Any:
+        """The next finished item, or `END`."""
+        if not self._threads:
+            with self._settings.applied():
+                item = next(self._items, END)
+                for stage in self._stages:
+                    item = END if item is END else stage(item)
+            return item
+        item = self._queues[-1].get()
+        if isinstance(item, _Failure):
+            raise item.error
+        self._queues[0].put(None)
+        return item
+
+    def close(self) -> None:
+        """Stop after the samples under way, and let go of everything."""
+        self._closed = True
+        for waiting in self._queues:
+            waiting.put(END)
+        self._workers.close()
+        join(self._threads)
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._queues[-1].get_nowait()
+        self._queues[-1].put(END)

@@ -1,0 +1,74 @@
+"""Labels written as text, and lists of classes."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .._sources.adapters import as_source
+from .._sources.folders import composed, number_classes
+from ._numbers import is_number
+from ._table import Table, lines
+
+Classes = Sequence[str] | str | os.PathLike[str] | None
+
+_WHOLE = re.compile(r"[-+]?[0-9]{1,9}([.,]0{1,2})?")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
+
+
+def read_classes(classes: Classes) -> list[str] | None:
+    """From a list, names with commas between, a store, or a file with one a line."""
+    if not isinstance(classes, str | os.PathLike):
+        return None if classes is None else list(classes)
+    if os.path.isdir(classes):
+        if (found := as_source(classes).classes) is None:
+            raise ValueError(f"{classes} has no class names to take.")
+        return list(found)
+    if os.path.isfile(classes):
+        names = filter(None, map(str.strip, lines(Path(classes))))
+        # ImageNet's list follows each synset with its description.
+        return [re.sub(r"^(n[0-9]{8})\s.*", r"\1", name) for name in names]
+    if "," not in str(classes):
+        raise FileNotFoundError(
+            f"`--classes` takes a store, a file or names with commas between, but there "
+            f"is nothing at {classes}."
+        )
+    return [name.strip() for name in str(classes).split(",")]
+
+
+def number_labels(
+    table: Table, first_lines: Mapping[str, int], classes: Sequence[str] | None
+) -> tuple[dict[str, int], list[str] | None]:
+    """Number each distinct label, given the line that it is first seen on.
+
+    Whole numbers stay as they are, unless `classes` lists them. Names are sorted.
+    """
+    known = set(map(composed, classes or ()))
+    listed = known.issuperset(map(composed, first_lines))
+    if not listed and all(_WHOLE.fullmatch(label) for label in first_lines):
+        numbers = {label: int(re.split("[.,]", label)[0]) for label in first_lines}
+        for label, number in numbers.items() if classes else ():
+            if not 0 <= number < len(known):
+                raise table.error(first_lines[label], f"there is no class {label}")
+        return numbers, None if classes is None else list(classes)
+
+    spellings: dict[str, str] = {}
+    numeric = next((label for label in first_lines if is_number(label)), None)
+    for label, line in () if listed else first_lines.items():
+        fix = "Correct it, or list the classes with `--classes`"
+        if label.casefold() in _MISSING:
+            raise table.error(line, f"the label is missing ({label!r}). {fix}")
+        if classes is not None and composed(label) not in known:
+            raise table.error(line, f"the label {label!r} is not among `--classes`")
+        if numeric is not None and not _WHOLE.fullmatch(label) and classes is None:
+            raise table.error(
+                line,
+                f"the label {label!r} is not a whole number, in a column of numbers. {fix}",
+            )
+        other = spellings.setdefault(composed(label).casefold(), composed(label))
+        if other != composed(label):
+            raise table.error(
+                line, f"the labels {other!r} and {label!r} differ only in case. {fix}"
+            )
+    numbers, classes = number_classes(list(first_lines), classes)
+    return dict(zip(first_lines, numbers, strict=True)), classes

@@ -1,0 +1,164 @@
+"""From files to a store, with the images checked on the way."""
+
+import collections
+import dataclasses
+import io
+import itertools
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from .._checks import whole_number
+from .._sources.base import Source
+from .._sources.folders import ImageFiles
+from .._sources.store.reader import Store
+from .._sources.store.writer import write_store
+from .._workers import Workers, cpu_count
+from ..images import _files
+from ._read import read
+from ._stream import Record, Stream
+
+_QUALITY = 90
+_PER_THREAD = 32
+
+
+def pack(
+    source: str | os.PathLike[str],
+    dest: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    skip_broken: bool = False,
+    short_side: int | None = None,
+    **options: Any,
+) -> Store:
+    """Convert files to a store, as `eqloader pack` does.
+
+    Every image is decoded once, in parallel, to check it. Its bytes are kept as they
+    are. The store's metadata lists the `skipped` images and counts `passed_over` files.
+
+    Args:
+        source: What `read` takes.
+        dest: The store to write.
+        overwrite: Replace a store at `dest`.
+        skip_broken: Leave broken images out, in place of listing them and failing.
+        short_side: Shrink and re-encode the images whose shorter side is longer.
+        **options: The other arguments of `read`.
+    """
+    if short_side is not None:
+        short_side = whole_number("short_side", short_side)
+    data = read(source, **options)
+    stream = data if isinstance(data, Stream) else _as_stream(data)
+    if short_side is not None and (stream is None or len(stream.image_fields) != 1):
+        raise ValueError("`--short-side` needs data with one field of encoded images.")
+    if stream is None:
+        return write_store(dest, data, overwrite)
+
+    metadata, names = dict(stream.metadata), collections.deque()
+    if short_side is not None:
+        metadata["short_side"] = short_side
+
+    def records() -> Iterator[Record]:
+        broken: list[str] = []
+        for name, sample in _checked(stream, short_side, broken):
+            if skip_broken or not broken:
+                names.append(name)
+                yield name, sample
+                names.clear()
+        if broken:
+            listed = "".join(f"\n  {line}" for line in broken)
+            count = f"{len(broken):,} broken image{'s' * (len(broken) > 1)}"
+            if not skip_broken:
+                raise ValueError(
+                    f"Found {count}. Mend them, or pass `--skip-broken`:{listed}"
+                )
+            warnings.warn(f"Skipped {count}:{listed}", stacklevel=2)
+            metadata["skipped"] = broken
+
+    def just_written() -> Iterator[str]:
+        while names:
+            yield names.popleft()
+
+    checked = dataclasses.replace(stream, records=records)
+    files = just_written() if stream.named else None
+    return write_store(
+        dest, checked, overwrite, metadata, classes=stream.classes, names=files
+    )
+
+
+def _as_stream(source: Source) -> Stream | None:
+    """A source of encoded images as a stream, and `None` for any other."""
+    if isinstance(source, ImageFiles):
+        metadata = {"passed_over": source.passed_over}
+        return Stream(
+            source._unread, len(source), source.classes, metadata, ["image"], True
+        )
+    first = source[0] if len(source) else None
+    if not isinstance(first, dict) or not isinstance(first.get("image"), bytes):
+        return None
+    return Stream(
+        lambda: zip(source.names or itertools.repeat(None), source, strict=False),
+        len(source),
+        source.classes,
+        getattr(source, "metadata", {}),
+        ["image"],
+        source.names is not None,
+    )
+
+
+def _checked(
+    stream: Stream, short_side: int | None, broken: list[str]
+) -> Iterator[Record]:
+    """The good records, in order. The others are described in `broken`."""
+
+    def check(numbered: tuple[int, Record]) -> Record | str:
+        number, (name, sample) = numbered
+        try:
+            return name, sample | _images(sample, stream.image_fields, short_side)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return f"{name or f'sample {number}'}: {error}"
+
+    records = enumerate(stream.records())
+    workers = Workers(cpu_count() if stream.image_fields else 1)
+    try:
+        while chunk := list(itertools.islice(records, _PER_THREAD * cpu_count())):
+            for result in workers.map(check, chunk):
+                if isinstance(result, str):
+                    broken.append(result)
+                else:
+                    yield result
+    finally:
+        workers.close()
+
+
+def _images(
+    sample: dict[str, Any], fields: Sequence[str], short_side: int | None
+) -> dict[str, bytes]:
+    checked = {}
+    for field in fields:
+        data = (
+            sample[field].read_bytes()
+            if isinstance(sample[field], Path)
+            else sample[field]
+        )
+        header = _files.read_header(data, _files.MAX_PIXELS)
+        if short_side is None or min(header.size) <= short_side:
+            _files.load(data, 1, at_least=1)
+        else:
+            image = _files.load(data, header.orientation, at_least=2 * short_side)
+            height, width = (
+                round(n * short_side / min(header.size)) for n in header.size
+            )
+            small = _files.to_rgb(image).resize(
+                (width, height), Image.Resampling.LANCZOS
+            )
+            small.info.clear()
+            small.save(file := io.BytesIO(), "JPEG", quality=_QUALITY)
+            data = file.getvalue()
+        checked[field] = data
+    return checked

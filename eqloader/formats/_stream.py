@@ -1,0 +1,48 @@
+"""What the readers of sequential formats return."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+Record = tuple[
+    str | None, dict[str, Any]
+]  # a sample, after its file name if it has one
+
+
+@dataclasses.dataclass
+class Stream:
+    """Samples that are read in order, afresh each time. `write_store` takes it."""
+
+    records: Callable[[], Iterator[Record]]
+    length: int | None = None
+    classes: Sequence[str] | None = None
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    image_fields: Sequence[str] = ()
+    named: bool = False
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (sample for _, sample in self.records())
+
+    def __length_hint__(self) -> int:
+        return self.length or 0
+
+
+def find_column(wanted: str, header: Sequence[str]) -> int | None:
+    """The place of a column, whatever the letter case of its name."""
+    for spell in (str, str.casefold):
+        names = [spell(name) for name in header]
+        if names.count(spell(wanted)) == 1:
+            return names.index(spell(wanted))
+    return None
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """The visible files directly in `folder` whose names end in one of `suffixes`."""
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.name.lower().endswith(suffixes)
+        and path.name[0] != "."
+        and path.is_file()
+    )

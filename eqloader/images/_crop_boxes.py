@@ -1,0 +1,83 @@
+"""Cutting a detector's boxes out of images, in JAX."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Real, Shaped
+
+from .. import _resampling
+from .._batch import Padded
+from .._checks import height_and_width
+
+
+def crop_boxes(
+    images: Shaped[Array, "batch height width *channels"],
+    boxes: Real[Array, "batch boxes 4"],
+    padding: Bool[Array, "batch boxes"] | None = None,
+    *,
+    size: int | tuple[int, int],
+) -> Padded:
+    """Cut each image's boxes out, and resize them all to one size. Works inside `jit`.
+
+    Resampling is bilinear and antialiased, and keeps the dtype. Each image is read in
+    place by all of its boxes.
+
+    ```python
+    pictures = jnp.zeros((2, 64, 64, 3), jnp.uint8)
+    boxes = jnp.tile(jnp.array([8.0, 8.0, 40.0, 24.0]), (2, 5, 1))
+    crops, padding = images.crop_boxes(pictures, boxes, size=16)  # (2, 5, 16, 16, 3)
+    ```
+
+    Args:
+        images: A batch of HW or HWC images.
+        boxes: `(x0, y0, x1, y1)` in pixels. They are clipped to the image.
+        padding: True for the boxes that are not real.
+        size: The crops' side, or `(height, width)`.
+
+    Returns:
+        The crops, and their padding: also True for a box that is empty or not finite.
+        Padded crops are 0.
+    """
+    if (
+        images.ndim not in (3, 4)
+        or boxes.ndim != 3
+        or boxes.shape[::2] != (len(images), 4)
+    ):
+        raise ValueError(
+            "Expected images (batch, height, width, channels) and boxes (batch, boxes, "
+            f"4), but got {images.shape} and {boxes.shape}."
+        )
+    padding = jnp.zeros(boxes.shape[:2], bool) if padding is None else padding
+    if padding.shape != boxes.shape[:2]:
+        raise ValueError(
+            f"`padding` must have shape {boxes.shape[:2]}, not {padding.shape}."
+        )
+    crop = partial(_crop_all, size=height_and_width("size", size))
+    sharding = jax.typeof(images).sharding
+    if any(sharding.spec):  # Explicit axes, which `vmap` needs its inputs to agree on
+        mesh = (
+            sharding.mesh
+            if isinstance(images, jax.core.Tracer)
+            else images.sharding.mesh
+        )  # pyright: ignore[reportAttributeAccessIssue]
+        rows = NamedSharding(mesh, PartitionSpec(sharding.spec[0]))
+        boxes, padding = jax.sharding.reshard((boxes, padding), rows)
+        crop = jax.shard_map(crop, mesh=mesh, out_specs=rows.spec, check_vma=False)
+    return crop(images, boxes, padding)
+
+
+@partial(jax.jit, static_argnames="size")
+def _crop_all(
+    images: Array, boxes: Array, padding: Array, size: tuple[int, int]
+) -> Padded:
+    def one(image: Array, box: Array, padded: Array) -> Padded:
+        corners = box.astype(jnp.float32).reshape(2, 2)[:, ::-1]
+        low, high = corners.clip(0, jnp.array([image.shape[:2]], jnp.float32))
+        padded = padded | ~(high > low).all() | ~jnp.isfinite(corners).all()
+        low, high = jnp.where(padded, 0, low), jnp.where(padded, 1, high)
+        crop = _resampling.resize_box(image, low, high, size)
+        return Padded(jnp.where(padded, jnp.zeros_like(crop), crop), padded)
+
+    return jax.vmap(jax.vmap(one, in_axes=(None, 0, 0)))(images, boxes, padding)

@@ -1,0 +1,247 @@
+"""The DALI graph. It is the same on the GPU and the CPU but for device names."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from nvidia.dali import Pipeline, fn, pipeline_def, types
+from nvidia.dali import math as dali_math
+from nvidia.dali.auto_aug.core import select
+from nvidia.dali.pipeline import do_not_convert
+
+from ._crops import CenterCrop, Crop, Window
+from ._operations import (
+    ChannelsFirst,
+    ColorJitter,
+    Custom,
+    Grayscale,
+    Normalize,
+    RandomErasing,
+    RandomFlip,
+)
+from ._policies import BRANCHES
+from ._recipe import Plan, Policy, Recipe, View, ViewPlan
+
+Node = Any
+# A choice among functions of the image, made for each sample. `None` means no choice.
+Step = tuple[Node | None, list[Callable[[Node], Node]]]
+
+_TYPE: Any = types.DALIDataType
+_INTERP: Any = types.DALIInterpType
+_COLOURS: Any = types.DALIImageType
+_DTYPES = {"int32": _TYPE.INT32, "float32": _TYPE.FLOAT}
+_FILTERS = {
+    "nearest": _INTERP.INTERP_NN,
+    "bilinear": _INTERP.INTERP_LINEAR,
+    "bicubic": _INTERP.INTERP_CUBIC,
+}
+
+
+def build(
+    recipe: Recipe,
+    plan: Plan,
+    source: str,
+    decoder_options: Mapping[str, Any],
+    **pipeline_options: Any,
+) -> Pipeline:
+    """A pipeline that takes `images`, and the leaves of a plan as `p0`, `p1`, ...
+
+    `source` is `"encoded"`, `"pixels"` or `"gpu pixels"`. The first outputs are the views.
+    """
+    on_gpu = pipeline_options["device_id"] is not None
+
+    @do_not_convert
+    def prepare() -> tuple[Node, list[list[Step]], list[Node]]:
+        leaves, structure = jax.tree.flatten(plan)
+        fed: Plan = structure.unflatten(
+            fn.external_source(
+                name=f"p{n}", dtype=_DTYPES[x.dtype.name], ndim=x.ndim - 1
+            )
+            for n, x in enumerate(leaves)
+        )
+        image = _region(fed, source, on_gpu, decoder_options)
+        several = len(recipe.views) > 1
+        views = zip(recipe.views, fed.views, strict=True)
+        return (
+            image,
+            [list(_steps(*pair, several)) for pair in views],
+            jax.tree.leaves(fed),
+        )
+
+    def graph() -> tuple[Node, ...]:  # DALI rewrites this function, for `select`
+        region, views, inputs = prepare()
+        outputs = []
+        for steps in views:
+            image = region
+            for choice, functions in steps:
+                image = select(functions, choice, image)
+            outputs.append(image)
+        return tuple(
+            outputs + inputs
+        )  # an unused input would be pruned, and refuse data
+
+    branching = any(isinstance(op, ColorJitter | Policy) for op in recipe.operations)
+    # With any other executor, or a queue, outputs that JAX holds would be overwritten.
+    fixed = {"exec_dynamic": True, "prefetch_queue_depth": 1}
+    define: Any = pipeline_def(
+        enable_conditionals=branching, **fixed, **pipeline_options
+    )
+    return define(graph)()
+
+
+def _region(fed: Plan, source: str, on_gpu: bool, options: Mapping[str, Any]) -> Node:
+    encoded = source == "encoded"
+    images: Node = fn.external_source(
+        name="images",
+        device="gpu" if source == "gpu pixels" else "cpu",
+        dtype=_TYPE.UINT8,
+        ndim=1 if encoded else 3,
+        layout=None if encoded else "HWC",
+        no_copy=source != "gpu pixels",
+    )
+    where: Any = {"start": fed.start, "shape": fed.shape, "axes": (0, 1)}
+    if encoded:
+        device = "mixed" if on_gpu else "cpu"
+        return fn.decoders.image_slice(images, device=device, **where, **options)
+    region: Node = fn.slice(images, **where)
+    return region.gpu() if on_gpu else region
+
+
+def _steps(view: View, fed: ViewPlan, several: bool) -> Iterator[Step]:
+    yield None, [_opaque(_resample, view.crop, fed.window, several)]
+    operations = view.operations
+    fused = [type(op) for op in operations[-2:]] == [Normalize, ChannelsFirst]
+    operations = operations[:-1] if fused else operations
+    for op, drawn in zip(operations, fed.parameters, strict=False):
+        if isinstance(op, ColorJitter):
+            for n in range(len(op._changes)):
+                amount = drawn["amount"][n]
+                yield (
+                    drawn["choice"][n],
+                    [_opaque(_CHANGES[c], amount) for c in op._changes],
+                )
+        elif isinstance(op, Policy):
+            for n in range(getattr(op, "num_ops", 1)):
+                amount, warp = (
+                    drawn["amount"][n],
+                    _opaque(_warp, op, drawn["matrix"][n]),
+                )
+                others = [_opaque(_CHANGES[name], amount) for name in BRANCHES[1:]]
+                yield drawn["choice"][n], [warp, *others]
+        elif isinstance(op, Normalize):
+            yield None, [_opaque(_normalize, op, op is operations[-1], fused)]
+        else:
+            yield None, [_opaque(_apply, op, drawn)]
+
+
+def _opaque(function: Callable[..., Node], *arguments: Any) -> Callable[[Node], Node]:
+    """A function of the image that DALI calls as it is, without rewriting it."""
+    bound = partial(function, *arguments)
+    return do_not_convert(lambda image: bound(image))
+
+
+def _resample(crop: Crop, window: Window, several: bool, image: Node) -> Node:
+    if several:
+        image = fn.slice(image, start=window.start, shape=window.shape, axes=(0, 1))
+    interpolation = _FILTERS[crop.interpolation]
+    if not isinstance(crop, CenterCrop):
+        return fn.resize(image, size=crop.size, interp_type=interpolation)
+    if crop.resize is not None:
+        image = fn.resize(
+            image,
+            size=fn.cast(window.scaled, dtype=_TYPE.FLOAT),  # pyright: ignore
+            roi_start=window.low,
+            roi_end=window.high,
+            interp_type=interpolation,
+        )
+    if crop.resize is not None and crop.resize >= max(crop.size):
+        return image
+    return fn.slice(
+        image,
+        start=-window.offset,
+        shape=crop.size,
+        axes=(0, 1),
+        out_of_bounds_policy="pad",
+    )
+
+
+def _normalize(op: Normalize, last: bool, channels_first: bool, image: Node) -> Node:
+    # DALI has no bfloat16, and few operators take float16: JAX casts those afterwards.
+    return fn.crop_mirror_normalize(
+        image,
+        mean=[255 * mean for mean in op.mean],
+        std=[255 * std for std in op.std],
+        dtype=_TYPE.FLOAT16 if last and op.dtype == "float16" else _TYPE.FLOAT,
+        output_layout="CHW" if channels_first else "HWC",
+    )
+
+
+def _apply(op: Any, drawn: Mapping[str, Node], image: Node) -> Node:
+    if isinstance(op, RandomFlip):
+        flips: Any = {"horizontal": 0, "vertical": 0, op.axis: drawn["flip"]}
+        return fn.flip(image, **flips)
+    if isinstance(op, RandomErasing):
+        return fn.erase(image, **drawn, axes=(0, 1), fill_value=op.value)
+    if isinstance(op, Grayscale):
+        return _grey(image)
+    if isinstance(op, ChannelsFirst):
+        return fn.transpose(image, perm=(2, 0, 1))
+    assert isinstance(op, Custom)
+    return op.function(image, *drawn.values())
+
+
+def _grey(image: Node) -> Node:
+    return fn.color_space_conversion(
+        image, image_type=_COLOURS.RGB, output_type=_COLOURS.GRAY
+    )
+
+
+def _bytes(values: Node) -> Node:
+    """Round and clamp."""
+    return fn.cast(values, dtype=_TYPE.UINT8)
+
+
+def _warp(op: Policy, matrix: Node, image: Node) -> Node:
+    interpolation = _FILTERS[op.interpolation]
+    return fn.warp_affine(
+        image, matrix=matrix, interp_type=interpolation, fill_value=op.fill
+    )
+
+
+def _saturation(amount: Node, image: Node) -> Node:
+    return _bytes(image * amount + _grey(image) * (1 - amount))
+
+
+def _contrast(amount: Node, image: Node) -> Node:
+    mean: Node = fn.reductions.mean(_grey(image), dtype=_TYPE.FLOAT)
+    return _bytes(image * amount + mean * (1 - amount))
+
+
+def _sharpness(amount: Node, image: Node) -> Node:
+    same = np.pad(np.ones((1, 1), np.float32), 1)
+    kernel = amount * same + (1 - amount) * ((1 + 4 * same) / 13)
+    kernel = kernel.gpu() if image.device == "gpu" else kernel
+    return fn.filter(image, kernel, border="clamp")
+
+
+def _autocontrast(_: Node, image: Node) -> Node:
+    low: Node = fn.reductions.min(image, axes=(0, 1), keep_dims=True)
+    span: Node = fn.reductions.max(image, axes=(0, 1), keep_dims=True) - low
+    flat = span == 0  # such a channel stays as it is
+    return _bytes((image - low) * (255.0 / dali_math.max(span, 1.0)) + low * flat)
+
+
+_CHANGES: dict[str, Callable[[Node, Node], Node]] = {
+    "identity": lambda _, image: image,
+    "brightness": lambda amount, image: fn.brightness(image, brightness=amount),
+    "saturation": _saturation,
+    "contrast": _contrast,
+    "hue": lambda amount, image: fn.hue(image, hue=360 * amount),
+    "sharpness": _sharpness,
+    "posterize": lambda bits, image: image & _bytes(bits),
+    "solarize": lambda level, image: image ^ _bytes((image >= level) * 255),
+    "autocontrast": _autocontrast,
+    "equalize": lambda _, image: fn.equalize(image),
+}

@@ -1,0 +1,173 @@
+"""`Decode`."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt8
+
+from .. import _fields
+from .._checks import one_of, whole_number
+from .._order import keys
+from .._order.loader import seeds
+from .._order.schedule import host_key
+from .._workers import SERIAL, cpu_count
+from ._column import check_pixels
+from ._decoder import Decoder, Options
+from ._files import MAX_PIXELS
+from ._recipe import Policy, Recipe
+
+_DECODER_DEFAULTS = {
+    "jpeg_fancy_upsampling": True,  # as on the CPU
+    "hw_decoder_load": 0.65,
+    "hybrid_huffman_threshold": 1_000_000,
+    "device_memory_padding": 16 << 20,
+    "host_memory_padding": 8 << 20,
+    "preallocate_width_hint": 0,
+    "preallocate_height_hint": 0,
+}
+
+
+class Decode:
+    """The image stage of a `Dataloader`: from encoded bytes to augmented pixels.
+
+    ```python
+    train = images.Decode(images.RandomResizedCrop(224), images.RandomFlip())
+    test = images.Decode(images.CenterCrop(224, resize=256), images.ChannelsFirst())
+    ```
+
+    Only the crop's region is decoded. The output is RGB `uint8` in HWC order unless
+    an operation says otherwise. Fields may also hold pixels that are decoded already.
+
+    Args:
+        *operations: A crop, or `Views`, and then any others.
+        fields: The role of each field: `"image"`, `"labels"`, `"boxes"` or
+            `"keypoints"`. One draw moves them all. By default the image is the bare
+            sample, the field `"image"` or a tuple's first item.
+        engine: `"gpu"` or `"cpu"` for DALI, or `"pillow"`. `"auto"` takes the first of
+            those that is there.
+        on_error: With `"skip"`, a broken image's row becomes padding.
+        exif: With `"ignore"`, images are not turned upright.
+        annotations: Whether label maps, boxes and keypoints match the photograph as
+            it is `"stored"`, or `"upright"` after its EXIF orientation. By default a
+            label map's shape decides, and where it cannot, that is an error.
+        max_pixels: A larger image counts as broken, and is never decoded.
+        decoder_options: Tuning for DALI's GPU decoder, such as `hw_decoder_load`.
+    """
+
+    def __init__(
+        self,
+        *operations: Any,
+        fields: _fields.Fields | None = None,
+        engine: Literal["auto", "gpu", "cpu", "pillow"] = "auto",
+        on_error: Literal["raise", "skip"] = "raise",
+        exif: Literal["apply", "ignore"] = "apply",
+        annotations: Literal["stored", "upright"] | None = None,
+        max_pixels: int = MAX_PIXELS,
+        decoder_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._operations = operations
+        self._options = Options(
+            Recipe(operations),
+            _fields.freeze(fields),
+            one_of("engine", engine, "auto", "gpu", "cpu", "pillow"),
+            one_of("on_error", on_error, "raise", "skip") == "skip",
+            one_of("exif", exif, "apply", "ignore") == "apply",
+            one_of("annotations", annotations, "stored", "upright", None),
+            whole_number("max_pixels", max_pixels, high=2**62),
+            {**_DECODER_DEFAULTS, **(decoder_options or {})},
+        )
+        for name in decoder_options or ():
+            one_of("decoder_options", name, *_DECODER_DEFAULTS)
+        roles = set((fields or {"image": "image"}).values())
+        if "image" not in roles:
+            raise ValueError("`fields` must give some field the role 'image'.")
+        for op in self._options.recipe.operations if len(roles) > 1 else ():
+            if isinstance(op, Policy):
+                raise ValueError(
+                    f"`{type(op).__name__}` moves pixels away from their annotations. "
+                    "Use `ColorJitter` here, and `transforms.RandomAffine` after."
+                )
+        self._decoders: dict[Any, Decoder] = {}
+
+    def __repr__(self) -> str:
+        names = ", ".join(type(op).__name__ for op in self._operations)
+        return f"Decode({names}, engine={self._options.engine!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_decoders": {}}
+
+    def __call__(
+        self,
+        pixels: UInt8[ArrayLike, "*batch height width channels"],
+        *,
+        key: PRNGKeyArray | None = None,
+    ) -> Any:
+        """Run the operations on a batch of pixels, such as another stage's output.
+
+        Each device's rows stay on it, and the result is sharded like them. Call it
+        outside `jit`. Every image gets its own draws from `key`.
+        """
+        if isinstance(pixels, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+            raise TypeError("DALI cannot run inside `jit`. Use `eqloader.transforms`.")
+        recipe, words = (
+            self._options.recipe,
+            host_key(key if key is None else keys.checked(key)),
+        )
+        recipe.check_key(key is not None)
+        with jax.set_mesh(None):
+            pixels = jnp.asarray(pixels)
+            if pixels.ndim < 4:
+                raise ValueError(
+                    f"Expected (batch, h, w, channels), not {pixels.shape}."
+                )
+            check_pixels(pixels.dtype, pixels.shape[-3:])
+            leading, sharding = pixels.shape[:-3], pixels.sharding
+            if sharding.shard_shape(pixels.shape)[-3:] != pixels.shape[-3:]:
+                raise ValueError("Each image must lie whole on a device.")
+            if isinstance(sharding, NamedSharding):
+                sharding = sharding.update(
+                    spec=PartitionSpec(*sharding.spec[: len(leading)])
+                )
+            places = jnp.arange(math.prod(leading), dtype=jnp.uint32).reshape(leading)
+            drawn = np.asarray(seeds(words, jnp.int32(0), places))  # pyright: ignore[reportArgumentType]
+            shards = [
+                self._on_device(shard.data, drawn[shard.index[:-3]].reshape(-1, 2))
+                for shard in pixels.addressable_shards
+            ]
+            return recipe.pack(
+                [
+                    jax.make_array_from_single_device_arrays(
+                        (*leading, *view[0].shape[len(leading) :]), sharding, list(view)
+                    )
+                    for view in zip(*shards, strict=True)
+                ]
+            )
+
+    def _on_device(self, pixels: Array, drawn: np.ndarray) -> list[Array]:
+        """Each view of one device's images."""
+        (device,), leading = pixels.devices(), pixels.shape[:-3]
+        group = len(drawn), device
+        if group not in self._decoders:
+            options = self._options._replace(fields=None)
+            self._decoders[group] = Decoder(options, [group], cpu_count())
+        decoder, flat = self._decoders[group], pixels.reshape(-1, *pixels.shape[-3:])
+        if decoder.engine == "gpu":
+            rgb = (
+                flat[..., :3] if flat.shape[3] > 2 else flat[..., :1].repeat(3, axis=3)
+            )
+            sizes = np.tile(flat.shape[1:3], (len(flat), 1))
+            plan = self._options.recipe.plan(sizes, drawn)
+            views = decoder.backend.run(
+                rgb.block_until_ready(), plan, "gpu pixels", device
+            )
+        else:
+            prepared = decoder.prepare(
+                np.asarray(flat), np.arange(len(flat)), drawn, None, SERIAL
+            )
+            views = jax.tree.leaves(decoder.run(prepared, SERIAL)[0])
+        return [view.reshape(*leading, *view.shape[1:]) for view in views]

@@ -1,0 +1,122 @@
+"""One process of `test_many_hosts.py`. It prints what it saw, as JSON."""
+
+import json
+import sys
+import warnings
+
+import jax
+import jax.random as jr
+import numpy as np
+from helpers import Logged, encode, photo
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import eqloader as eql
+from eqloader import images
+
+rank, world, port = map(int, sys.argv[1:])
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4 // world)
+if world > 1:
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address,
+        world,
+        rank,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+    )
+warnings.simplefilter("ignore")
+line = NamedSharding(jax.make_mesh((4,), ("data",)), P("data"))
+grid = Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "model"))
+key, numbers = jr.key(0), np.arange(21)
+
+
+def noisy(sample, *, key):
+    return sample + 100 * jr.randint(key, (), 0, 1000)
+
+
+def run(batches):
+    """The global batches, through a step with a collective."""
+    seen = []
+    for batch in batches:
+        whole = batch.indices.sharding.update(spec=P())
+        seen.append(jax.jit(step, out_shardings=whole)(batch))
+        jax.block_until_ready(seen)
+    return jax.tree.map(lambda x: np.asarray(x).tolist(), seen)
+
+
+def step(batch):
+    return batch.indices, batch.data, batch.mean(jax.tree.leaves(batch.data)[0])
+
+
+def load(source=numbers, batch_size=8, sharding=line, **options):
+    return eql.Dataloader(source, batch_size, sharding=sharding, **options)
+
+
+def error(attempt):
+    try:
+        attempt()
+    except ValueError as error:
+        return str(error)
+
+
+files = [b"broken" if n == 5 else encode(photo(12, 16, n)) for n in numbers]
+decode = images.Decode(images.RandomResizedCrop(4), on_error="skip")
+texts = [np.arange(1 + n % 8) for n in numbers]
+resident = eql.ArrayDataloader(numbers, 8, transform=noisy, sharding=line)
+train, _ = eql.split(numbers, [16, 5], key=key, stratify=numbers % 2)
+mixture = eql.Mixture([16, 21], [1, 3])
+weighted = eql.ArrayDataloader(numbers, 8, sampler=eql.Weighted(numbers), sharding=line)
+same = {
+    "streamed": run(load(transform=noisy).stream(key, 2)),
+    "resumed": run(load(transform=noisy).stream(key, 2, start=4)),
+    "resident": run(resident(key)),
+    "scan": int(resident.scan(lambda c, b: (c + b.sum(b.data), None), 0, key)[0]),
+    "decoded": run(load(files, decode=decode)(key)),
+    "decoded, replicated": run(
+        load(files, 8, NamedSharding(grid, P("model")), decode=decode)(key)
+    ),
+    "one sample": run(load(numbers[:1])(key)),
+    "per field": run(
+        load(
+            (numbers, numbers),
+            8,
+            (NamedSharding(grid, P("model")), NamedSharding(grid, P("data"))),
+        )(key)
+    ),
+    "padded": run(load(texts, ragged=eql.Pad(8))(key, 1, 1)),
+    "buckets": run(load(texts, 4, ragged=eql.Buckets([2, 5, 8]))(key, 1, 1)),
+    "mixture": run(load(eql.concatenate([train, numbers]), sampler=mixture)(key, 1, 1)),
+    "balanced": run(load(sampler=eql.ClassBalanced(numbers > 2))(key, 1, 1)),
+    "weighted": run(weighted(key, 1, 1)),
+    "windows": run(load(eql.windows(numbers, 3, 2))(key, 1, 1)),
+}
+
+own = {}
+for name, sharding in {
+    "split": line,
+    "replicated": NamedSharding(grid, P("data")),
+}.items():
+    run(load(source := Logged(64), sharding=sharding)(key))
+    own[name] = source.read
+local = next(load()(key)).per_device()
+own["pmap"] = np.asarray(jax.pmap(lambda batch: batch.data)(local)).ravel().tolist()
+if rank == 0:
+    alone = NamedSharding(Mesh(np.array(jax.local_devices()), "data"), P("data"))
+    own["alone"] = sum(int(batch.count) for batch in load(sharding=alone)())
+
+odd = int(rank == world - 1)
+errors = {
+    "the key": error(lambda: load()(jr.key(odd))),
+    "length": error(lambda: load(numbers[odd:])(key)),
+    "batch_size": error(lambda: load(batch_size=8 + 4 * odd)(key)),
+    "drop_last": error(lambda: load(drop_last=bool(odd))(key)),
+    "on the sampler": error(lambda: load(sampler=eql.Weighted(numbers + odd))(key)),
+    "shuffle": error(lambda: load(shuffle=bool(odd))(key)),
+    "first step": error(lambda: load().stream(key, start=odd)),
+    "last step": error(lambda: load().stream(key, epochs=1 + odd)),
+    "on the key": error(lambda: resident.scan(lambda c, b: (c, None), 0, jr.key(odd))),
+    "needs `sharding=`": error(lambda: load(sharding=None)),
+}
+print(json.dumps({"same": same, "own": own, "errors": errors}))

@@ -1,0 +1,76 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import encode, photo, python_command
+from PIL import Image
+
+
+@pytest.fixture
+def eqloader(tmp_path):
+    for name in ("cat/1.jpg", "cat/2.jpg", "dog/1.jpg", "dog/.DS_Store"):
+        (tmp_path / "pets" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "pets" / name).write_bytes(encode(photo(20, 30)))
+
+    def run(line):
+        command = [sys.executable, "-m", "eqloader", *line.split()]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    return run
+
+
+def test_pack_info_show_verify(eqloader, tmp_path):
+    code, out, err = eqloader("pack pets s --classes dog,cat")
+    assert (
+        (code, err) == (0, "") and "3 samples" in out and "files passed over: 1" in out
+    )
+    info = json.loads(eqloader("info s --json")[1])
+    assert (info["length"], info["class_counts"]) == (3, {"dog": 1, "cat": 2})
+    assert info["fields"]["label"] == {
+        "type": "int32",
+        "dtype": "int32",
+        "shape": [],
+        "bytes": 12,
+    }
+    assert eqloader("show s -o grid.png")[0] == 0
+    with Image.open(tmp_path / "grid.png") as grid:
+        assert grid.format == "PNG" and grid.width > 2 * grid.height
+    assert eqloader("verify s") == (0, "s: all 3 samples are intact\n", "")
+    next(tmp_path.glob("s/data-*/1/values/data.ninja")).write_bytes(bytes(12))
+    code, _, err = eqloader("verify s")
+    assert code == 1 and "field 'label'" in err
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("info absent", "no store at"),
+        ("pack pets pets --overwrite", "never overwritten"),
+    ],
+)
+def test_errors_are_one_line(eqloader, line, message):
+    code, out, err = eqloader(line)
+    assert (code, out, err.count("\n")) == (1, "", 1) and message in err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_pack_leaves_nothing(tmp_path, number):
+    (tmp_path / "d/a").mkdir(parents=True)
+    (tmp_path / "d/a/0.png").write_bytes(encode(photo(1500, 1500), "PNG"))
+    for n in range(1, 2000):
+        os.link(tmp_path / "d/a/0.png", tmp_path / f"d/a/{n}.png")
+    code = "import signal as s; s.signal(2, s.default_int_handler); import eqloader.__main__"
+    with subprocess.Popen(
+        python_command(code, "pack", "d", "s"), cwd=tmp_path, stderr=-1
+    ) as child:
+        while not list(tmp_path.glob(".s.*/draft/*/names")) and child.poll() is None:
+            time.sleep(0.02)
+        child.send_signal(number)
+        assert b"Traceback" not in child.communicate(timeout=60)[1]
+    assert child.returncode == 128 + number and os.listdir(tmp_path) == ["d"]

@@ -1,0 +1,229 @@
+"""What `Dataloader` and `ArrayDataloader` promise on one device."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import jax.random as jr
+import numpy as np
+import pytest
+from helpers import Logged, assert_same, compilations
+
+import eqloader as eql
+
+both = pytest.mark.parametrize("Loader", [eql.Dataloader, eql.ArrayDataloader])
+DATA = {"x": np.arange(21.0 * 3).reshape(21, 3), "y": (np.arange(21),)}
+
+
+def noise(sample, *, key):
+    return {**sample, "noise": jr.bits(key, dtype="uint32")}
+
+
+def real(batches, field):
+    return np.concatenate([np.asarray(b.data[field])[b.valid] for b in batches])
+
+
+@both
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_rows_are_those_of_the_index_loader(Loader, drop_last, key):
+    loader = Loader(DATA, 8, drop_last)
+    indices, _ = eql.IdxDataloader(21, 8, drop_last)(key, 2)
+    batches = loader(key, epoch=2)
+    assert len(batches) == len(loader) == len(indices)
+    wrapped = np.resize(indices[indices >= 0], indices.shape)
+    for number, batch in enumerate(batches):
+        data = {"x": np.float32(DATA["x"][wrapped[number]]), "y": (wrapped[number],)}
+        step = np.int32(2 * len(loader) + number)
+        assert_same(batch, eql.Batch(data, indices[number], step))
+    assert len(batches) == 0
+
+
+@both
+def test_without_shuffling(Loader, key):
+    in_order = [[0, 1, 2], [3, 4, -1]]
+    assert [b.indices.tolist() for b in Loader(np.arange(5), 3)()] == in_order
+    loader = Loader({"x": np.arange(5)}, 3, shuffle=False, transform=noise)
+    assert [b.indices.tolist() for b in loader(key)] == in_order
+    assert not set(real(loader(key), "noise")) & set(real(loader(jr.key(1)), "noise"))
+    with pytest.raises(TypeError, match="called without a key"):
+        next(loader())
+
+
+@both
+def test_a_batch_larger_than_the_dataset(Loader, key):
+    (batch,) = Loader(np.array([7]), 4)(key)
+    assert (batch.data.tolist(), batch.indices.tolist()) == ([7] * 4, [0, -1, -1, -1])
+
+
+def test_every_way_to_a_step_gives_one_batch(key):
+    streamed = eql.Dataloader(DATA, 8, transform=noise)
+    resident = eql.ArrayDataloader(DATA, 8, transform=noise)
+    expected = list(streamed.stream(key, epochs=3))
+    assert len(expected) == 9
+    for start in range(10):
+        assert_same(list(streamed.stream(key, 3, start)), expected[start:])
+    for loader in (streamed, resident):
+        assert_same([loader.batch(key, step) for step in range(9)], expected)
+        for start in range(4):
+            assert_same(list(loader(key, 1, start)), expected[3 + start : 6])
+    assert_same(
+        eqx.filter_jit(type(resident).batch)(resident, key, jnp.int32(4)), expected[4]
+    )
+    for options, steps in [
+        ({"epoch": 1}, range(3, 6)),
+        ({"epoch": 1, "start": 1}, range(4, 6)),
+        ({"start": 2, "steps": 7}, range(2, 9)),
+    ]:
+        _, stacked = resident.scan(lambda c, batch: (c, batch), None, key, **options)
+        wanted = [expected[step] for step in steps]
+        assert_same(stacked, jax.tree.map(lambda *xs: np.stack(xs), *wanted))
+
+
+@both
+def test_a_sample_s_key_ignores_the_batch_size(Loader, key):
+    def draws(batch_size, epoch):
+        return real(Loader(DATA, batch_size, transform=noise)(key, epoch), "noise")
+
+    assert (draws(4, 0) == draws(16, 0)).all()
+    assert len({*draws(4, 0), *draws(4, 1)}) == 42
+
+
+@pytest.mark.parametrize("start", [0, 45])
+def test_blocks_of_small_batches_equal_single_ones(start, key):
+    loader = eql.Dataloader(DATA, 2, transform=noise)
+    assert loader._reader.block_size(2, 143 - start) > 1
+    batches = list(loader.stream(key, epochs=13, start=start))
+    assert [int(b.step) for b in batches] == list(range(start, 143))
+    for batch in [*batches[::13], batches[-1]]:
+        assert_same(batch, loader.batch(key, batch.step))
+
+
+def test_resuming_far_in_reads_nothing_else(key):
+    source = Logged(1000)
+    batch = next(eql.Dataloader(source, 4, prefetch=0).stream(key, start=1_000_000))
+    assert source.read == batch.data.tolist()
+    assert_same(batch.indices, eql.IdxDataloader(1000, 4).batch(key, 1_000_000)[0])
+
+
+def test_preprocess(key):
+    def tokenise(sample, *, rng):
+        return {"length": len(sample), "draw": rng.integers(2**31)}
+
+    def run(batch_size, threads):
+        texts = ["a" * n for n in range(10)]
+        return list(
+            eql.Dataloader(texts, batch_size, preprocess=tokenise, threads=threads)(key)
+        )
+
+    assert sorted(real(run(4, 1), "length")) == list(range(10))
+    assert_same(real(run(4, 1), "draw"), real(run(3, 4), "draw"))
+    assert len(set(real(run(4, 1), "draw"))) == 10
+    with pytest.raises(ValueError, match="called without a key"):
+        next(eql.Dataloader(["a"], 1, preprocess=tokenise)())
+
+
+def test_preprocess_may_change_its_sample_in_place():
+    def double(sample, *, rng):
+        sample *= 2
+        return sample
+
+    for data in (np.ones((2, 2)), [np.ones(2), np.ones(2)]):
+        loader = eql.Dataloader(data, 2, preprocess=double)
+        assert [next(loader()).data.sum() for _ in range(2)] == [8, 8]
+
+
+@both
+def test_values_are_never_wrapped(Loader):
+    for bad in (
+        np.array([1, 2**40]),
+        np.array([1, 2**32], np.uint64),
+        np.array([1, 1e300]),
+    ):
+        with pytest.raises(OverflowError, match=r"sample 1, field 'id'.*x64"):
+            next(Loader({"id": bad}, 2)())
+    with jax.enable_x64(True):
+        assert next(Loader(np.array([2**40]), 1)()).data.tolist() == [2**40]
+    assert next(Loader(np.array([1, 2], ">i4"), 2)()).data.tolist() == [1, 2]
+
+
+@both
+def test_bad_arguments(Loader, key):
+    with pytest.raises(ValueError, match="'a': 3, 'b': 4"):
+        Loader({"a": np.zeros(3), "b": np.zeros(4)}, 2)
+    with pytest.raises(ValueError, match="empty"):
+        Loader(np.zeros(0), 2)
+    with pytest.raises(TypeError, match="Sequential"):
+        Loader(DATA, 2, transform=[noise])
+    with pytest.raises(TypeError, match=r"loader\(key\).*loader\(\)"):
+        iter(Loader(DATA, 2))
+    with pytest.raises(TypeError, match=r"jax\.random\.key\(0\)"):
+        Loader(DATA, 2)(0)
+    with pytest.raises(ValueError, match="divmod"):
+        Loader(DATA, 8)(key, start=4)
+    with pytest.raises(ValueError, match="at least 0"):
+        Loader(DATA, 8).batch(key, -1)
+
+
+def test_samples_must_agree():
+    for samples, message in [
+        ([{"a": 1}, {"b": 1}], "same structure"),
+        ([1, 2, 0.5, 1.5], r"sample 2.*float64.*sample 0.*int64"),
+        ([np.zeros(2)] * 2 + [np.zeros(3)] * 2, r"sample 2.*eql\.Pad"),
+        ([np.uint8(1), np.float32(1)], "uint8 in sample 0 and float32 in sample 1"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            list(eql.Dataloader(samples, 2)())
+
+
+def test_scan_trains_a_model_and_compiles_once(key):
+    def step(carry, batch):
+        model, total = carry
+
+        def loss(model):
+            return batch.mean((jax.vmap(model)(batch.data) - batch.data)[:, 0] ** 2)
+
+        value, gradient = eqx.filter_value_and_grad(loss)(model)
+        update = jax.tree.map(lambda g: -0.1 * g, gradient)
+        return (eqx.apply_updates(model, update), total + batch.count), value
+
+    loader = eql.ArrayDataloader(np.linspace(-1, 1, 50)[:, None], 8)
+    carry = (eqx.nn.MLP(1, 1, 8, 1, key=key), jnp.int32(0))
+    carry, first = loader.scan(step, carry, key)
+    with compilations() as later:
+        for epoch in range(1, 10):
+            carry, last = loader.scan(step, carry, key, epoch)
+    assert not later and carry[1] == 500 and last.mean() < first.mean() / 5
+
+
+def test_scan_with_numbers_and_mistakes_in_the_carry(key):
+    loader = eql.ArrayDataloader(np.arange(10.0), 4)
+    assert loader.scan(lambda c, b: (c + b.sum(b.data), None), 0.0, key)[0] == 45
+    with pytest.raises(ValueError, match="only arrays can change"):
+        loader.scan(lambda c, b: ("b", None), "a", key)
+    with pytest.raises(TypeError, match=r"\(carry, output\)"):
+        loader.scan(lambda c, b: c, 0, key)
+
+
+def test_a_long_scan_computes_its_order_as_it_goes(key):
+    loader = eql.ArrayDataloader(np.arange(5000), 4096)
+    _, firsts = loader.scan(lambda c, b: (c, b.data[0]), None, key, steps=1100)
+    assert firsts[1099] == loader.batch(key, 1099).data[0]
+
+
+def test_the_data_is_an_argument_and_a_copy(key):
+    data = np.zeros((100_000, 4), np.float32)
+    loader = eql.ArrayDataloader(data, 8)
+    data += 1
+    assert loader.batch(key, 0).data.sum() == 0
+    lowered = jax.jit(lambda loader: loader.batch(key, 0)).lower(loader).as_text()
+    assert "%arg0: tensor<100000x4xf32>" in lowered
+    inside = jax.jit(lambda x: eql.ArrayDataloader(x, 8).batch(key, 0))(data)
+    assert inside.data.sum() == 32
+
+
+@both
+def test_strict_jax_settings(Loader, key):
+    sampler = eql.Mixture([11, 10], [1, 2])
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        for options in ({}, {"sampler": sampler}, {"sampler": eql.Weighted(range(21))}):
+            batch = Loader(DATA, 7, transform=noise, **options).batch(key, 1)
+            assert batch.mean(batch.data["x"]).shape == (3,)
