@@ -76,7 +76,9 @@ class Batch:
         if any(split) and split != jax.typeof(valid).sharding.spec[:]:
             # Explicit axes must agree, and this field is split unlike the first.
             placed = getattr(values, "sharding", placed)
-            valid = jax.sharding.reshard(valid, placed.update(spec=PartitionSpec(*split)))
+            valid = jax.sharding.reshard(
+                valid, placed.update(spec=PartitionSpec(*split))
+            )
         valid = jnp.expand_dims(valid, range(len(rows), values.ndim))
         return jnp.where(valid, values, 0).sum(axis=range(len(rows)))
 

@@ -43,7 +43,7 @@ class Workers:
         errors: dict[int, BaseException] = {}
         numbers = iter(range(len(items)))
 
-        def work() -> None:
+        def work(caller: bool = False) -> None:
             for number in numbers:
                 try:
                     if self._closed:
@@ -51,11 +51,13 @@ class Workers:
                     results[number] = function(items[number])
                 except BaseException as error:
                     errors[number] = error
+                    if isinstance(error, KeyboardInterrupt) and caller:
+                        raise
                 if errors:
                     return
 
         helpers = self._submit(work, min(self._size, len(items)) - 1 if parallel else 0)
-        work()
+        work(caller=True)
         for helper in helpers:
             if not helper.cancel():
                 helper.result()

@@ -65,7 +65,7 @@ def test_an_interrupted_pack_leaves_nothing(tmp_path, number):
     (tmp_path / "d/a/0.png").write_bytes(encode(photo(1500, 1500), "PNG"))
     for n in range(1, 2000):
         os.link(tmp_path / "d/a/0.png", tmp_path / f"d/a/{n}.png")
-    code = "import signal as s; s.signal(2, s.default_int_handler); import eqloader.__main__"
+    code = "import eqloader.__main__"
     with subprocess.Popen(
         python_command(code, "pack", "d", "s"), cwd=tmp_path, stderr=-1
     ) as child:

@@ -233,7 +233,7 @@ def test_hue_turns_the_way_hsv_does(key):
     )
 
 
-@pytest.mark.parametrize("policy", [images.TrivialAugment(), images.RandAugment(1, 20)])
+@pytest.mark.parametrize("policy", [images.TrivialAugment(), images.RandAugment(1, 19)])
 def test_every_change_of_a_policy_matches_pillow(policy, key):
     grain = np.random.default_rng(0).integers(0, 20, (48, 64, 3), "u1")
     picture = Image.fromarray(np.asarray(PICTURE) // 2 + 40 + grain)

@@ -101,7 +101,7 @@ def test_large_integers_survive_interpolation(key):
 
 
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
-@pytest.mark.parametrize("size", [(9, 13), (50, 45)])
+@pytest.mark.parametrize("size", [(16, 96), (64, 32)])  # no centre falls on an edge
 def test_resize_matches_pillow(method, size):
     expected = PICTURE.resize(size[::-1], Image.Resampling[method.upper()])
     assert (

@@ -173,7 +173,9 @@ class blame:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if isinstance(error, StopIteration):
-            raise RuntimeError(f"StopIteration was raised while {self._activity}.") from error
+            raise RuntimeError(
+                f"StopIteration was raised while {self._activity}."
+            ) from error
         if isinstance(error, Exception):
             error.add_note(f"Raised while {self._activity}.")
 

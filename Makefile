@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+# On a GPU, use EXTRAS=cuda12 or EXTRAS=cuda13.
+EXTRAS ?= dali
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint docs notebooks bench
+
+demo: $(VENV)/.demo
+	$(BIN)/python notebooks/mnist.py
+	$(BIN)/python notebooks/imagenet.py
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+notebooks: $(VENV)/.dev
+	$(BIN)/python notebooks/render.py $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+
+# Each dependency group of pyproject.toml is installed when it is first needed.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]" --group $*
+	touch $@

@@ -1,0 +1,62 @@
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+
+from . import report
+from .behaviour import MEASUREMENTS
+from .case import Paths, Skip
+from .cases import CASES
+from .race import race
+
+ROOT = Path(__file__).parents[1]
+NAMES = [*CASES, *MEASUREMENTS]
+
+parser = argparse.ArgumentParser(
+    "python -m benchmarks", description="Race eqloader against its peers."
+)
+parser.add_argument(
+    "--only", nargs="+", choices=NAMES, help="print these, and leave the docs alone"
+)
+parser.add_argument(
+    "--fashion",
+    type=Path,
+    default="/usr/share/datasets/fashion-mnist",
+    help="Fashion-MNIST's IDX files",
+)
+parser.add_argument(
+    "--images",
+    type=Path,
+    default=ROOT.parent / "shared/imagenet-sample/images",
+    help="class folders of JPEGs",
+)
+parser.add_argument("--scratch", type=Path, help="a folder on a disk with 4 GB free")
+args = parser.parse_args()
+
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share a GPU
+sections, races = [report.machine()], []
+print(sections[0])
+with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
+    paths = Paths(Path(scratch), args.fashion.resolve(), args.images.resolve())
+    for name in args.only or NAMES:
+        title = CASES[name].title if name in CASES else MEASUREMENTS[name][0]
+        try:
+            if name in CASES:
+                races.append((CASES[name], race(name, CASES[name], paths)))
+                text = report.tables(*races[-1])
+            else:
+                text = MEASUREMENTS[name][1](paths)
+        except Skip as reason:
+            text = f"Skipped: {reason}."
+        sections.append(f"### {title}\n\n{text}")
+        print(f"\n{sections[-1]}", flush=True)
+
+if not args.only:
+    backend = jax.default_backend()
+    report.chart(races, ROOT / f"docs/performance-{backend}.png")
+    sections.insert(
+        1, f"![Median times. Shorter is better.](performance-{backend}.png)"
+    )
+    report.publish(ROOT / "docs/performance.md", backend, "\n\n".join(sections))

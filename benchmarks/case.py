@@ -1,0 +1,84 @@
+"""What a benchmark is made of, and the consumer that all of them share."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Paths(NamedTuple):
+    scratch: Path
+    fashion: Path
+    images: Path
+
+
+class Skip(Exception):
+    """A case or a contender cannot run here, for the reason given."""
+
+
+class Target(NamedTuple):
+    """`ours` is to be at least `ratio` times as fast as `peer`. `None` only reports."""
+
+    ours: str
+    peer: str
+    ratio: float | None
+    on: str = "cpu"
+
+
+# A contender imports what it needs, and returns a function. That function builds the
+# loader, and returns `epoch(number)`, which yields the result of each step.
+Epoch = Callable[[int], Iterator[object]]
+Contender = Callable[[Paths], Callable[[], Epoch]]
+
+
+@dataclasses.dataclass
+class Case:
+    title: str
+    contenders: dict[str, Contender]
+    targets: list[Target]
+    prepare: Callable[[Paths], None] = lambda paths: None
+    rounds: int = 9
+    chart: bool = False
+
+
+@jax.jit
+def consume(total, image, label):
+    """Touches every byte, and depends on the step before."""
+    return total + image.sum(dtype=jnp.uint32) + label.sum(dtype=jnp.uint32)
+
+
+def consuming(batches: Callable[[int], Iterator], step=consume) -> Epoch:
+    """The epoch that gives each `(image, label)` of `batches(number)` to `step`."""
+
+    def epoch(number):
+        total = jnp.uint32(0)
+        for image, label in batches(number):
+            total = step(total, image, label)
+            yield total
+
+    return epoch
+
+
+def streaming(loader, step=consume) -> Epoch:
+    key = jax.random.key(0)
+    return consuming(
+        lambda n: ((b.data["image"], b.data["label"]) for b in loader(key, n)), step
+    )
+
+
+def scanning(loader) -> Epoch:
+    key = jax.random.key(0)
+
+    def step(total, batch):
+        return consume(total, batch.data["image"], batch.data["label"]), None
+
+    return lambda number: iter([loader.scan(step, jnp.uint32(0), key, number)[0]])
+
+
+def from_torch(loader) -> Epoch:
+    return consuming(
+        lambda _: ((image.numpy(), label.numpy()) for image, label in loader)
+    )
