@@ -46,8 +46,8 @@ class Case:
 
 @jax.jit
 def consume(total, image, label):
-    """Touches every byte, and depends on the step before."""
-    return total + image.sum(dtype=jnp.uint32) + label.sum(dtype=jnp.uint32)
+    """Reads every byte as cheaply as XLA can, and depends on the step before."""
+    return total + image.max().astype(jnp.uint32) + label.max().astype(jnp.uint32)
 
 
 def consuming(batches: Callable[[int], Iterator], step=consume) -> Epoch:

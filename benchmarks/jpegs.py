@@ -172,6 +172,11 @@ def spdl_loader(paths):
 
     files, labels = _files(paths), np.zeros(BATCH, np.int32)
 
+    try:
+        spdl.io.demux_image(files[0])
+    except RuntimeError:
+        raise Skip("FFmpeg's libraries are not installed") from None
+
     def decode(path):
         packets = spdl.io.demux_image(path)
         x0, y0, x1, y1 = _box(packets.width, packets.height)
@@ -218,7 +223,7 @@ CASES = {
             Target("eqloader", "DALI's JAX iterator", 0.95, "gpu"),
         ],
         link_and_pack,
-        rounds=7,
+        rounds=5,
         chart=True,
     )
 }

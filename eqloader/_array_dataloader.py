@@ -20,6 +20,7 @@ from ._order.schedule import Schedule, host_key, rest_of_epoch
 from ._per_sample import check_callable, transform_all
 from ._placement import Placement, exact
 from ._prefetch import Prefetcher, Settings
+from ._resampling import take
 from ._sources.adapters import as_source
 from ._sources.base import Columns, common_length
 from ._sources.jax_ready import jax_ready
@@ -110,7 +111,7 @@ class ArrayDataloader(eqx.Module):
     def batch(self, key: PRNGKeyArray | None, step: Int[ArrayLike, ""]) -> Batch:
         """The batch of one step, counted from the run's start. Works inside `jit`."""
         key, step = self._key(key), counter("step", step)
-        return exact(_batch, self._placement, self, key, step)
+        return exact(_batch(self, key, step), self._placement)
 
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
@@ -120,12 +121,12 @@ class ArrayDataloader(eqx.Module):
         steps, meter = rest_of_epoch(len(self), epoch, start), Meter()
         self._agree(key, steps)
 
-        def deliveries() -> Iterator[list[Delivery]]:
+        def deliveries() -> Iterator[Callable[[], list[Delivery]]]:
             for step in steps:
                 with meter.stage("read"):
                     batch = self.batch(key, step)
                 pad = self._order.pad if (step + 1) % len(self) == 0 else 0
-                yield [Delivery(batch, self._order.batch_size - pad)]
+                yield [Delivery(batch, self._order.batch_size - pad)].copy
 
         prefetcher = Prefetcher(deliveries(), [], 0, Workers(), Settings())
         return BatchIterator(prefetcher, steps, meter)
@@ -236,7 +237,7 @@ def _gather(loader: ArrayDataloader, found: Slots, step: Array, keyed: bool) -> 
             found = Slots(
                 *(jax.lax.dynamic_slice_in_dim(x, first, count) for x in found)
             )
-        rows = jax.tree.map(lambda x: x.at[found.rows].get(mode="clip"), data)
+        rows = jax.tree.map(lambda x: take(x, found.rows.clip(0, len(x) - 1)), data)
         if loader.transform is not None:
             transform = eqx.combine(arrays, rest)
             rows = transform_all(transform, rows, found.seeds if keyed else None)

@@ -42,8 +42,8 @@ class Batch:
     """
 
     data: Any
-    indices: Int32[Array, " batch"]
-    step: Int32[Array, ""]
+    indices: Int32[Any, " batch"]
+    step: Int32[Any, ""]
 
     @property
     def padding(self) -> Bool[Array, " batch"]:

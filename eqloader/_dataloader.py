@@ -1,9 +1,7 @@
 """`Dataloader`."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -12,19 +10,20 @@ from jaxtyping import PRNGKeyArray, PyTree
 from ._agreement import check_agreement
 from ._batch import Batch
 from ._checks import INT32_MAX, whole_number
-from ._iterator import BatchIterator, Delivery
+from ._iterator import BatchIterator
 from ._order.buckets import BucketOrder
-from ._order.loader import Slots, checked_key, order_for
+from ._order.loader import checked_key, order_for
 from ._order.samplers import Sampler
-from ._order.schedule import HostKey, Schedule, host_key, rest_of_epoch
-from ._per_sample import check_callable, transform_batch
-from ._placement import Placement, Transfer, exact
-from ._prefetch import Prefetcher, Settings
+from ._order.schedule import Schedule, host_key, rest_of_epoch
+from ._per_sample import check_callable
+from ._placement import Placement
+from ._prefetch import Settings
 from ._reader import Reader
+from ._run import Parts, Run
 from ._sources.adapters import as_source
 from ._sources.ragged import Ragged
-from ._stats import Meter
-from ._workers import Workers, cpu_count
+from ._transfer import Transfer
+from ._workers import cpu_count
 from .images._decode import Decode
 from .images._decoder import Decoder
 
@@ -83,35 +82,38 @@ class Dataloader:
             raise TypeError(
                 f"`decode` must be an `images.Decode(...)`, not {decode!r}."
             )
-        self._prefetch = whole_number("prefetch", prefetch, low=0, high=1 << 16)
-        self._threads = None if threads is None else whole_number("threads", threads)
+        prefetch = whole_number("prefetch", prefetch, low=0, high=1 << 16)
+        threads = None if threads is None else whole_number("threads", threads)
         source = as_source(source)
-        self._order = order = order_for(
+        order = self._order = order_for(
             len(source), batch_size, drop_last, shuffle, sampler
         )
-        self._placement = Placement(sharding, order.batch_size)
-        self._transform = transform
-        self._transfer = Transfer(
-            self._placement.by_rows() if transform else self._placement
-        )
-        self._reader = Reader(source, preprocess, ragged)
-        if self._reader.buckets is not None:
+        placement = Placement(sharding, order.batch_size)
+        transfer = Transfer(placement if transform is None else placement.by_rows())
+        reader = Reader(source, preprocess, ragged)
+        if reader.buckets is not None:
             if sampler is not None:
                 raise ValueError("Buckets set the order, so they take no `sampler`.")
-            order = BucketOrder(self._reader.buckets, order.batch_size, drop_last)
+            order = BucketOrder(reader.buckets, order.batch_size, drop_last)
         seeded = any(stage is not None for stage in (preprocess, decode, transform))
-        self._schedule = Schedule(order, shuffle, seeded)
-        self._decoder = None
-        if decode is not None:
-            groups = [(len(rows), device) for rows, device in self._transfer.groups]
-            self._decoder = Decoder(
-                decode._options, groups, self._threads or cpu_count()
-            )
-        self._warned: set[int] = set()
+        groups = [(len(rows), device) for rows, device in transfer.groups]
+        decoder = decode and Decoder(decode._options, groups, threads or cpu_count())
+        schedule = Schedule(order, shuffle, seeded)
+        self._parts = Parts(
+            schedule,
+            reader,
+            decoder,
+            transfer,
+            transform,
+            placement,
+            prefetch,
+            threads,
+            set(),
+        )
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return len(self._schedule.order)
+        return len(self._parts.schedule.order)
 
     def __iter__(self) -> NoReturn:
         raise TypeError(
@@ -143,7 +145,7 @@ class Dataloader:
         """The batch of one step, counted from the run's start, loaded on the spot."""
         words = host_key(checked_key(self._order, key))
         step = whole_number("step", step, low=0)
-        with _Run(self, words, range(step, step + 1)).start(depth=0) as batches:
+        with Run(self._parts, words, range(step, step + 1)).start(depth=0) as batches:
             return next(batches)
 
     def warm_up(self) -> None:
@@ -154,123 +156,13 @@ class Dataloader:
         self, key: PRNGKeyArray | None, steps: range, endless: bool = False
     ) -> BatchIterator:
         words = host_key(checked_key(self._order, key))
-        if not self._placement.is_local:
+        if not self._parts.placement.is_local:
             with Settings().applied():
                 check_agreement(
-                    self._placement, self._order, self._schedule, words, steps
+                    self._parts.placement,
+                    self._order,
+                    self._parts.schedule,
+                    words,
+                    steps,
                 )
-        return _Run(self, words, steps).start(self._prefetch, endless)
-
-
-class _Loaded(NamedTuple):
-    """This process's part of one step, or of a block of steps, on the host."""
-
-    step: int
-    slots: Slots
-    data: Any
-    is_block: bool = False
-
-
-class _Run:
-    """The stages that take one iterator's batches from the source to the devices."""
-
-    def __init__(self, loader: Dataloader, key: HostKey, steps: range) -> None:
-        self._loader, self._key, self._steps = loader, key, steps
-        self._meter, self._settings = Meter(), Settings()
-        if loader._decoder is not None:
-            loader._decoder.check_key(key is not None)
-
-    def start(self, depth: int, endless: bool = False) -> BatchIterator:
-        loader, threads = self._loader, self._loader._threads
-        size = threads or (cpu_count() if loader._prefetch else 1)
-        self._workers = Workers(size, share_sources=threads is not None)
-        if loader._decoder is None:
-            items, stages, engine = map(self._deliver, self._read()), [], None
-        else:  # one thread reads the next batch while another waits for the decoder
-            items, stages, engine = (
-                self._read(),
-                [self._deliver],
-                loader._decoder.engine,
-            )
-        prefetcher = Prefetcher(items, stages, depth, self._workers, self._settings)
-        return BatchIterator(prefetcher, self._steps, self._meter, engine, endless)
-
-    def _read(self) -> Iterator[_Loaded]:
-        loader, size = self._loader, 1
-        if loader._decoder is None and loader._placement.is_local:
-            size = loader._reader.block_size(loader._order.batch_size, len(self._steps))
-            size = min(size, loader._schedule.chunk)
-        for first, block in loader._schedule.blocks(self._key, self._steps, size):
-            count = min(size, self._steps.stop - first)
-            if size > 1 and (loaded := self._read_block(first, block, count)):
-                yield loaded
-                continue
-            for at in range(count):
-                slots = Slots(*(part[at][loader._transfer.rows] for part in block))
-                yield _Loaded(first + at, slots, self._read_rows(slots, 1))
-
-    def _read_block(self, first: int, block: Slots, count: int) -> _Loaded | None:
-        try:
-            data = self._read_rows(block._replace(rows=block.rows.reshape(-1)), count)
-        except Exception:
-            return None  # step by step, the batches before the bad one get through
-        stacked = jax.tree.map(
-            lambda x: x.reshape(*block.rows.shape, *x.shape[1:]), data
-        )
-        return _Loaded(first, block, stacked, is_block=True)
-
-    def _read_rows(self, slots: Slots, batches: int) -> Any:
-        loader, seeds = self._loader, None if self._key is None else slots.seeds
-        with self._meter.stage("read", batches):
-            loader._schedule.check(slots.rows)
-            data = loader._reader.read(slots.rows, seeds, self._workers)
-            if loader._decoder is None:
-                return loader._reader.finish(data, slots.rows)
-            names = loader._reader.source.names
-            return loader._decoder.prepare(
-                data, slots.rows, seeds, names, self._workers
-            )
-
-    def _deliver(self, loaded: _Loaded) -> list[Delivery]:
-        loader, (step, slots, data, is_block) = self._loader, loaded
-        indices, broken = slots.indices, {}
-        if loader._decoder is not None:
-            with self._meter.stage("decode"):
-                data, broken = loader._decoder.run(data, self._workers)
-                data = loader._reader.finish(data, slots.rows)
-            indices = np.where(np.isin(np.arange(len(indices)), [*broken]), -1, indices)
-            broken = {int(slots.rows[row]): reason for row, reason in broken.items()}
-        if loader._transform is not None:
-            data = (data, slots.seeds)
-
-        count = min(len(indices), self._steps.stop - step) if is_block else 1
-        with self._meter.stage("transfer", count):
-            if is_block:
-                steps = np.int32(step) + np.arange(len(indices), dtype=np.int32)
-                batches = loader._transfer.several(Batch(data, indices, steps))  # pyright: ignore[reportArgumentType]
-            else:
-                batches = [loader._transfer(Batch(data, indices, np.int32(step)))]  # pyright: ignore[reportArgumentType]
-        size = sum(leaf.nbytes for leaf in jax.tree.leaves(data)) // len(batches)
-        self._meter.bytes_made += size * count
-        samples = np.atleast_1d((indices >= 0).sum(axis=-1)).tolist()
-        finish = partial(self._finish, broken) if broken or loader._transform else None
-        return [
-            Delivery(batches[i], samples[i], size, [*broken], finish)
-            for i in range(count)
-        ]
-
-    def _finish(self, broken: dict[int, str], batch: Batch) -> Batch:
-        loader = self._loader
-        for index in sorted(broken.keys() - loader._warned):
-            loader._warned.add(index)
-            warnings.warn(f"{broken[index]} It is skipped.", stacklevel=3)
-        if loader._transform is None:
-            return batch
-        with self._settings.applied():
-            arguments = (
-                loader._transform,
-                loader._placement,
-                batch,
-                self._key is not None,
-            )
-            return exact(transform_batch, loader._placement, *arguments)
+        return Run(self._parts, words, steps).start(self._parts.prefetch, endless)

@@ -82,10 +82,10 @@ class BatchIterator:
         if self._ended_at is not None:
             return False
         start = time.perf_counter()
-        deliveries = self._prefetcher.get()
-        if deliveries is END:
+        deliver = self._prefetcher.get()
+        if deliver is END:
             return False
-        self._ready.extend(deliveries)
+        self._ready.extend(deliveries := deliver())
         now = time.perf_counter()
         if self._first_at is None:
             self._first_at, self._first_wait = now, now - start

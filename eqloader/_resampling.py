@@ -3,6 +3,7 @@
 Coordinates are in pixels, and the first pixel covers the square from 0 to 1.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,15 @@ def _linearly(function: Callable[..., Array], *arrays: Array) -> Array:
     result = (high.astype(dtype) << 16) | (low & 0xFFFF).astype(dtype)
     result = jnp.where(high > limits.max >> 16, dtype.type(limits.max), result)
     return jnp.where(high < limits.min >> 16, dtype.type(limits.min), result)
+
+
+def take(array: Array, indices: Array, axis: int = 0) -> Array:
+    """`jnp.take` for indices in range. On flat rows, XLA's CPU gather is twice as fast."""
+    before, after = array.shape[:axis], array.shape[axis + 1 :]
+    flat = array.reshape(*before, array.shape[axis], math.prod(after))
+    place = flat.at[(*[slice(None)] * axis, indices)]
+    taken = place.get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return taken.reshape(*before, *indices.shape, *after)
 
 
 def resize_box(

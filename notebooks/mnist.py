@@ -90,7 +90,7 @@ mlp = eqx.nn.MLP(side * side, classes, 128, 1, key=mlp_key)
 for epoch in jnp.arange(5):
     mlp = train_mlp(mlp, *flat(train), epoch)
 xs, ys = flat(test)
-print(f"MLP: {(eqx.filter_jit(jax.vmap(mlp))(xs).argmax(1) == ys).mean():.1%} right")
+print(f"MLP: {(jax.vmap(mlp)(xs).argmax(1) == ys).mean():.1%} right")
 
 # %% [markdown]
 # ## `ArrayDataloader.scan`, with augmentation
@@ -109,7 +109,24 @@ test_loader = eql.ArrayDataloader(test, 384, transform=prepare)
 eql.show(loader.batch(key, 0), layout="CHW")
 
 
+# %% [markdown]
+# On the CPU, XLA takes a slow path for the gradient of a convolution inside `scan`. So
+# we apply the layers as a matrix product over patches, which is six times as fast there.
+
+
 # %%
+def convolve(conv, image):
+    """The same as `conv(image)`."""
+    padded, size = jnp.pad(image, [(0, 0), *conv.padding]), conv.kernel_size[0]
+    span, stride = padded.shape[1] - size + 1, conv.stride[0]
+    patches = [
+        padded[:, y : y + span : stride, x : x + span : stride]
+        for y, x in np.ndindex(size, size)
+    ]
+    weight = conv.weight.reshape(*conv.weight.shape[:2], -1)
+    return jnp.einsum("ock,ckhw->ohw", weight, jnp.stack(patches, axis=1)) + conv.bias
+
+
 class CNN(eqx.Module):
     first: eqx.nn.Conv2d
     second: eqx.nn.Conv2d
@@ -124,8 +141,9 @@ class CNN(eqx.Module):
         )
 
     def __call__(self, image):
-        features = jax.nn.relu(self.second(jax.nn.relu(self.first(image))))
-        return self.head(features.ravel())
+        for conv in (self.first, self.second):
+            image = jax.nn.relu(convolve(conv, image))
+        return self.head(image.ravel())
 
 
 schedule = optax.cosine_onecycle_schedule(args.epochs * len(loader), 5e-3)

@@ -106,7 +106,7 @@ def test_pixels_stay_on_the_device(key):
     batches = loader(key)
     pixels = next(batches).data
     assert batches.stats().engine == "gpu" and pixels.sharding == sharding
-    assert {device_id for device_id, _ in loader._decoder.backend._pipelines} == {
+    assert {device_id for device_id, _ in loader._parts.decoder.backend._pipelines} == {
         d.local_hardware_id for d in jax.local_devices()
     }
     with jax.transfer_guard_device_to_host("disallow"):

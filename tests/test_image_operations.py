@@ -359,7 +359,7 @@ def test_no_copy_on_the_way_in_or_out(tmp_path):
             return outputs
 
     loader.warm_up()
-    pipelines = loader._decoder.backend._pipelines
+    pipelines = loader._parts.decoder.backend._pipelines
     pipelines.update({name: Spy(pipeline) for name, pipeline in pipelines.items()})
     batches = list(loader.stream(epochs=2))
     assert len(set(pointers)) == 10  # so one pipeline served both epochs

@@ -90,7 +90,7 @@ def test_a_sample_s_key_ignores_the_batch_size(Loader, key):
 @pytest.mark.parametrize("start", [0, 45])
 def test_blocks_of_small_batches_equal_single_ones(start, key):
     loader = eql.Dataloader(DATA, 2, transform=noise)
-    assert loader._reader.block_size(2, 143 - start) > 1
+    assert loader._parts.reader.block_size(2, 143 - start) > 1
     batches = list(loader.stream(key, epochs=13, start=start))
     assert [int(b.step) for b in batches] == list(range(start, 143))
     for batch in [*batches[::13], batches[-1]]:

@@ -13,6 +13,7 @@ import numpy as np
 from .. import _fields
 from .._workers import SERIAL, Workers
 from . import columns
+from .mapped import gather
 
 
 class Source(abc.ABC):
@@ -91,7 +92,7 @@ class Columns(Source):
 
     def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
         return self._structure.unflatten(
-            columns.gather(leaf, indices)
+            gather(leaf, indices, workers)
             if isinstance(leaf, np.ndarray)
             else leaf.take(indices)
             for leaf in self._leaves

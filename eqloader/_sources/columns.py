@@ -4,6 +4,7 @@ A column holds one field of several samples. It is an ordinary array where they 
 shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,20 +26,12 @@ def is_numeric(dtype: np.dtype) -> bool:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A new array that JAX can take over without a copy."""
-    plain = np.empty(shape, dtype)
-    if plain.nbytes < _WORTH_ALIGNING or dtype.hasobject:
-        return plain
-    raw = np.empty(plain.nbytes + _ALIGNMENT, np.uint8)
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_ALIGNING or dtype.hasobject:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
     skip = -raw.ctypes.data % _ALIGNMENT
-    return raw[skip : skip + plain.nbytes].view(dtype).reshape(shape)
-
-
-def gather(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """`array[indices]` for indices that are known to be in range."""
-    if not (array.flags.c_contiguous and array.flags.aligned):
-        return array[indices]  # `take` would copy all of `array` first
-    out = empty((len(indices), *array.shape[1:]), array.dtype)
-    return array.take(indices, axis=0, out=out, mode="clip")
+    return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
 def objects(values: Sequence[Any]) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import jax.random as jr
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, PRNGKeyArray
 
@@ -81,8 +82,13 @@ class Normalize(eqx.Module):
             raise ValueError(
                 f"`mean` is on the scale from 0 to 1: divide it by {white:g}."
             )
-        mean, std = (jnp.array([[x]], values.dtype) for x in (self.mean, self.std))
-        result = ((values - mean * white) * (1 / (std * white))).reshape(image.shape)
+        # Whole rows vectorise on the CPU, where a last axis of 3 does not.
+        rows = values.reshape(len(values), -1)
+        mean, std = (
+            np.resize(x, (1, rows.shape[1])) * white for x in (self.mean, self.std)
+        )
+        result = (rows - mean.astype(rows.dtype)) * (1 / std).astype(rows.dtype)
+        result = result.reshape(image.shape)
         own = image.dtype if jnp.issubdtype(image.dtype, jnp.floating) else "float32"
         return result.astype(self.dtype or own)
 

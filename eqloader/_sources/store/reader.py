@@ -1,6 +1,7 @@
 """`open_store`."""
 
 import copy
+import mmap
 import operator
 import os
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from ..._fields import describe
 from .. import columns
 from ..base import Columns, pick, row_numbers
+from ..mapped import read_ahead
 from . import manifest
 from .arrays import is_intact, open_array
 
@@ -46,6 +48,9 @@ class VaryingColumn(Sequence):
     def take(self, indices: np.ndarray) -> np.ndarray:
         """A column of views into the map."""
         starts, ends = self._offsets[indices], self._offsets[indices + 1]
+        width = self._values.itemsize
+        if width * (ends - starts).sum() >= len(indices) * mmap.PAGESIZE:
+            read_ahead(self._values, (width * starts).tolist(), (width * ends).tolist())
         values = self._values.data if self._shapes is None else self._values
         spans = zip(starts.tolist(), ends.tolist(), strict=True)
         items: list[Any] = [values[start:end] for start, end in spans]

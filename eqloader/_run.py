@@ -1,0 +1,155 @@
+"""The stages that take one iterator's batches from the source to the devices."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ._batch import Batch
+from ._iterator import BatchIterator, Delivery
+from ._order.loader import Slots
+from ._order.schedule import HostKey, Schedule
+from ._per_sample import transform_batch
+from ._placement import Placement, exact
+from ._prefetch import Prefetcher, Settings
+from ._reader import Reader
+from ._stats import Meter
+from ._transfer import Transfer
+from ._workers import Workers, cpu_count
+from .images._decoder import Decoder
+
+
+class Parts(NamedTuple):
+    """What a `Dataloader` is made of. All its runs share these."""
+
+    schedule: Schedule
+    reader: Reader
+    decoder: Decoder | None
+    transfer: Transfer
+    transform: Callable[..., Any] | None
+    placement: Placement
+    prefetch: int
+    threads: int | None
+    warned: set[int]  # the broken images that the user has heard of
+
+
+class _Loaded(NamedTuple):
+    """This process's part of one step, or of a block of steps, on the host."""
+
+    step: int
+    slots: Slots
+    data: Any
+
+
+class Run:
+    """One pass over some steps."""
+
+    def __init__(self, parts: Parts, key: HostKey, steps: range) -> None:
+        self._parts, self._key, self._steps = parts, key, steps
+        self._meter, self._settings = Meter(), Settings()
+        size = parts.threads or (cpu_count() if parts.prefetch else 1)
+        self._workers = Workers(size, share_sources=parts.threads is not None)
+        if parts.decoder is not None:
+            parts.decoder.check_key(key is not None)
+
+    def start(self, depth: int, endless: bool = False) -> BatchIterator:
+        if (decoder := self._parts.decoder) is None:
+            items, stages, engine = map(self._deliver, self._read()), [], None
+        else:  # one thread reads the next batch while another waits for the decoder
+            items, stages, engine = self._read(), [self._deliver], decoder.engine
+        prefetcher = Prefetcher(items, stages, depth, self._workers, self._settings)
+        return BatchIterator(prefetcher, self._steps, self._meter, engine, endless)
+
+    def _read(self) -> Iterator[_Loaded]:
+        parts, size = self._parts, 1
+        if parts.decoder is None and parts.placement.is_local:
+            size = parts.reader.block_size(parts.placement.batch_size, len(self._steps))
+            size = min(size, parts.schedule.chunk)
+        for first, block in parts.schedule.blocks(self._key, self._steps, size):
+            count = min(size, self._steps.stop - first)
+            if size > 1 and (loaded := self._read_block(first, block, count)):
+                yield loaded
+                continue
+            for at in range(count):
+                slots = Slots(*(part[at][parts.transfer.rows] for part in block))
+                yield _Loaded(first + at, slots, self._read_rows(slots, 1))
+
+    def _read_block(self, first: int, block: Slots, count: int) -> _Loaded | None:
+        try:
+            data = self._read_rows(block._replace(rows=block.rows.reshape(-1)), count)
+        except Exception:
+            return None  # step by step, the batches before the bad one get through
+        shape = block.rows.shape
+        return _Loaded(
+            first, block, jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), data)
+        )
+
+    def _read_rows(self, slots: Slots, batches: int) -> Any:
+        reader, decoder = self._parts.reader, self._parts.decoder
+        rows, seeds = slots.rows, None if self._key is None else slots.seeds
+        with self._meter.stage("read", batches):
+            self._parts.schedule.check(rows)
+            data = reader.read(rows, seeds, self._workers)
+            if decoder is None:
+                return reader.finish(data, rows)
+            return decoder.prepare(
+                data, rows, seeds, reader.source.names, self._workers
+            )
+
+    def _deliver(self, loaded: _Loaded) -> Callable[[], list[Delivery]]:
+        """Decode and transfer. The consumer calls the result, to get the batches."""
+        parts, (step, slots, data) = self._parts, loaded
+        indices, broken = slots.indices, {}
+        if parts.decoder is not None:
+            with self._meter.stage("decode"):
+                data, broken = parts.decoder.run(data, self._workers)
+                data = parts.reader.finish(data, slots.rows)
+            indices = np.where(np.isin(np.arange(len(indices)), [*broken]), -1, indices)
+            broken = {int(slots.rows[row]): reason for row, reason in broken.items()}
+        if parts.transform is not None:
+            data = (data, slots.seeds)
+
+        samples = np.atleast_1d((indices >= 0).sum(axis=-1)).tolist()
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(data)) // len(samples)
+        steps = np.int32(step) + np.arange(len(samples), dtype=np.int32)
+        samples = samples[: self._steps.stop - step]
+        finish = (
+            partial(self._finish, broken)
+            if broken or parts.transform is not None
+            else None
+        )
+
+        def deliveries(batches: list[Batch]) -> list[Delivery]:
+            pairs = zip(batches, samples, strict=False)
+            return [Delivery(batch, n, size, [*broken], finish) for batch, n in pairs]
+
+        def move_block() -> list[Delivery]:
+            with self._settings.applied(), self._meter.stage("transfer", len(samples)):
+                return deliveries(parts.transfer.several(Batch(data, indices, steps)))
+
+        if indices.ndim == 2:
+            # Moving many small arrays is all Python. In the background it would only
+            # fight the consumer for the GIL, and both would lose.
+            deliver = move_block
+        else:
+            with self._meter.stage("transfer"):
+                deliver = partial(
+                    deliveries, [parts.transfer(Batch(data, indices, steps[0]))]
+                )
+        self._meter.bytes_made += size * len(samples)
+        return deliver
+
+    def _finish(self, broken: dict[int, str], batch: Batch) -> Batch:
+        parts = self._parts
+        for index in sorted(broken.keys() - parts.warned):
+            parts.warned.add(index)
+            warnings.warn(f"{broken[index]} It is skipped.", stacklevel=3)
+        if parts.transform is None:
+            return batch
+        with self._settings.applied():
+            keyed = self._key is not None
+            batch = transform_batch(parts.transform, parts.placement, batch, keyed)
+            return exact(batch, parts.placement)

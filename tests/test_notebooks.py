@@ -1,0 +1,79 @@
+"""The ImageNet script: with real weights, and on two hosts."""
+
+import csv
+import re
+import socket
+import subprocess
+import sys
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+from helpers import ROOT
+
+import eqloader as eql
+from eqloader import formats, images
+
+
+def test_resnet_18_agrees_with_pytorch(imagenet_sample, tmp_path, monkeypatch, key):
+    monkeypatch.syspath_prepend(ROOT / "notebooks")
+    from resnet import ResNet18, forward, load_pretrained
+
+    build = eqx.filter_jit(eqx.nn.make_with_state(ResNet18))
+    model, state = load_pretrained(*build(1000, key=key))
+    model = eqx.nn.inference_mode(model)
+    store = formats.pack(imagenet_sample / "images", tmp_path / "store")
+    decode = images.Decode(
+        images.CenterCrop(224, resize=256),
+        images.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        images.ChannelsFirst(),
+    )
+    with open(imagenet_sample / "labels.csv") as file:
+        expected = {
+            r["path"]: int(r["resnet18_prediction"]) for r in csv.DictReader(file)
+        }
+
+    found, batches = {}, eql.Dataloader(store, 16, decode=decode)(key)
+    for batch in batches:
+        logits, _ = eqx.filter_jit(forward)(model, state, batch.data["image"])
+        for index, guess in np.stack([batch.indices, logits.argmax(1)], 1)[batch.valid]:
+            found[store.names[index]] = guess
+    assert (
+        found.keys() == expected.keys()
+        and batches.stats().engine == jax.default_backend()
+    )
+    agreeing = sum(found[name] == expected[name] for name in expected)
+    print(f"{agreeing} of {len(expected)} agree")
+    assert agreeing >= 97
+
+
+@pytest.mark.xdist_group("hosts")
+def test_the_script_trains_and_resumes_on_two_hosts(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    script = [
+        sys.executable,
+        ROOT / "notebooks/imagenet.py",
+        "--run",
+        tmp_path,
+        "--epochs",
+        "2",
+    ]
+    children = [
+        subprocess.Popen([*script, "--hosts", address, "2", rank], stdout=-1, text=True)
+        for rank in "01"
+    ]
+    try:
+        outputs = [child.communicate(timeout=500)[0] for child in children]
+    finally:
+        for child in children:
+            child.kill()
+    assert [child.returncode for child in children] == [0, 0]
+    assert all("Resuming from step 12" in output for output in outputs)
+    first, second = (float(re.search(r"([\d.]+)% of 150", out)[1]) for out in outputs)
+    assert first == second > 40  # chance is 17
+    assert any(
+        b"loader/wait_share" in log.read_bytes() for log in tmp_path.glob("logs/*")
+    )
