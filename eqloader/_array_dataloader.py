@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 
@@ -110,21 +111,22 @@ class ArrayDataloader(eqx.Module):
 
     def batch(self, key: PRNGKeyArray | None, step: Int[ArrayLike, ""]) -> Batch:
         """The batch of one step, counted from the run's start. Works inside `jit`."""
-        key, step = self._key(key), counter("step", step)
-        return exact(_batch(self, key, step), self._placement)
+        return exact(
+            _batch(self, self._key(key), counter("step", step)), self._placement
+        )
 
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
     ) -> BatchIterator:
         """Iterate over an epoch, from its batch number `start`. No key, no shuffle."""
-        key = host_key(checked_key(self._order, key))  # pyright: ignore[reportAssignmentType]
+        words: Any = host_key(checked_key(self._order, key))
         steps, meter = rest_of_epoch(len(self), epoch, start), Meter()
-        self._agree(key, steps)
+        self._agree(words, steps)
 
         def deliveries() -> Iterator[Callable[[], list[Delivery]]]:
             for step in steps:
                 with meter.stage("read"):
-                    batch = self.batch(key, step)
+                    batch = self.batch(words, step)
                 pad = self._order.pad if (step + 1) % len(self) == 0 else 0
                 yield [Delivery(batch, self._order.batch_size - pad)].copy
 
@@ -168,9 +170,9 @@ class ArrayDataloader(eqx.Module):
             counter("start", start),
         )
         if _is_traced((epoch, start)):
-            first = epoch * len(self) + start
+            first = jnp.asarray(epoch) * len(self) + start
         else:
-            first = counter("step", int(epoch) * len(self) + int(start))  # pyright: ignore[reportArgumentType]
+            first = counter("step", np.asarray(epoch, np.int64) * len(self) + start)
             if not _is_traced((self, key, carry)):
                 self._agree(key, range(first, int(first) + steps))
         return _scan(self, step_fn, self._carry(carry), key, first, steps)
@@ -204,7 +206,7 @@ class ArrayDataloader(eqx.Module):
 
 
 def _is_traced(tree: Any) -> bool:
-    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))  # pyright: ignore[reportAttributeAccessIssue]
+    return any(isinstance(x, Tracer) for x in jax.tree.leaves(tree))
 
 
 def _read_whole(data: Any, padder: Padder) -> Any:

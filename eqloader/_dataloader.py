@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax
-import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from ._agreement import check_agreement
@@ -150,7 +149,7 @@ class Dataloader:
 
     def warm_up(self) -> None:
         """Load one batch and drop it, so that building and compiling are paid for."""
-        jax.block_until_ready(self.batch(np.zeros(2, np.uint32), 0))  # pyright: ignore[reportArgumentType]
+        jax.block_until_ready(self.batch(jax.random.key(0), 0))
 
     def _iterate(
         self, key: PRNGKeyArray | None, steps: range, endless: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, Sharding
 
 from . import _fields
@@ -82,7 +83,7 @@ class Placement(eqx.Module):
             jax.tree.map(lambda x, s=sharding: _fit(s, x), part, is_leaf=is_pieces)
             for sharding, part in zip(self.leaves, parts, strict=True)
         )
-        return Batch(data, self.rows, self.replicated)  # pyright: ignore[reportArgumentType]
+        return Batch(data, self.rows, self.replicated)
 
     def constrain(self, batch: Batch) -> Batch:
         """Inside `jit`, give `batch` its shardings."""
@@ -164,7 +165,7 @@ def exact(batch: Batch, placement: Placement) -> Batch:
     `jit` may answer with an equivalent sharding that is spelt otherwise, and a step
     that has seen one spelling compiles again for the other.
     """
-    if not placement.leaves or isinstance(batch.indices, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+    if not placement.leaves or isinstance(batch.indices, Tracer):
         return batch
     return jax.tree.map(
         lambda leaf, s: leaf if leaf.sharding == s else jax.device_put(leaf, s),

@@ -104,7 +104,7 @@ def _caption(label: Any, index: int, classes: Sequence[str] | None) -> str:
     known = (
         classes and isinstance(label, int | np.integer) and 0 <= label < len(classes)
     )
-    return classes[label] if classes and known else str(label)
+    return classes[int(label)] if classes and known else str(label)
 
 
 def _grid(pictures: list[Image.Image], captions: list[str]) -> Image.Image:

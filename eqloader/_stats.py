@@ -71,8 +71,8 @@ class Meter:
     """The producers' counters. Each is written by one thread only."""
 
     def __init__(self) -> None:
-        self.seconds = dict.fromkeys(STAGES, 0.0)
-        self.batches = dict.fromkeys(STAGES, 0)
+        self.seconds: dict[str, float] = dict.fromkeys(STAGES, 0.0)
+        self.batches: dict[str, int] = dict.fromkeys(STAGES, 0)
         self.bytes_made = 0
 
     @contextlib.contextmanager

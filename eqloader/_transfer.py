@@ -102,7 +102,9 @@ def _groups(placement: Placement) -> list[Group]:
             (len(everything),)
         )
         for device in sorted(indices, key=lambda device: device.id):
-            spans.append(Group(everything[(indices[device] or ())[0]], device))
+            spans.append(
+                Group(everything[(indices[device] or [slice(None)])[0]], device)
+            )
     edges = sorted({edge for rows, _ in spans for edge in (rows.start, rows.stop)})
     groups = []
     for start, stop in itertools.pairwise(edges):

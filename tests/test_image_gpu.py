@@ -32,7 +32,7 @@ EVERYTHING = (
 
 
 @no_gpu
-@pytest.mark.parametrize("source", ["encoded", "pixels", "gpu pixels"])
+@pytest.mark.parametrize("source", ["from bytes", "from pixels", "from gpu pixels"])
 def test_the_gpu_graph_s_operators_and_arguments(source):
     """DALI checks operators, devices and arguments before it looks for CUDA."""
     options = images.Decode(*EVERYTHING)._options
@@ -52,9 +52,20 @@ def test_the_gpu_graph_s_operators_and_arguments(source):
 
     with pytest.raises(RuntimeError, match=r"(?i)cuda|libnvidia"):
         serialize()
-    if source == "encoded":
+    if source == "from bytes":
         with pytest.raises(KeyError, match="no_such_option"):
             serialize(no_such_option=1)
+
+
+@pytest.mark.parametrize("encoded", [True, False])
+def test_the_gpu_s_graph_gives_the_same_pixels_on_the_cpu(encoded, key):
+    pictures = [photo(60 + 9 * n, 120, n) for n in range(8)]
+    source = [encode(p) if encoded else np.asarray(p) for p in pictures]
+    decode = images.Decode(*EVERYTHING, engine="cpu")
+    usual, whole = (eql.Dataloader(source, 8, decode=decode) for _ in range(2))
+    whole._parts.decoder.backend._resize_in_dali = True
+    for a, b in zip(usual.batch(key, 0).data, whole.batch(key, 0).data, strict=True):
+        assert 0 < difference(a, b).mean() < 0.005 * np.ptp(b)
 
 
 @no_gpu

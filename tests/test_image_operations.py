@@ -22,6 +22,7 @@ from scipy import stats
 
 import eqloader as eql
 from eqloader import images, transforms
+from eqloader.images import _host_resize
 from eqloader.images._draws import Draws
 from eqloader.images._policies import BRANCHES
 
@@ -100,6 +101,13 @@ def test_resize_is_antialiased_as_pillow_s(engine, method):
             ).mean()
             < 1
         )
+
+
+def test_pillow_stands_in_for_the_fast_resizer(monkeypatch):
+    crop = images.CenterCrop((20, 30), resize=25, interpolation="bicubic")
+    usual = decoded(FILES, crop)
+    monkeypatch.setattr(_host_resize, "simd", None)
+    assert difference(decoded(FILES, crop), usual).max() <= 2
 
 
 @engines
@@ -346,23 +354,26 @@ def test_no_copy_on_the_way_in_or_out(tmp_path):
     loader = eql.Dataloader(
         store, 2, decode=images.Decode(images.Resize(64), engine="cpu")
     )
-    pointers = []
+    mapped, pointers = [], []
 
     class Spy:  # passes everything on to the real pipeline
         def __init__(self, pipeline):
             self.pipeline = pipeline
 
-        def run(self, images, **feed):
-            assert all(np.shares_memory(x, store._tree._values) for x in images)
-            outputs = self.pipeline.run(images=images, **feed)
-            pointers.append(outputs[0].data_ptr())
+        def run(self, images0, **feed):
+            outputs = self.pipeline.run(images0=images0, **feed)
+            if images0[0].ndim == 1:
+                mapped.extend(np.shares_memory(x, store._tree._values) for x in images0)
+            else:
+                pointers.append(outputs[0].data_ptr())
             return outputs
 
     loader.warm_up()
     pipelines = loader._parts.decoder.backend._pipelines
     pipelines.update({name: Spy(pipeline) for name, pipeline in pipelines.items()})
     batches = list(loader.stream(epochs=2))
-    assert len(set(pointers)) == 10  # so one pipeline served both epochs
+    assert mapped == [True] * 20
+    assert len(set(pointers)) == 10  # so the same pipelines served both epochs
     if jax.default_backend() == "cpu":
         assert [batch.data.unsafe_buffer_pointer() for batch in batches] == pointers
 

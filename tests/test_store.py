@@ -229,7 +229,7 @@ def test_damage_to_any_file_is_found(path):
         shutil.copytree(PINNED, path, dirs_exist_ok=True)
         target, contents = path / file.relative_to(PINNED), file.read_bytes()
         target.write_bytes(contents[:-1])
-        with pytest.raises(ValueError, match="truncated|contradicts"):
+        with pytest.raises(ValueError, match=r"truncated|contradicts"):
             eql.open_store(path)
         target.unlink()
         with pytest.raises(ValueError, match="lacks the file"):

@@ -1,5 +1,6 @@
 """The `eqloader` command."""
 
+import io
 import signal
 import sys
 import threading
@@ -17,7 +18,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="eqloader")
     except (OSError, ValueError, KeyError, TypeError, ImportError) as error:

@@ -21,18 +21,18 @@ BUCKETS = 0xE910AD04
 SPLIT = 0xE910AD05
 
 
-def checked(key: Any) -> PRNGKeyArray:
+def checked(key: Any) -> Any:
     """Return `key` if it is one typed or legacy JAX key."""
     if isinstance(key, jax.Array | np.ndarray):
         if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
             if key.shape == ():
-                return key  # pyright: ignore[reportReturnType]
+                return key
             raise ValueError(
                 f"Expected one key, but got an array of keys with shape {key.shape}. "
                 "Pick one, or use `jax.vmap` over them."
             )
         if key.dtype == np.uint32 and key.shape in ((2,), (4,)):
-            return key  # pyright: ignore[reportReturnType]
+            return key
     seed = key if isinstance(key, int | np.integer) else "seed"
     raise TypeError(
         f"`key` must be a JAX key, but is {key!r}. Make one with "

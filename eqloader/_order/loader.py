@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Bool, Int, Int32, PRNGKeyArray, UInt32
 
 from .._checks import INT32_MAX, one_of, whole_number
@@ -127,7 +128,7 @@ def order_for(
     return IdxDataloader(length, batch_size, drop_last, sampler=sampler)
 
 
-def checked_key(order: IdxDataloader, key: Any) -> PRNGKeyArray | None:
+def checked_key(order: IdxDataloader, key: Any) -> Any:
     """Return `key` if `order` can work with it."""
     if key is not None:
         return keys.checked(key)
@@ -138,7 +139,7 @@ def checked_key(order: IdxDataloader, key: Any) -> PRNGKeyArray | None:
 
 def counter(name: str, value: Any) -> Any:
     """A step or an epoch as an int32 scalar, so that new values never recompile."""
-    if not isinstance(value, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+    if not isinstance(value, Tracer):
         return np.int32(whole_number(name, value, low=0))
     if value.shape != () or not jnp.issubdtype(value.dtype, jnp.integer):
         raise TypeError(

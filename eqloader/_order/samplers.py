@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import jax.random as jr
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Int32, PRNGKeyArray, UInt32
 
 from .._checks import whole_number
@@ -164,12 +165,13 @@ def _cycle(key: PRNGKeyArray, epoch: Array, rank: Array, count: int, n: int) -> 
 
 def check_sampler(sampler: Any, length: int) -> None:
     """Raise unless `sampler` follows the protocol for a dataset of `length`."""
-    if not callable(sampler) or not hasattr(sampler, "epoch_length"):
+    stated = getattr(sampler, "epoch_length", None)
+    if stated is None or not callable(sampler):
         raise TypeError(
             "A sampler needs an `epoch_length` and `__call__(key, epoch, positions)`, "
             f"but got a {type(sampler).__name__}. For weights, use `Weighted(weights)`."
         )
-    draws = whole_number("sampler.epoch_length", sampler.epoch_length)  # pyright: ignore[reportFunctionMemberAccess]
+    draws = whole_number("sampler.epoch_length", stated)
     if isinstance(sampler, ClassBalanced):
         sampler = sampler._weighted
     if isinstance(sampler, Weighted):
@@ -195,7 +197,7 @@ def _try_out(sampler: Any, draws: int, length: int) -> None:
             f"A sampler must return one integer for each position. For {len(places)} "
             f"positions it gave {drawn.dtype} with shape {drawn.shape}."
         )
-    if not isinstance(drawn, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+    if not isinstance(drawn, Tracer):
         check_drawn(np.asarray(drawn), length)
 
 
@@ -214,7 +216,7 @@ def _epoch_length(given: int | None, length: int) -> int:
 
 
 def _vector(name: str, values: Any) -> np.ndarray:
-    if isinstance(values, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+    if isinstance(values, Tracer):
         raise TypeError(f"`{name}` is traced. Build the sampler outside `jit`.")
     vector = np.asarray(values)
     if vector.ndim != 1 or vector.size == 0:

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from .._checks import INT32_MAX, whole_number
@@ -42,9 +43,9 @@ class Schedule:
     ) -> Iterator[tuple[int, Slots]]:
         """The first step and the slots of each `size` steps. The last may overshoot."""
         for first in steps[:: self.chunk]:
-            arguments = jax.device_put((key, np.int32(first)), self._device)
+            local, step = jax.device_put((key, np.int32(first)), self._device)
             chunk = jax.device_get(
-                _chunk(self.order, *arguments, self.chunk, self._shuffle, self._seeded)
+                _chunk(self.order, local, step, self.chunk, self._shuffle, self._seeded)
             )
             for at in range(0, min(self.chunk, steps.stop - first), size):
                 yield first + at, Slots(*(part[at : at + size] for part in chunk))
@@ -76,7 +77,7 @@ def _chunk(
 
 def host_key(key: PRNGKeyArray | None) -> HostKey:
     """A copy of a key's data, which outlives the donation of the key."""
-    if isinstance(key, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+    if isinstance(key, Tracer):
         raise TypeError(
             "This runs on the host, so it cannot be called inside `jit`. There, use "
             "`batch` or `scan` of an `ArrayDataloader`."

@@ -87,7 +87,7 @@ class Concatenation(Source):
         return Concatenation([part.select(*fields) for part in self._parts])
 
     def _name(self, index: int) -> str:
-        return (self._parts[self.parts(index)].names or ())[int(self.rows(index))]
+        return (self._parts[int(self.parts(index))].names or ())[int(self.rows(index))]
 
     def _requests(self, indices: np.ndarray) -> tuple[list[Any], np.ndarray]:
         """Each part with its rows, and the order that undoes this grouping."""

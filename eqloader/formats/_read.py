@@ -9,7 +9,7 @@ from typing import Any
 from .._sources.adapters import as_source
 from .._sources.base import Source, pick
 from .._sources.folders import class_folders
-from .._sources.numpy_files import load_npz
+from .._sources.numpy_files import load_npy, load_npz
 from .._sources.store import manifest
 from . import _idx, _tar
 from ._csv import read_csv
@@ -107,9 +107,10 @@ def _read_numpy(
     path: Path, labels: Path | None = None, fields: Sequence[str] | None = None
 ) -> Source:
     if path.suffix.lower() == ".npy":
-        data = as_source(path)
-        if labels is not None:
-            data = as_source({"image": data._tree, "label": as_source(labels)._tree})  # pyright: ignore[reportAttributeAccessIssue]
+        array = load_npy(path)
+        data = as_source(
+            array if labels is None else {"image": array, "label": load_npy(labels)}
+        )
         return data if fields is None else data.select(*fields)
     if labels is not None:
         raise ValueError("`--labels` does not apply to a .npz file.")

@@ -10,7 +10,7 @@ import tarfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def _files(shard: Path) -> Iterator[tuple[str, str, bytes]]:
     try:
         with tarfile.open(shard) as archive:
             while member := archive.next():
-                archive.members.clear()  # pyright: ignore[reportAttributeAccessIssue]
+                cast(Any, archive).members.clear()  # it would keep every header
                 parts = [
                     part for part in member.name.split("/") if part not in ("", ".")
                 ]
@@ -105,7 +105,7 @@ def _files(shard: Path) -> Iterator[tuple[str, str, bytes]]:
                 contents = (
                     io.BytesIO()
                 )  # it grows with the data, not with the header's claim
-                shutil.copyfileobj(archive.extractfile(member), contents)  # pyright: ignore[reportArgumentType]
+                shutil.copyfileobj(cast(Any, archive.extractfile(member)), contents)
                 stem, _, extension = parts[-1].partition(".")
                 yield "/".join([*parts[:-1], stem]), extension, contents.getvalue()
             # `tarfile` takes a cut or garbled header for the end.

@@ -73,10 +73,9 @@ class Annotator:
     def points(self, role: str, column: Any, broken: set[int]) -> list[Any]:
         """A column of boxes or of keypoints, in each view."""
         values = column.values if isinstance(column, Padded) else column
-        absent = column.padding if isinstance(column, Padded) else np.False_
         turns = np.tile(np.eye(3), (len(values), 1, 1))
         for row, header in enumerate(self._headers):
-            annotated = not isinstance(column, Padded) or not absent[row].all()
+            annotated = not isinstance(column, Padded) or not column.padding[row].all()
             if annotated and row not in broken:
                 turns[row] = _turn(header, self._orientation(row))
         moved = []

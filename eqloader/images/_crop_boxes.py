@@ -57,11 +57,9 @@ def crop_boxes(
     crop = partial(_crop_all, size=height_and_width("size", size))
     sharding = jax.typeof(images).sharding
     if any(sharding.spec):  # Explicit axes, which `vmap` needs its inputs to agree on
-        mesh = (
-            sharding.mesh
-            if isinstance(images, jax.core.Tracer)
-            else images.sharding.mesh
-        )  # pyright: ignore[reportAttributeAccessIssue]
+        mesh = getattr(
+            images, "sharding", sharding
+        ).mesh  # a tracer has only the abstract one
         rows = NamedSharding(mesh, PartitionSpec(sharding.spec[0]))
         boxes, padding = jax.sharding.reshard((boxes, padding), rows)
         crop = jax.shard_map(crop, mesh=mesh, out_specs=rows.spec, check_vma=False)

@@ -11,7 +11,8 @@ from nvidia.dali import backend
 
 from .._workers import Workers
 from ._column import ImageColumn
-from ._dali_graph import build
+from ._dali_graph import Stage, build
+from ._host_resize import resample
 from ._recipe import Plan, Recipe
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|MemoryAllocation|Can't allocate|bad_alloc")
@@ -22,7 +23,7 @@ def sees_a_gpu() -> bool:
 
 
 class DaliEngine:
-    """One pipeline for each GPU, or one for the CPU. Each is built once, on first use."""
+    """The pipelines of each GPU, or of the CPU. Each is built once, on first use."""
 
     def __init__(
         self,
@@ -33,6 +34,7 @@ class DaliEngine:
         decoder_options: Mapping[str, Any],
     ) -> None:
         self._recipe, self._on_gpu = recipe, on_gpu
+        self._resize_in_dali = on_gpu
         self._batch_size, self._threads = batch_size, threads
         self._decoder_options = decoder_options
         self._pipelines: dict[tuple[int | None, str], Any] = {}
@@ -42,7 +44,7 @@ class DaliEngine:
         self, column: ImageColumn, rows: range, device: Any, workers: Workers
     ) -> list[jax.Array]:
         """Each view of `rows`."""
-        source = "encoded" if column.encoded else "pixels"
+        stage = "from bytes" if column.encoded else "from pixels"
         unusual = [row for row in rows if not column.headers[row].ordinary]
         inputs = dict(zip(unusual, workers.map(column.for_dali, unusual), strict=True))
         inputs |= {row: column.for_dali(row) for row in rows if row not in inputs}
@@ -51,7 +53,10 @@ class DaliEngine:
             images, starts = zip(*(inputs[row] for row in rows), strict=True)
             plan = jax.tree.map(lambda x: x[rows.start : rows.stop], column.plan)
             plan = plan._replace(start=np.stack(starts))
-            return self.run(list(images), plan, source, device)
+            if self._resize_in_dali:
+                return self.run([list(images)], plan, stage, device)
+            resized = self._resize(list(images), plan, column.encoded, workers)
+            return self.run(resized, plan, "from resized", device)
 
         try:
             return attempt(rows)
@@ -70,36 +75,68 @@ class DaliEngine:
                 )  # a second failure is not the image's fault
         return attempt(rows)
 
-    def run(self, images: Any, plan: Plan, source: str, device: Any) -> list[jax.Array]:
-        """Each view of a batch of images."""
+    def _resize(
+        self, images: list[np.ndarray], plan: Plan, encoded: bool, workers: Workers
+    ) -> list[list[np.ndarray]]:
+        """The first operation of each view, on the host."""
+        regions = (
+            self._execute([images], plan._replace(views=()), "decode only", None)[0]
+            if encoded
+            else None
+        )
+
+        def one(row: int) -> list[np.ndarray]:
+            top, left = plan.start[row]
+            region = (
+                images[row][top:, left:]
+                if regions is None
+                else np.asarray(regions[row])
+            )
+            views = zip(self._recipe.views, plan.views, strict=True)
+            return [resample(region, view.crop, own.window, row) for view, own in views]
+
+        rows = workers.map(one, range(len(images)))
+        return [list(view) for view in zip(*rows, strict=True)]
+
+    def run(
+        self, images: list[Any], plan: Plan, stage: Stage, device: Any
+    ) -> list[jax.Array]:
+        """Each view of a batch, given each input of the pipeline for `stage`."""
         device_id = device.local_hardware_id if self._on_gpu else None
-        feed = {
+        outputs = self._execute(images, plan, stage, device_id)
+        arrays = []
+        for output, view in zip(outputs, self._recipe.views, strict=False):
+            array = self._hand_over(output, device)
+            arrays.append(array.astype(view.dtype or array.dtype))
+        return arrays
+
+    def _execute(
+        self, images: list[Any], plan: Plan, stage: Stage, device_id: int | None
+    ) -> Any:
+        feed = {f"images{n}": batch for n, batch in enumerate(images)}
+        feed |= {
             f"p{n}": np.ascontiguousarray(x)
             for n, x in enumerate(jax.tree.leaves(plan))
         }
         with self._locks.setdefault(device_id, threading.Lock()):
             # It is put back only after a success: a pipeline that failed is spoilt.
-            pipeline = self._pipelines.pop((device_id, source), None) or build(
+            pipeline = self._pipelines.pop((device_id, stage), None) or build(
                 self._recipe,
                 plan,
-                source,
+                stage,
                 self._decoder_options,
                 batch_size=self._batch_size,
                 num_threads=self._threads,
                 device_id=device_id,
             )
             try:
-                outputs = pipeline.run(images=images, **feed)
+                outputs = pipeline.run(**feed)
             except (RuntimeError, MemoryError) as error:
                 if _OUT_OF_MEMORY.search(str(error)):
                     raise _out_of_memory(self._on_gpu) from error
                 raise
-            self._pipelines[device_id, source] = pipeline
-        arrays = []
-        for output, view in zip(outputs, self._recipe.views, strict=False):
-            array = self._hand_over(output, device)
-            arrays.append(array.astype(view.dtype or array.dtype))
-        return arrays
+            self._pipelines[device_id, stage] = pipeline
+        return outputs
 
     def _hand_over(self, output: Any, device: Any) -> jax.Array:
         if len(set(output.shape())) > 1:

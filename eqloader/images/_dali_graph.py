@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
-from nvidia.dali import Pipeline, fn, pipeline_def, types
+from nvidia.dali import fn, types
 from nvidia.dali import math as dali_math
 from nvidia.dali.auto_aug.core import select
-from nvidia.dali.pipeline import do_not_convert
+from nvidia.dali.pipeline import Pipeline, do_not_convert, pipeline_def
 
 from ._crops import CenterCrop, Crop, Window
 from ._operations import (
@@ -25,8 +25,12 @@ from ._policies import BRANCHES
 from ._recipe import Plan, Policy, Recipe, View, ViewPlan
 
 Node = Any
+# The first three run to the end. The CPU engine runs the last two, and resizes between.
+Stage = Literal[
+    "from bytes", "from pixels", "from gpu pixels", "decode only", "from resized"
+]
 # A choice among functions of the image, made for each sample. `None` means no choice.
-Step = tuple[Node | None, list[Callable[[Node], Node]]]
+Step = tuple[Node, list[Any]]
 
 _TYPE: Any = types.DALIDataType
 _INTERP: Any = types.DALIInterpType
@@ -42,18 +46,15 @@ _FILTERS = {
 def build(
     recipe: Recipe,
     plan: Plan,
-    source: str,
+    stage: Stage,
     decoder_options: Mapping[str, Any],
     **pipeline_options: Any,
 ) -> Pipeline:
-    """A pipeline that takes `images`, and the leaves of a plan as `p0`, `p1`, ...
-
-    `source` is `"encoded"`, `"pixels"` or `"gpu pixels"`. The first outputs are the views.
-    """
+    """A pipeline that takes `images0`, ..., and the leaves of a plan as `p0`, ..."""
     on_gpu = pipeline_options["device_id"] is not None
 
     @do_not_convert
-    def prepare() -> tuple[Node, list[list[Step]], list[Node]]:
+    def prepare() -> tuple[list[tuple[Node, list[Step]]], list[Node]]:
         leaves, structure = jax.tree.flatten(plan)
         fed: Plan = structure.unflatten(
             fn.external_source(
@@ -61,28 +62,37 @@ def build(
             )
             for n, x in enumerate(leaves)
         )
-        image = _region(fed, source, on_gpu, decoder_options)
-        several = len(recipe.views) > 1
-        views = zip(recipe.views, fed.views, strict=True)
-        return (
-            image,
-            [list(_steps(*pair, several)) for pair in views],
-            jax.tree.leaves(fed),
-        )
+        if stage == "decode only":
+            return [
+                (_region(fed, stage, on_gpu, decoder_options), [])
+            ], jax.tree.leaves(fed)
+        views = list(zip(recipe.views, fed.views, strict=True))
+        if stage == "from resized":
+            starts = [_input(n, "cpu", ndim=3, layout="HWC") for n in range(len(views))]
+        else:
+            region = _region(fed, stage, on_gpu, decoder_options)
+            starts = [
+                _resample(v.crop, p.window, len(views) > 1, region) for v, p in views
+            ]
+        chains = [
+            (start, list(_steps(*view)))
+            for start, view in zip(starts, views, strict=True)
+        ]
+        return chains, jax.tree.leaves(fed)
 
     def graph() -> tuple[Node, ...]:  # DALI rewrites this function, for `select`
-        region, views, inputs = prepare()
+        chains, inputs = prepare()
         outputs = []
-        for steps in views:
-            image = region
+        for start, steps in chains:
+            image = start
             for choice, functions in steps:
                 image = select(functions, choice, image)
             outputs.append(image)
-        return tuple(
-            outputs + inputs
-        )  # an unused input would be pruned, and refuse data
+        return tuple(outputs + inputs)  # an unused input would be pruned
 
-    branching = any(isinstance(op, ColorJitter | Policy) for op in recipe.operations)
+    branching = stage != "decode only" and any(
+        isinstance(op, ColorJitter | Policy) for op in recipe.operations
+    )
     # With any other executor, or a queue, outputs that JAX holds would be overwritten.
     fixed = {"exec_dynamic": True, "prefetch_queue_depth": 1}
     define: Any = pipeline_def(
@@ -91,26 +101,26 @@ def build(
     return define(graph)()
 
 
-def _region(fed: Plan, source: str, on_gpu: bool, options: Mapping[str, Any]) -> Node:
-    encoded = source == "encoded"
-    images: Node = fn.external_source(
-        name="images",
-        device="gpu" if source == "gpu pixels" else "cpu",
-        dtype=_TYPE.UINT8,
-        ndim=1 if encoded else 3,
-        layout=None if encoded else "HWC",
-        no_copy=source != "gpu pixels",
+def _input(number: int, device: str, **options: Any) -> Node:
+    return fn.external_source(
+        name=f"images{number}", device=device, dtype=_TYPE.UINT8, **options
     )
+
+
+def _region(fed: Plan, stage: Stage, on_gpu: bool, options: Mapping[str, Any]) -> Node:
     where: Any = {"start": fed.start, "shape": fed.shape, "axes": (0, 1)}
-    if encoded:
-        device = "mixed" if on_gpu else "cpu"
-        return fn.decoders.image_slice(images, device=device, **where, **options)
-    region: Node = fn.slice(images, **where)
+    if stage in ("from bytes", "decode only"):
+        encoded, device = (
+            _input(0, "cpu", ndim=1, no_copy=True),
+            "mixed" if on_gpu else "cpu",
+        )
+        return fn.decoders.image_slice(encoded, device=device, **where, **options)
+    device = "gpu" if stage == "from gpu pixels" else "cpu"
+    region: Node = fn.slice(_input(0, device, ndim=3, layout="HWC"), **where)
     return region.gpu() if on_gpu else region
 
 
-def _steps(view: View, fed: ViewPlan, several: bool) -> Iterator[Step]:
-    yield None, [_opaque(_resample, view.crop, fed.window, several)]
+def _steps(view: View, fed: ViewPlan) -> Iterator[Step]:
     operations = view.operations
     fused = [type(op) for op in operations[-2:]] == [Normalize, ChannelsFirst]
     operations = operations[:-1] if fused else operations
@@ -151,7 +161,7 @@ def _resample(crop: Crop, window: Window, several: bool, image: Node) -> Node:
     if crop.resize is not None:
         image = fn.resize(
             image,
-            size=fn.cast(window.scaled, dtype=_TYPE.FLOAT),  # pyright: ignore
+            size=fn.cast(window.scaled, dtype=_TYPE.FLOAT),
             roi_start=window.low,
             roi_end=window.high,
             interp_type=interpolation,

@@ -1,12 +1,14 @@
 """`Decode`."""
 
+import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt8
 
@@ -15,7 +17,7 @@ from .._checks import one_of, whole_number
 from .._order import keys
 from .._order.loader import seeds
 from .._order.schedule import host_key
-from .._workers import SERIAL, cpu_count
+from .._workers import SERIAL, Workers, cpu_count
 from ._column import check_pixels
 from ._decoder import Decoder, Options
 from ._files import MAX_PIXELS
@@ -112,13 +114,14 @@ class Decode:
         Each device's rows stay on it, and the result is sharded like them. Call it
         outside `jit`. Every image gets its own draws from `key`.
         """
-        if isinstance(pixels, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+        if isinstance(pixels, Tracer):
             raise TypeError("DALI cannot run inside `jit`. Use `eqloader.transforms`.")
         recipe, words = (
             self._options.recipe,
             host_key(key if key is None else keys.checked(key)),
         )
         recipe.check_key(key is not None)
+        key = None if words is None else cast(Any, words)
         with jax.set_mesh(None):
             pixels = jnp.asarray(pixels)
             if pixels.ndim < 4:
@@ -134,7 +137,7 @@ class Decode:
                     spec=PartitionSpec(*sharding.spec[: len(leading)])
                 )
             places = jnp.arange(math.prod(leading), dtype=jnp.uint32).reshape(leading)
-            drawn = np.asarray(seeds(words, jnp.int32(0), places))  # pyright: ignore[reportArgumentType]
+            drawn = np.asarray(seeds(key, jnp.int32(0), places))
             shards = [
                 self._on_device(shard.data, drawn[shard.index[:-3]].reshape(-1, 2))
                 for shard in pixels.addressable_shards
@@ -163,11 +166,12 @@ class Decode:
             sizes = np.tile(flat.shape[1:3], (len(flat), 1))
             plan = self._options.recipe.plan(sizes, drawn)
             views = decoder.backend.run(
-                rgb.block_until_ready(), plan, "gpu pixels", device
+                [rgb.block_until_ready()], plan, "from gpu pixels", device
             )
         else:
             prepared = decoder.prepare(
                 np.asarray(flat), np.arange(len(flat)), drawn, None, SERIAL
             )
-            views = jax.tree.leaves(decoder.run(prepared, SERIAL)[0])
+            with contextlib.closing(Workers(cpu_count())) as workers:
+                views = jax.tree.leaves(decoder.run(prepared, workers)[0])
         return [view.reshape(*leading, *view.shape[1:]) for view in views]

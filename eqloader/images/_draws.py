@@ -4,6 +4,8 @@ DALI's own generators cannot be seeded per sample, so parameters are drawn here,
 each sample's key, and fed in.
 """
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float, UInt32
 
@@ -45,7 +47,7 @@ class Draws:
         areas = sizes.prod(axis=1, keepdims=True) * self.uniform(10, *scale)
         ratios = np.exp(self.uniform(10, *np.log(ratio)))
         tries = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], axis=-1)))
-        fits = ((tries > 0) & (tries <= sizes[:, None] - margin)).all(axis=-1)
+        fits: Any = ((tries > 0) & (tries <= sizes[:, None] - margin)).all(axis=-1)
         sides = tries[np.arange(len(sizes)), fits.argmax(axis=1)]
         corners = np.floor(self.uniform(2) * (sizes - sides + 1))
         return corners, sides, fits.any(axis=1, keepdims=True)

@@ -23,7 +23,7 @@ _UPRIGHT = {
     8: _TRANSPOSE.ROTATE_90,
 }
 
-Encoded = bytes | memoryview
+Encoded = bytes | bytearray | memoryview
 
 
 class Header(NamedTuple):
@@ -33,7 +33,8 @@ class Header(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
-        return self.stored[::-1] if self.orientation > 4 else self.stored  # pyright: ignore[reportReturnType]
+        height, width = self.stored
+        return (width, height) if self.orientation > 4 else (height, width)
 
 
 def read_header(data: Encoded, max_pixels: int, exif: bool = True) -> Header:
@@ -47,7 +48,9 @@ def read_header(data: Encoded, max_pixels: int, exif: bool = True) -> Header:
         _check_size(image.height, image.width, max_pixels)
         orientation = _orientation(image)
         turned = image.format == "TIFF" and orientation > 4
-        header = Header(image.size if turned else image.size[::-1], orientation, False)  # pyright: ignore[reportArgumentType]
+        header = Header(
+            image.size if turned else (image.height, image.width), orientation, False
+        )
     _check_size(*header.stored, max_pixels)
     return header if exif else header._replace(orientation=1)
 
@@ -126,7 +129,7 @@ def _open(data: Encoded) -> Image.Image:
 
 def _orientation(image: Image.Image) -> int:
     orientation = image.getexif().get(_ORIENTATION)
-    return int(orientation) if orientation in _UPRIGHT else 1  # pyright: ignore[reportArgumentType]
+    return int(orientation) if orientation in _UPRIGHT else 1
 
 
 def load(data: Encoded, orientation: int, at_least: int | None = None) -> Image.Image:
@@ -176,7 +179,7 @@ def as_encoded(value: Any) -> Encoded | None:
     if isinstance(value, np.ndarray):
         flat = value.ndim == 1 and value.dtype == np.uint8
         return np.ascontiguousarray(value).data if flat else None
-    return value if isinstance(value, bytes | memoryview | bytearray) else None  # pyright: ignore[reportReturnType]
+    return value if isinstance(value, Encoded) else None
 
 
 def to_bitmap(image: Image.Image) -> bytes:

@@ -10,6 +10,7 @@ from .._sources import columns
 from .._workers import Workers
 from ._column import ImageColumn
 from ._crops import Crop
+from ._host_resize import resample
 from ._operations import ChannelsFirst, Grayscale, Normalize, RandomFlip
 from ._recipe import Recipe, View, ViewPlan
 
@@ -17,7 +18,6 @@ INSTALL_DALI = (
     "Install eqloader's `dali` extra, or `cuda12` or `cuda13` on a GPU. DALI is for "
     "Linux only."
 )
-_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 
 class PillowEngine:
@@ -40,7 +40,7 @@ class PillowEngine:
         """Each view of `rows`."""
 
         def one(row: int) -> list[np.ndarray]:
-            region = column.region(row)
+            region = np.asarray(column.region(row))
             plans = zip(self._views, column.plan.views, strict=True)
             return [_render(region, view, plan, row) for view, plan in plans]
 
@@ -48,30 +48,16 @@ class PillowEngine:
         return [jax.device_put(columns.stack(images), device) for images in views]
 
 
-def _render(region: Image.Image, view: View, plan: ViewPlan, row: int) -> np.ndarray:
-    start, shape, low, high, scaled, offset = (
-        x[row, ::-1].tolist() for x in plan.window
-    )
-    if tuple(shape) != region.size:
-        region = region.crop((*start, start[0] + shape[0], start[1] + shape[1]))  # pyright: ignore[reportArgumentType]
-    image = region.resize(scaled, _FILTERS[view.crop.interpolation], (*low, *high))  # pyright: ignore[reportArgumentType]
-    height, width = view.crop.size
-    if image.size != (width, height):
-        image = image.crop(
-            (-offset[0], -offset[1], width - offset[0], height - offset[1])
-        )
-
-    steps = list(zip(view.operations, plan.parameters, strict=True))
-    for op, drawn in steps:
+def _render(region: np.ndarray, view: View, plan: ViewPlan, row: int) -> np.ndarray:
+    pixels = resample(region, view.crop, plan.window, row)
+    for op, drawn in zip(view.operations, plan.parameters, strict=True):
         if isinstance(op, RandomFlip) and drawn["flip"][row]:
-            image = image.transpose(Image.Transpose(int(op.axis == "vertical")))
+            pixels = np.flip(pixels, int(op.axis == "horizontal"))
         elif isinstance(op, Grayscale):
-            image = image.convert("L")
-    pixels = np.atleast_3d(image)
-    for op, _ in steps:
-        if isinstance(op, Normalize):
-            mean, std = np.float32(op.mean), np.float32(op.std)
+            pixels = np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
+        elif isinstance(op, Normalize):
+            mean, std = np.array(op.mean, "f4"), np.array(op.std, "f4")
             pixels = ((pixels - 255 * mean) / (255 * std)).astype(op.dtype, copy=False)
         elif isinstance(op, ChannelsFirst):
             pixels = pixels.transpose(2, 0, 1)
-    return pixels
+    return np.ascontiguousarray(pixels)

@@ -197,8 +197,7 @@ def _on_any_mesh(
     shardings = [jax.typeof(field).sharding for field in fields]
     if not shardings[0].mesh.explicit_axes:
         return function
-    eager = not isinstance(fields[0], jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
-    mesh = fields[0].sharding.mesh if eager else shardings[0].mesh  # pyright: ignore[reportAttributeAccessIssue]
+    mesh = getattr(fields[0], "sharding", shardings[0]).mesh  # abstract for a tracer
     specs = [*(s.spec for s in shardings[:-1]), PartitionSpec(*shardings[-1].spec[:1])]
     wanted = [NamedSharding(mesh, spec) for spec in specs]
     automatic = jax.sharding.auto_axes(function, out_sharding=wanted)

@@ -1,6 +1,7 @@
 """One array on disk, as a folder in mmap-ninja's NumPy layout."""
 
 import hashlib
+import io
 import math
 import os
 from pathlib import Path
@@ -24,14 +25,14 @@ class ArrayWriter:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True)
         self._folder = folder
-        self._file = open(folder / DATA, "wb", buffering=1 << 18)  # noqa: SIM115
+        self._file = io.BufferedWriter(io.FileIO(folder / DATA, "w"), 1 << 18)
         self._hash = hashlib.sha256()
 
-    def append(self, values: np.ndarray | bytes) -> None:
+    def append(self, values: np.ndarray | bytes | memoryview) -> None:
         if isinstance(values, np.ndarray):
-            values = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-        self._file.write(values)  # pyright: ignore[reportArgumentType]
-        self._hash.update(values)  # pyright: ignore[reportArgumentType]
+            values = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+        self._file.write(values)
+        self._hash.update(values)
 
     def finish(self, dtype: np.dtype, shape: tuple[int, ...]) -> dict[str, Any]:
         """Make the array durable, and return its entry in the manifest."""

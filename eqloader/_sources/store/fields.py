@@ -101,10 +101,10 @@ class FieldWriter:
         if (untyped and not narrows) or np.can_cast(rows.dtype, self._dtype):
             with np.errstate(all="ignore"):
                 cast = rows.astype(self._dtype)
-                back = (cast if rows.dtype.kind == "c" else cast.real).astype(
+                back = (cast if rows.dtype.kind == "c" else np.real(cast)).astype(
                     rows.dtype
                 )
-            same = (back == rows) & ((cast.real < 0) == (rows.real < 0))
+            same = (back == rows) & ((np.real(cast) < 0) == (np.real(rows) < 0))
             if (same | ((cast != cast) & (rows != rows))).all():
                 return cast
         elif rows.size == 0:

@@ -1,6 +1,5 @@
 """`open_store`."""
 
-import copy
 import mmap
 import operator
 import os
@@ -112,7 +111,8 @@ class Store(Columns):
     def select(self, *fields: str | int) -> "Store":
         """The same store with only these keys of a dict, or positions of a tuple."""
         view = object.__new__(Store)
-        view.__dict__.update(self.__dict__, metadata=copy.deepcopy(self.metadata))
+        for name, value in vars(self).items():  # `copy` would reopen the path
+            setattr(view, name, value)
         Columns.__init__(view, pick(self._tree, fields))
         view._numbers = pick(self._numbers, fields)
         view._selections = (*self._selections, fields)
@@ -120,7 +120,9 @@ class Store(Columns):
 
     def verify(self) -> None:
         """Read every byte, and raise a `ValueError` that names any damaged fields."""
-        bad = [label for label, *array in self._mapped if not is_intact(*array)]
+        bad = [
+            label for label, array, entry in self._mapped if not is_intact(array, entry)
+        ]
         if bad:
             listed = " and ".join(dict.fromkeys(bad))
             raise manifest.damaged(self.path, f"the checksum of {listed} is wrong")
