@@ -1,4 +1,4 @@
-"""Measurements with no peer: waiting, padding, and how costs grow. Each gives Markdown."""
+"""Measurements with no peer: waiting, padding and growth. Each gives Markdown."""
 
 import json
 import socket
@@ -64,8 +64,8 @@ def overlap(paths):
     loading, _ = _timed(lambda: [batch.step for batch in loader()])
     both, _ = _timed(lambda: list(streaming(loader, step)(0)))
     return (
-        f"With rows of 150 kB, the steps alone take {alone:.2f} s, loading and transfer "
-        f"alone {loading:.2f} s, and both together {both:.2f} s."
+        f"With rows of 150 kB, the steps alone take {alone:.2f} s, loading and "
+        f"transfer alone {loading:.2f} s, and both together {both:.2f} s."
     )
 
 
@@ -84,8 +84,9 @@ def buckets(paths):
     one, four = padded(eql.Pad(1024)), padded(eql.Buckets([128, 256, 512, 1024]))
     return (
         f"On 20,000 log-normal lengths (median 90, cut at 1,024), an epoch has {one:,} "
-        f"padded tokens with one length, and {four:,} with buckets of 128, 256, 512 and "
-        f"1,024: {one / four:.1f} times fewer. The target of 2 is {_verdict(one >= 2 * four)}."
+        f"padded tokens with one length, and {four:,} with buckets of 128, 256, 512 "
+        f"and 1,024: {one / four:.1f} times fewer. The target of 2 is "
+        f"{_verdict(one >= 2 * four)}."
     )
 
 
@@ -102,7 +103,8 @@ def growth(paths):
         runs = [_children(("growth", paths.scratch / "n"))[0] for _ in range(3)]
         opening, first, epoch, memory = map(statistics.median, zip(*runs, strict=True))
         lines.append(
-            f"| {length:,} | {1000 * opening:.1f} ms | {first:.2f} s | {epoch:.2f} s | {memory / 1e6:.0f} MB |"
+            f"| {length:,} | {1000 * opening:.1f} ms | {first:.2f} s | {epoch:.2f} s | "
+            f"{memory / 1e6:.0f} MB |"
         )
     return "\n".join(lines)
 

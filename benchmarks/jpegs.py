@@ -73,7 +73,7 @@ def _pipeline(paths):
 
 
 def _epochs(pipeline, batch):
-    """DALI's queue fills between epochs, off the clock, so those batches do not count."""
+    """DALI's queue fills between epochs, off the clock, so it runs as many more."""
 
     def batches(number):
         free = pipeline.prefetch_queue_depth if number else 0
@@ -181,7 +181,8 @@ def spdl_loader(paths):
         packets = spdl.io.demux_image(path)
         x0, y0, x1, y1 = _box(packets.width, packets.height)
         flip = ",hflip" if random.random() < 0.5 else ""
-        steps = f"crop={x1 - x0}:{y1 - y0}:{x0}:{y0},scale={SIZE}:{SIZE}:flags=bilinear{flip}"
+        steps = f"crop={x1 - x0}:{y1 - y0}:{x0}:{y0}"
+        steps += f",scale={SIZE}:{SIZE}:flags=bilinear{flip}"
         return spdl.io.decode_packets(packets, filter_desc=f"{steps},format=rgb24")
 
     def batches(_):

@@ -1,4 +1,4 @@
-"""Running a case: its contenders take turns, so that the machine's moods hit all alike."""
+"""Running a case. Its contenders take turns, so that noise hits all alike."""
 
 import contextlib
 import dataclasses

@@ -12,7 +12,10 @@ import psutil
 from .case import Case
 from .race import Result
 
-_PACKAGES = "jax equinox numpy pillow nvidia-dali-cuda120 nvidia-dali-cuda130 torch grain jax-dataloader cyreal spdl"
+_PACKAGES = (
+    "jax equinox numpy pillow cykooz-resizer nvidia-dali-cuda120 nvidia-dali-cuda130 "
+    "torch grain jax-dataloader cyreal spdl"
+)
 
 
 def machine() -> str:
@@ -22,14 +25,18 @@ def machine() -> str:
     )
     device = jax.devices()[0]
     versions = [f"Python {platform.python_version()}"]
-    installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
+    installed = {
+        d.name.lower().replace("_", "-"): d.version
+        for d in importlib.metadata.distributions()
+    }
     versions += [
         f"{name} {installed[name]}" for name in _PACKAGES.split() if name in installed
     ]
     return (
         f"{os.cpu_count()} cores of {model[1] if model else platform.processor()}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, "
-        f"{'no GPU' if device.platform == 'cpu' else device.device_kind}. {', '.join(versions)}."
+        f"{'no GPU' if device.platform == 'cpu' else device.device_kind}. "
+        f"{', '.join(versions)}."
     )
 
 
@@ -46,7 +53,8 @@ def tables(case: Case, results: dict[str, Result]) -> str:
         if not r.skipped:
             spread = f"{_time(min(r.times))[:-3]} to {_time(max(r.times))}"
             lines.append(
-                f"| {name} | {_time(r.median)} | {spread} | {r.first:.2f} s | {r.memory / 1e6:,.0f} MB |"
+                f"| {name} | {_time(r.median)} | {spread} | {r.first:.2f} s | "
+                f"{r.memory / 1e6:,.0f} MB |"
             )
     ratios = []
     for ours, peer, target, on in case.targets:
@@ -59,7 +67,8 @@ def tables(case: Case, results: dict[str, Result]) -> str:
             else:
                 continue
             ratios.append(
-                f"| {ours} | {peer} | {ratio:.{2 if ratio < 10 else 0}f} x | {verdict} |"
+                f"| {ours} | {peer} | {ratio:.{2 if ratio < 10 else 0}f} x | {verdict} "
+                "|"
             )
     if ratios:
         lines += [

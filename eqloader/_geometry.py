@@ -19,9 +19,9 @@ def move(xp: Any, role: str, field: Any, matrix: Any, size: tuple[int, int]) -> 
     widths = (4,) if role == "boxes" else (2, 3)
     if values.dtype == object or values.ndim == 0 or values.shape[-1] not in widths:
         raise ValueError(
-            f"The last axis of {role} must have length {' or '.join(map(str, widths))}, "
-            f"but they have shape {values.shape}. If their number varies, pad them: "
-            f"`ragged={{{role!r}: eql.Pad(100)}}`."
+            f"The last axis of {role} must have length "
+            f"{' or '.join(map(str, widths))}, but they have shape {values.shape}. If "
+            f"their number varies, pad them: `ragged={{{role!r}: eql.Pad(100)}}`."
         )
     dtype = values.dtype if values.dtype == np.float64 else np.float32
     points, matrix = values.astype(dtype), matrix.astype(dtype)

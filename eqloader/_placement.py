@@ -36,8 +36,8 @@ class Placement(eqx.Module):
                 len(leaf.device_set) > 1 and not isinstance(leaf, NamedSharding)
             ):
                 raise TypeError(
-                    "`sharding` must be a `NamedSharding(mesh, spec)`, a single device's "
-                    f"sharding, or a pytree of those, but holds {leaf!r}."
+                    "`sharding` must be a `NamedSharding(mesh, spec)`, a single "
+                    f"device's sharding, or a pytree of those, but holds {leaf!r}."
                 )
         if len({getattr(s, "mesh", frozenset(s.device_set)) for s in leaves}) > 1:
             raise ValueError("Every field's sharding must use the same mesh or device.")
@@ -46,8 +46,8 @@ class Placement(eqx.Module):
             below = batch_size - batch_size % ways
             nearest = f"{below} or {below + ways}" if below else ways
             raise ValueError(
-                f"`batch_size={batch_size}` does not divide over the {ways} devices that "
-                f"split its rows. It is the global batch size: use {nearest}."
+                f"`batch_size={batch_size}` does not divide over the {ways} devices "
+                f"that split its rows. It is the global batch size: use {nearest}."
             )
 
     @property

@@ -66,8 +66,8 @@ class Reader:
                 raise ValueError(
                     f"In sample {rows[0]}, {_fields.describe(name)} is "
                     f"{found.get(name, 'missing')}, but in sample {row} it is "
-                    f"{known.get(name, 'missing')}. Every sample needs the same fields, "
-                    f"dtypes and shapes. If lengths differ, pass "
+                    f"{known.get(name, 'missing')}. Every sample needs the same "
+                    "fields, dtypes and shapes. If lengths differ, pass "
                     f"`ragged={{{name!r}: eql.Pad(length)}}`."
                 )
         return ready

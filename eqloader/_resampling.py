@@ -48,7 +48,7 @@ def _linearly(function: Callable[..., Array], *arrays: Array) -> Array:
 
 
 def take(array: Array, indices: Array, axis: int = 0) -> Array:
-    """`jnp.take` for indices in range. On flat rows, XLA's CPU gather is twice as fast."""
+    """`jnp.take` for indices in range. XLA's CPU gather is faster on flat rows."""
     before, after = array.shape[:axis], array.shape[axis + 1 :]
     flat = array.reshape(*before, array.shape[axis], math.prod(after))
     place = flat.at[(*[slice(None)] * axis, indices)]

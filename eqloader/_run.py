@@ -1,6 +1,7 @@
 """The stages that take one iterator's batches from the source to the devices."""
 
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ class Run:
         self._meter, self._settings = Meter(), Settings()
         size = parts.threads or (cpu_count() if parts.prefetch else 1)
         self._workers = Workers(size, share_sources=parts.threads is not None)
+        self._workers.spare = deque(maxlen=2)
         if parts.decoder is not None:
             parts.decoder.check_key(key is not None)
 

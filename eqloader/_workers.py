@@ -4,6 +4,7 @@ import os
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ class Workers:
 
     def __init__(self, threads: int = 1, *, share_sources: bool = False) -> None:
         self.share_sources = share_sources  # may a user's __getitem__ run in parallel?
+        self.spare: deque[Any] | None = None  # buffers to reuse, if the owner allows
         self._size = threads
         self._threads: list[threading.Thread] = []
         self._tasks: queue.SimpleQueue = queue.SimpleQueue()
@@ -80,7 +82,7 @@ class Workers:
 
     def close(self) -> None:
         """Cancel what has not started, and end the threads."""
-        self._closed = True
+        self._closed, self.spare = True, None
         self._tasks.put(None)
         join(self._threads)
 

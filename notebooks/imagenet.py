@@ -1,8 +1,8 @@
 # %% [markdown]
 # # ImageNet: JPEG files, DALI and a ResNet-18 on every device
 #
-# We pack class folders, decode and augment them with DALI, and train data-parallel, with
-# checkpoints that resume exactly.
+# We pack class folders, decode and augment them with DALI, and train data-parallel,
+# with checkpoints that resume exactly.
 #
 # By default this runs offline and small: a narrow ResNet-18 learns which of six
 # photographs from `skimage.data` (public domain or CC0) a patch was cut from. For the
@@ -143,14 +143,15 @@ if (run / "val").exists():
 else:
     train, val = eql.split(train, [0.9, 0.1], key=split_key, stratify="label")
 print(
-    f"{len(train):,} images to train on, {len(val):,} to validate, {len(train.classes):,} classes"
+    f"{len(train):,} images to train on, {len(val):,} to validate, "
+    f"{len(train.classes):,} classes"
 )
 
 # %% [markdown]
 # ## Decode and augment
 #
-# Only each crop's region is decoded, on the GPU if there is one. Each process loads just
-# the rows of its own devices.
+# Only each crop's region is decoded, on the GPU if there is one. Each process loads
+# just the rows of its own devices.
 
 # %%
 finish = [

@@ -171,8 +171,10 @@ def test_csv_memory_does_not_grow(pack, write):
 LABEL_FILES = {
     "clean": "file,label\na.jpg,dog\nb.JPG,cat\né.jpg,dog\n",
     "no header": "b.JPG cat\na.jpg dog\né.jpg dog",
-    "Windows": "\ufeffMy labels\r\n\r\nClass;Size;Path\r\ndog;1,5;C:\\x\\flat\\A.JPG\r\ncat;2;flat\\b.jpg\r\ndog;3;.\\e\u0301.jpg\r\n",
-    "Kaggle": "ImageId,PredictionString\na,dog 1 2 3 4 dog 5 6 7 8 \nb,cat 1 2 3 4\né,dog 1 2 3 4\n",
+    "Windows": "\ufeffMy labels\r\n\r\nClass;Size;Path\r\n"
+    "dog;1,5;C:\\x\\flat\\A.JPG\r\ncat;2;flat\\b.jpg\r\ndog;3;.\\e\u0301.jpg\r\n",
+    "Kaggle": "ImageId,PredictionString\n"
+    "a,dog 1 2 3 4 dog 5 6 7 8 \nb,cat 1 2 3 4\né,dog 1 2 3 4\n",
 }
 
 

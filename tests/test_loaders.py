@@ -227,3 +227,12 @@ def test_strict_jax_settings(Loader, key):
         for options in ({}, {"sampler": sampler}, {"sampler": eql.Weighted(range(21))}):
             batch = Loader(DATA, 7, transform=noise, **options).batch(key, 1)
             assert batch.mean(batch.data["x"]).shape == (3,)
+
+
+def test_large_buffers_are_reused_but_never_under_a_kept_batch(tmp_path, key):
+    rows = np.broadcast_to(np.arange(64, dtype="u1")[:, None], (64, 1 << 20))
+    loader = eql.Dataloader(eql.write_store(tmp_path / "s", rows), 5)
+    kept = [batch for batch in loader.stream(key, 3) if batch.step % 3 == 0]
+    for batch in kept:
+        real = np.asarray(batch.valid)
+        assert (np.asarray(batch.data)[real].T == batch.indices[real]).all()

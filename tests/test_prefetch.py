@@ -181,7 +181,8 @@ def test_exit_in_the_middle_of_decoding():
         import numpy as np, eqloader as eql
         from eqloader import images
         decode = images.Decode(images.Resize(500))
-        batches = eql.Dataloader(np.zeros((9, 300, 300), "u1"), 32, decode=decode).stream()
+        pixels = np.zeros((9, 300, 300), "u1")
+        batches = eql.Dataloader(pixels, 32, decode=decode).stream()
         next(batches)
     """
     assert run_python(code).stderr == ""

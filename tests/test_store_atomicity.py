@@ -69,13 +69,15 @@ def test_killed_before_every_file_operation(earlier, tmp_path):
             if not (child := os.fork()):
                 events = itertools.count()
                 def hook(event, args):
-                    if event.startswith(("open", "os.", "shutil.")) and next(events) == moment:
+                    on_files = event.startswith(("open", "os.", "shutil."))
+                    if on_files and next(events) == moment:
                         os.kill(os.getpid(), signal.SIGKILL)
                 sys.addaudithook(hook)
                 eql.write_store(path, iter(["new", "er"]), overwrite=True)
                 os._exit(0)
             status = os.waitpid(child, 0)[1]
-            print(list(eql.open_store(path)) if os.path.exists(path) else None, flush=True)
+            found = list(eql.open_store(path)) if os.path.exists(path) else None
+            print(found, flush=True)
             eql.write_store(path, ["next"], overwrite=True)  # clears what was left
             assert len(os.listdir(path)) == 2, os.listdir(path)
             assert os.listdir(sys.argv[1]) == ["s"], os.listdir(sys.argv[1])
@@ -94,7 +96,7 @@ def test_running_out_of_room(tmp_path):
     code = """
         import resource, sys, numpy as np, eqloader as eql
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        eql.write_store(sys.argv[1], (np.zeros(99) for _ in range(9999)), overwrite=True)
+        eql.write_store(sys.argv[1], (np.zeros(99) for _ in range(9999)), True)
     """
     done = run_python(code, tmp_path / "s", check=False)
     assert done.returncode == 1 and "OSError" in done.stderr

@@ -95,6 +95,7 @@ def rest_of_epoch(length: int, epoch: Any, start: Any) -> range:
     if start > length:
         raise ValueError(
             f"`start` counts batches within the epoch, which has {length}, but is "
-            f"{start}. To resume from a step: `epoch, start = divmod(step, len(loader))`."
+            f"{start}. To resume from a step: `epoch, start = divmod(step, "
+            "len(loader))`."
         )
     return range(epoch * length + start, min((epoch + 1) * length, INT32_MAX + 1))

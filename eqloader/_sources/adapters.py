@@ -90,8 +90,8 @@ def _open(path: Path) -> Source:
         if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
             return as_source(load_npz(path))
         raise ValueError(
-            f"{path} is not a .npy or .npz file, so it cannot be used in place. Convert "
-            f"it with `eqloader pack {path} STORE`."
+            f"{path} is not a .npy or .npz file, so it cannot be used in place. "
+            f"Convert it with `eqloader pack {path} STORE`."
         )
     if manifest.resembles_store(path):
         return open_store(path)

@@ -5,7 +5,7 @@ shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -24,12 +24,20 @@ def is_numeric(dtype: np.dtype) -> bool:
     return dtype.kind in "biufc" or dtype.type.__module__ == ml_dtypes.__name__
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def empty(
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    allocate: Callable[[int], np.ndarray] | None = None,
+) -> np.ndarray:
     """A new array that JAX can take over without a copy."""
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING or dtype.hasobject:
         return np.empty(shape, dtype)
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    raw = (
+        allocate(size + _ALIGNMENT)
+        if allocate
+        else np.empty(size + _ALIGNMENT, np.uint8)
+    )
     skip = -raw.ctypes.data % _ALIGNMENT
     return raw[skip : skip + size].view(dtype).reshape(shape)
 

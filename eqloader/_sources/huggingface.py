@@ -52,8 +52,8 @@ class HuggingFaceSource(Source):
         array = np.asarray(value)
         if array.dtype == object:
             raise ValueError(
-                f"Field {name!r} of sample {index} has a missing value. Fill it, filter "
-                "the sample out, or leave the field out with `select`."
+                f"Field {name!r} of sample {index} has a missing value. Fill it, "
+                "filter the sample out, or leave the field out with `select`."
             )
         return array.astype(dtype)[()]
 

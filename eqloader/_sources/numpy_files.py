@@ -80,7 +80,7 @@ def _header(file: IO[bytes], end: int, label: str) -> tuple[Any, bool, np.dtype]
     claimed, held = math.prod(shape) * dtype.itemsize, end - file.tell()
     if claimed > held:
         raise ValueError(
-            f"{label} is truncated: its header claims {claimed:,} bytes of data, but it "
-            f"holds {held:,}."
+            f"{label} is truncated: its header claims {claimed:,} bytes of data, but "
+            f"it holds {held:,}."
         )
     return shape, fortran, dtype

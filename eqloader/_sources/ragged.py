@@ -110,7 +110,8 @@ class Padder:
         if len(fitting) != 1:
             raise ValueError(
                 f"A rule on its own needs one field with an axis, but there are "
-                f"{fitting}. Name the fields, as in `ragged={{'tokens': eql.Pad(128)}}`."
+                f"{fitting}. Name the fields, as in "
+                f"`ragged={{'tokens': eql.Pad(128)}}`."
             )
         return {fitting[0]: self._only}
 
@@ -221,8 +222,8 @@ def _pad(
             if item.shape[1:] != like.shape[1:] or item.dtype != like.dtype:
                 raise ValueError(
                     f"In sample {rows[row]}, {field} is {item.dtype} with shape "
-                    f"{item.shape}, and in another {like.dtype} with shape {like.shape}."
-                    " Only the first axis may differ."
+                    f"{item.shape}, and in another {like.dtype} with shape "
+                    f"{like.shape}. Only the first axis may differ."
                 )
             values[row, : len(item)] = item[:length]
     return Padded(values, np.arange(length) >= lengths[:, None])

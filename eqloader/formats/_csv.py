@@ -142,8 +142,8 @@ class _Layout:
         line, cells = next((row for row in head if len(row[1]) > 1), head[0])
         raise self._table.error(
             line,
-            f"expected one column named {label!r}, but the row starts {cells[:6]}. Pass "
-            "`--label-column` with a name, a number from 0, or `none`",
+            f"expected one column named {label!r}, but the row starts {cells[:6]}. "
+            "Pass `--label-column` with a name, a number from 0, or `none`",
         )
 
     def _place(self, name: str) -> int:

@@ -122,6 +122,6 @@ def _header(file: Any, path: Path) -> tuple[np.dtype, tuple[int, ...], int]:
 def _check_size(path: Path, claimed: int, held: int) -> None:
     if claimed != held:
         raise ValueError(
-            f"The header of {path} claims {claimed:,} bytes of data, but the file holds "
-            f"{'fewer' if held < claimed else 'more'}. Download it again."
+            f"The header of {path} claims {claimed:,} bytes of data, but the file "
+            f"holds {'fewer' if held < claimed else 'more'}. Download it again."
         )

@@ -32,8 +32,8 @@ def read_labelled_folder(
         first_lines.setdefault(label, line)
     if not found:
         raise ValueError(
-            f"{labels} names none of the {len(names):,} images in {root}. Each row needs "
-            "a file's name and its label."
+            f"{labels} names none of the {len(names):,} images in {root}. Each row "
+            "needs a file's name and its label."
         )
     numbers, classes = number_labels(table, first_lines, classes)
     if unlabelled := [name for name in names if name not in found]:
@@ -125,7 +125,7 @@ def _label_place(
     if len(places) != 1 or places[0] is None or places[0] == file_at:
         raise table.error(
             line,
-            f"it is not clear which of the columns {header or width} is the label. Pass "
-            "`--label-column` with its name, or its number from 0",
+            f"it is not clear which of the columns {header or width} is the label. "
+            "Pass `--label-column` with its name, or its number from 0",
         )
     return places[0]

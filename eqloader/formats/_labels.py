@@ -30,8 +30,8 @@ def read_classes(classes: Classes) -> list[str] | None:
         return [re.sub(r"^(n[0-9]{8})\s.*", r"\1", name) for name in names]
     if "," not in str(classes):
         raise FileNotFoundError(
-            f"`--classes` takes a store, a file or names with commas between, but there "
-            f"is nothing at {classes}."
+            "`--classes` takes a store, a file or names with commas between, but "
+            f"there is nothing at {classes}."
         )
     return [name.strip() for name in str(classes).split(",")]
 
@@ -63,7 +63,8 @@ def number_labels(
         if numeric is not None and not _WHOLE.fullmatch(label) and classes is None:
             raise table.error(
                 line,
-                f"the label {label!r} is not a whole number, in a column of numbers. {fix}",
+                f"the label {label!r} is not a whole number, in a column of numbers. "
+                f"{fix}",
             )
         other = spellings.setdefault(composed(label).casefold(), composed(label))
         if other != composed(label):

@@ -37,8 +37,8 @@ def decimal_mark(table: Table, rows: Iterable[Row]) -> str:
     for mark, (line, cell) in doubtful.items():
         raise table.error(
             line,
-            f"in {cell!r}, {mark!r} could mark decimals or thousands. Say which mark is "
-            "the decimal one, with `--decimal ,` or `--decimal .`",
+            f"in {cell!r}, {mark!r} could mark decimals or thousands. Say which mark "
+            "is the decimal one, with `--decimal ,` or `--decimal .`",
         )
     return "."
 

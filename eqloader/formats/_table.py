@@ -53,8 +53,9 @@ def lines(path: Path) -> Iterator[str]:
         for number, line in enumerate(file, start=1):
             if "\ufffd" in line or "\0" in line:
                 raise ValueError(
-                    f"{path}, line {number}: the text is not UTF-8, and other encodings "
-                    "cannot be told apart. Save it as UTF-8 ('CSV UTF-8' in Excel)."
+                    f"{path}, line {number}: the text is not UTF-8, and other "
+                    "encodings cannot be told apart. Save it as UTF-8 ('CSV UTF-8' in "
+                    "Excel)."
                 )
             yield line.lstrip("\ufeff").replace("\x1a", "")
 

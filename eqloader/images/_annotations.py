@@ -113,8 +113,8 @@ def _turn(header: Header, orientation: int) -> np.ndarray:
 def _class_indices(image: Image.Image) -> np.ndarray:
     if len(image.getbands()) != 1 or image.mode == "F":
         raise ValueError(
-            f"its mode is {image.mode}, and a label map needs class numbers: a palette, "
-            "greyscale or 16-bit PNG"
+            f"its mode is {image.mode}, and a label map needs class numbers: a "
+            "palette, greyscale or 16-bit PNG"
         )
     return np.asarray(image).astype(np.int32)
 

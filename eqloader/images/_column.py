@@ -89,7 +89,7 @@ def check_pixels(dtype: Any, shape: tuple[int, ...]) -> None:
     channels = shape[2] if len(shape) == 3 else 1
     if str(dtype) != "uint8" or len(shape) not in (2, 3) or channels > 4 or 0 in shape:
         raise TypeError(
-            f"An image must be encoded bytes, or uint8 pixels in HW or HWC order, but is "
-            f"{dtype} with shape {shape}. Read files into bytes in `preprocess`, and "
-            "use `eqloader.transforms` for other dtypes."
+            "An image must be encoded bytes, or uint8 pixels in HW or HWC order, but "
+            f"is {dtype} with shape {shape}. Read files into bytes in `preprocess`, "
+            "and use `eqloader.transforms` for other dtypes."
         )

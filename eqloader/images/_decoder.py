@@ -161,7 +161,7 @@ class Decoder:
                 )
 
     def run(self, prepared: Prepared, workers: Workers) -> tuple[Any, dict[int, str]]:
-        """The batch, with a list of each group's pixels in place of each image field."""
+        """The batch, with a list of each group's pixels for each image field."""
 
         def decode(column: ImageColumn) -> Any:
             if self.engine == "gpu":  # the GPUs work side by side

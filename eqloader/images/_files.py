@@ -58,7 +58,8 @@ def read_header(data: Encoded, max_pixels: int, exif: bool = True) -> Header:
 def _check_size(height: int, width: int, max_pixels: int) -> None:
     if not 0 < height * width <= max_pixels:
         raise ValueError(
-            f"it claims {width:,} x {height:,} pixels, and `max_pixels` is {max_pixels:,}"
+            f"it claims {width:,} x {height:,} pixels, and `max_pixels` is "
+            f"{max_pixels:,}"
         )
 
 

@@ -115,7 +115,7 @@ class RandomErasing(eqx.Module):
 
 
 class Normalize(eqx.Module):
-    """Gives `(pixel / 255 - mean) / std`, like torchvision's `ToTensor` and `Normalize`.
+    """Gives `(pixel / 255 - mean) / std`, like `ToTensor` and then `Normalize`.
 
     Args:
         mean: One number, or one for each channel, on the scale from 0 to 1.

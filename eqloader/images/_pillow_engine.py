@@ -29,8 +29,8 @@ class PillowEngine:
                 op, Crop | RandomFlip | Normalize | Grayscale | ChannelsFirst
             ):
                 raise ImportError(
-                    f"`{type(op).__name__}` runs in DALI, and not on the Pillow engine. "
-                    f"{INSTALL_DALI} `eqloader.transforms` works everywhere."
+                    f"`{type(op).__name__}` runs in DALI, and not on the Pillow "
+                    f"engine. {INSTALL_DALI} `eqloader.transforms` works everywhere."
                 )
         self._views = recipe.views
 

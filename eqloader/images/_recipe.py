@@ -143,7 +143,8 @@ def _view(operations: list[Any]) -> View:
         for earlier in seen:
             if isinstance(earlier, blockers):
                 raise ValueError(
-                    f"`{name}` cannot follow `{type(earlier).__name__}`. Move it earlier."
+                    f"`{name}` cannot follow `{type(earlier).__name__}`. Move it "
+                    "earlier."
                 )
         channels = 1 if isinstance(op, Grayscale) else channels
         lists = [op.mean, op.std] if isinstance(op, Normalize) else []
@@ -165,8 +166,8 @@ def _operation(op: Any) -> Any:
         )
     if isinstance(op, type) or not callable(op) or origin.startswith("torchvision"):
         raise TypeError(
-            f"{op!r} is not an operation here. Pass instances from `eqloader.images` one "
-            "by one, as in `Decode(images.Resize(64), images.RandomFlip())`. `Views` "
-            "can only come first."
+            f"{op!r} is not an operation here. Pass instances from `eqloader.images` "
+            "one by one, as in `Decode(images.Resize(64), images.RandomFlip())`. "
+            "`Views` can only come first."
         )
     return Custom(op)

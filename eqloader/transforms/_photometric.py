@@ -75,8 +75,8 @@ class Normalize(eqx.Module):
         values, white = jnp.atleast_3d(as_float(image)), _white(image)
         if not {len(self.mean), len(self.std)} <= {1, values.shape[2]}:
             raise ValueError(
-                f"`mean={self.mean}` and `std={self.std}` do not suit an HW or HWC image "
-                f"with shape {image.shape}. `ChannelsFirst` must come last."
+                f"`mean={self.mean}` and `std={self.std}` do not suit an HW or HWC "
+                f"image with shape {image.shape}. `ChannelsFirst` must come last."
             )
         if white > 1 and max(self.mean) > 1:
             raise ValueError(
