@@ -18,7 +18,7 @@ from ._iterator import BatchIterator, Delivery
 from ._order.loader import IdxDataloader, Slots, checked_key, counter, order_for, slots
 from ._order.samplers import Sampler
 from ._order.schedule import Schedule, host_key, rest_of_epoch
-from ._per_sample import check_callable, transform_all
+from ._per_sample import check_transform, transform_all
 from ._placement import Placement, exact
 from ._prefetch import Prefetcher, Settings
 from ._resampling import take
@@ -79,7 +79,7 @@ class ArrayDataloader(eqx.Module):
         transform: Callable[..., Any] | None = None,
         sharding: PyTree[jax.sharding.Sharding] | None = None,
     ) -> None:
-        check_callable("transform", transform)
+        check_transform(transform)
         self._placement = Placement(sharding, whole_number("batch_size", batch_size))
         leaves = jax.tree.leaves(data, is_leaf=lambda node: isinstance(node, list))
         on_device = bool(leaves) and all(isinstance(x, jax.Array) for x in leaves)

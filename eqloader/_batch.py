@@ -128,3 +128,15 @@ class Batch:
 
     def __getitem__(self, name: Any) -> NoReturn:
         raise TypeError(f"A Batch cannot be indexed. Use `batch.data[{name!r}]`.")
+
+
+@jax.tree_util.register_pytree_node_class
+class Pieces(list):
+    """A decoded field on its way into a batch: an array for each group of rows."""
+
+    def tree_flatten(self) -> tuple[list[Array], None]:
+        return list(self), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, arrays: Any) -> "Pieces":
+        return cls(arrays)

@@ -14,7 +14,7 @@ from ._order.buckets import BucketOrder
 from ._order.loader import checked_key, order_for
 from ._order.samplers import Sampler
 from ._order.schedule import Schedule, host_key, rest_of_epoch
-from ._per_sample import check_callable
+from ._per_sample import check_callable, check_transform
 from ._placement import Placement
 from ._prefetch import Settings
 from ._reader import Reader
@@ -76,7 +76,7 @@ class Dataloader:
         threads: int | None = None,
     ) -> None:
         check_callable("preprocess", preprocess)
-        check_callable("transform", transform)
+        check_transform(transform)
         if not isinstance(decode, Decode | None):
             raise TypeError(
                 f"`decode` must be an `images.Decode(...)`, not {decode!r}."

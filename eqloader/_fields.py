@@ -26,8 +26,12 @@ def flatten(tree: Any) -> tuple[list[str], list[Any], Any]:
     with dots, and a bare array's name is empty.
     """
     pairs, structure = jax.tree.flatten_with_path(tree, is_leaf=is_field)
-    names = [jax.tree_util.keystr(p, simple=True, separator=".") for p, _ in pairs]
+    names = [name_of(path) for path, _ in pairs]
     return names, [value for _, value in pairs], structure
+
+
+def name_of(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def describe(name: str) -> str:

@@ -86,3 +86,14 @@ def check_callable(name: str, function: Any) -> None:
             f"`{name}` must be one callable, but is a {type(function).__name__}. "
             "`eqx.nn.Sequential([...])` makes one of several transforms."
         )
+
+
+def check_transform(transform: Any) -> None:
+    check_callable("transform", transform)
+    try:
+        hash(tuple(x for x in jax.tree.leaves(transform) if not eqx.is_array(x)))
+    except TypeError:
+        raise TypeError(
+            "`transform` goes through `jit`, so it must be a function, an `eqx.Module` "
+            f"or hashable, but it is a {type(transform).__name__}."
+        ) from None

@@ -11,7 +11,7 @@ from jax.core import Tracer
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, Sharding
 
 from . import _fields
-from ._batch import Batch
+from ._batch import Batch, Pieces
 
 
 class Placement(eqx.Module):
@@ -114,7 +114,7 @@ class Placement(eqx.Module):
 
 
 def is_pieces(leaf: Any) -> bool:
-    return isinstance(leaf, list)
+    return isinstance(leaf, Pieces)
 
 
 def _ways(sharding: Sharding) -> int:

@@ -63,12 +63,14 @@ class Reader:
         row, known = self._shapes.setdefault(self._boundary(rows), (rows[0], found))
         for name in known.keys() | found.keys():
             if found.get(name) != known.get(name):
+                shapes = {x.get(name, "").partition(" ")[2] for x in (found, known)}
+                fix = f"If lengths differ, pass `ragged={{{name!r}: eql.Pad(length)}}`."
+                fix = fix if len(shapes) > 1 else "Convert it, as with `np.float32(x)`."
                 raise ValueError(
                     f"In sample {rows[0]}, {_fields.describe(name)} is "
                     f"{found.get(name, 'missing')}, but in sample {row} it is "
                     f"{known.get(name, 'missing')}. Every sample needs the same "
-                    "fields, dtypes and shapes. If lengths differ, pass "
-                    f"`ragged={{{name!r}: eql.Pad(length)}}`."
+                    f"fields, dtypes and shapes. {fix}"
                 )
         return ready
 

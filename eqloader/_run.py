@@ -52,7 +52,9 @@ class Run:
         self._parts, self._key, self._steps = parts, key, steps
         self._meter, self._settings = Meter(), Settings()
         size = parts.threads or (cpu_count() if parts.prefetch else 1)
-        self._workers = Workers(size, share_sources=parts.threads is not None)
+        self._workers = Workers(
+            size, self._settings.applied, share_sources=(parts.threads or 1) > 1
+        )
         self._workers.spare = deque(maxlen=2)
         if parts.decoder is not None:
             parts.decoder.check_key(key is not None)

@@ -25,8 +25,8 @@ class Group(NamedTuple):
 class Transfer:
     """Moves this process's rows of a batch to their devices.
 
-    A field arrives as a NumPy column of the local rows, or as a list with one JAX array
-    for each of `groups`.
+    A field arrives as a NumPy column of the local rows, or as `Pieces`, with one JAX
+    array for each of `groups`.
     """
 
     def __init__(self, placement: Placement) -> None:
@@ -59,7 +59,9 @@ class Transfer:
         if self._placement.leaves:
             first = self._placement.shardings(structure.unflatten(rows[0]))
             shardings = (tuple(jax.tree.leaves(first)),) * len(rows)
-        return [structure.unflatten(row) for row in _mover(shardings)(*rows)]
+        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+            moved = _mover(shardings)(*rows)
+        return [structure.unflatten(row) for row in moved]
 
     def _global(self, leaf: Any, sharding: Sharding) -> jax.Array:
         if is_pieces(leaf):

@@ -1,5 +1,6 @@
 """A pool of threads for per-sample work."""
 
+import contextlib
 import os
 import queue
 import threading
@@ -28,10 +29,16 @@ class Workers:
     and for ever if a sample never returns. These threads start on first use.
     """
 
-    def __init__(self, threads: int = 1, *, share_sources: bool = False) -> None:
+    def __init__(
+        self,
+        threads: int = 1,
+        context: Callable[[], Any] = contextlib.nullcontext,
+        *,
+        share_sources: bool = False,
+    ) -> None:
         self.share_sources = share_sources  # may a user's __getitem__ run in parallel?
         self.spare: deque[Any] | None = None  # buffers to reuse, if the owner allows
-        self._size = threads
+        self._size, self._context = threads, context
         self._threads: list[threading.Thread] = []
         self._tasks: queue.SimpleQueue = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -72,7 +79,10 @@ class Workers:
         with self._lock:
             while len(self._threads) < copies and not self._closed:
                 thread = threading.Thread(
-                    target=_serve, args=[self._tasks], name="eqloader-pool", daemon=True
+                    target=_serve,
+                    args=[self._tasks, self._context],
+                    name="eqloader-pool",
+                    daemon=True,
                 )
                 thread.start()
                 self._threads.append(thread)
@@ -87,11 +97,12 @@ class Workers:
         join(self._threads)
 
 
-def _serve(tasks: queue.SimpleQueue) -> None:
+def _serve(tasks: queue.SimpleQueue, context: Callable[[], Any]) -> None:
     while (task := tasks.get()) is not None:
         future, work = task
         if future.set_running_or_notify_cancel():
-            future.set_result(work())
+            with context():
+                future.set_result(work())
         del task, future, work  # an idle thread must not keep a batch alive
     tasks.put(None)
 

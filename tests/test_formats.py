@@ -358,3 +358,38 @@ def test_parquet_from_hugging_face(tmp_path):
         ["z", "y", "x"],
         {"image": JPEGS[0], "label": 2},
     )
+
+
+def test_numbers_that_could_name_an_image(pack, write):
+    for n in range(3):
+        write(f"numbered/{n}.jpg", JPEGS[n])
+    store = pack("numbered", labels=write("l.csv", ",id,label\n0,2,0\n1,0,1\n2,1,2"))
+    assert store["label"].tolist() == [1, 2, 0]
+    with pytest.raises(ValueError, match=r"line 1.*each name an image"):
+        pack("numbered", labels=write("l.csv", "2,0\n0,1\n1,2"))
+    with pytest.raises(ValueError, match=r"line 2.*names no image"):
+        pack(
+            "numbered", labels=write("l.csv", "ImageId,PredictionString\n9,a 1\n0,a 2")
+        )
+
+
+def test_tables_from_numpy_and_numeric_headers(pack, write, tmp_path):
+    np.savetxt(tmp_path / "t.txt", np.column_stack([Y, X.reshape(3, -1)]))
+    assert_same(
+        pack("t.txt", label_column=0, shape=(2, 2))[:], {"image": X, "label": Y}
+    )
+    write("t.csv", "species,400,410\ncat,1,2\ncat,3,4")
+    with pytest.raises(ValueError, match="--label-column species"):
+        pack("t.csv", label_column=0)
+    assert len(pack("t.csv", label_column="species")) == 2
+
+
+def test_what_would_silently_lose_data_is_refused(pack, write, tmp_path):
+    write("d/a/1.jpg", JPEGS[0])
+    table = pa.table({"image": JPEGS, "boxes": [[], [[1, 2, 3, 4]], []]})
+    parquet.write_table(table, tmp_path / "d/x.parquet")
+    assert pack("d/x.parquet")["boxes"][2].shape == (0, 4)
+    with pytest.raises(ValueError, match="both class folders and"):
+        pack("d")
+    with pytest.raises(ValueError, match="old scale"):
+        pack("d/x.parquet", short_side=8)

@@ -212,3 +212,9 @@ def test_crop_boxes_makes_no_copy_for_each_box():
         jax.jit(lambda *a: images.crop_boxes(*a, size=8)).lower(*shapes).compile()
     )
     assert compiled.memory_analysis().temp_size_in_bytes < 200 * 512 * 512 * 3 / 5
+
+
+def test_annotated_images_need_one_size():
+    sample = (encode(photo(8, 8)), encode(photo(4, 4)), np.ones((1, 4)))
+    with pytest.raises(ValueError, match="one size"):
+        decoded([sample], images.Resize(4), fields={0: "image", 1: "image", 2: "boxes"})

@@ -235,4 +235,11 @@ def test_large_buffers_are_reused_but_never_under_a_kept_batch(tmp_path, key):
     kept = [batch for batch in loader.stream(key, 3) if batch.step % 3 == 0]
     for batch in kept:
         real = np.asarray(batch.valid)
-        assert (np.asarray(batch.data)[real].T == batch.indices[real]).all()
+        assert (np.asarray(batch.data)[real] == batch.indices[real, None]).all()
+
+
+def test_blocks_under_jax_s_debugging_switches():
+    loader = eql.Dataloader(np.full(256, np.nan, "f4"), 2)
+    for switch in (jax.debug_nans, jax.disable_jit):
+        with switch(True):
+            assert isinstance(next(loader()).data, jax.Array)

@@ -41,8 +41,9 @@ def test_by_default_a_user_s_getitem_is_never_entered_twice():
         time.sleep(0.002)
         lock.release()
 
-    loader = eql.Dataloader(Logged(32, alone), 8)
-    assert len(list(zip(loader(), loader(), strict=True))) == 4
+    source = Logged(32, alone)
+    first, second = eql.Dataloader(source, 8), eql.Dataloader(source, 8, threads=1)
+    assert len(list(zip(first(), first(), second(), second(), strict=True))) == 4
 
 
 @pytest.mark.parametrize("prefetch", [1, 3])
@@ -225,3 +226,15 @@ def test_stages_appear_in_profiler_traces(tmp_path):
     assert all(
         f"eqloader.{s}".encode() in trace for s in ("read", "decode", "transfer")
     )
+
+
+def test_the_pool_serves_a_dataset_as_a_column_with_the_caller_s_settings():
+    barrier, settings = threading.Barrier(2, timeout=60), set()
+    source = Logged(400, lambda _: (barrier.wait(), settings.add(jax.enable_x64.value)))
+    with jax.enable_x64(True):
+        next(
+            eql.Dataloader(
+                eql.as_source({"x": source}).select("x"), 2, threads=2, prefetch=0
+            )()
+        )
+    assert settings == {True} and len(source.read) == 2

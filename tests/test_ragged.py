@@ -120,3 +120,20 @@ def test_buckets_with_options(key):
     ]:
         with pytest.raises(ValueError, match=message):
             attempt()
+
+
+@pytest.mark.parametrize("nothing", [[], np.zeros((0, 4)), np.zeros(0, "f4")])
+@pytest.mark.parametrize("stored", [False, True])
+def test_an_empty_sample_s_type_does_not_matter(nothing, stored, tmp_path):
+    data = {"boxes": [nothing, nothing, nothing, [[2**24 + 1, 0, 5, 5]], nothing]}
+    if stored and np.shape(nothing) == (0,):
+        data = eql.write_store(tmp_path / "s", data)
+    batches = list(eql.Dataloader(data, 2, ragged=eql.Pad(2))())
+    values = [batch.data["boxes"].values for batch in batches]
+    assert {(x.shape, x.dtype.name) for x in values} == {((2, 2, 4), "int32")}
+    assert values[1][1, 0, 0] == 2**24 + 1
+
+
+def test_lists_of_ints_and_of_floats_share_a_batch():
+    loader = eql.Dataloader([[[1, 2]], [[0.5, 1]] * 2], 2, ragged=eql.Pad(2))
+    assert loader.batch(None, 0).data.values[:, 0].tolist() == [[1, 2], [0.5, 1]]

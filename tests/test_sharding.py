@@ -193,3 +193,11 @@ def test_settings_at_the_call_hold_for_the_run(name, key):
     for batch in batches:
         assert batch.data["label"].dtype == jnp.int64
         assert all(x.devices() == {device} for x in jax.tree.leaves(batch))
+
+
+@pytest.mark.parametrize("Loader", [eql.Dataloader, eql.ArrayDataloader])
+def test_a_transform_may_return_a_list(Loader):
+    loader = Loader(
+        np.arange(4), 4, transform=lambda x, key: [x, x + 1], sharding=layout("line")
+    )
+    assert loader.batch(None, 0).data[1].tolist() == [1, 2, 3, 4]

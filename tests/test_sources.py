@@ -151,6 +151,7 @@ def test_h5py(tmp_path, key):
         file["x"], file["y"] = X, Y.astype(">i4")
     with h5py.File(tmp_path / "data.h5") as file:
         assert_loads(file["x"], X, key)
+        assert eql.as_source(file)["y"].tolist() == Y.tolist()
         assert_loads(file, DICT, key, sampler=eql.Weighted(Y))
 
 
@@ -213,3 +214,19 @@ def test_show(tmp_path):
     assert eql.show(batch, layout="CHW").tobytes() == eql.show(data).tobytes()
     with pytest.raises(ValueError, match="layout='CHW'"):
         eql.show(batch)
+
+
+@pytest.mark.parametrize("mode", ["CMYK", "YCbCr", "P"])
+def test_pillow_images_keep_their_colours(mode):
+    picture = photo(6, 6).convert(mode)
+    (result,) = decoded([picture], images.CenterCrop(6))
+    assert_same(result, np.asarray(picture.convert("RGB")))
+
+
+def test_a_pillow_label_map_keeps_its_indices():
+    picture = photo(6, 6).convert("P")
+    assert_same(next(eql.Dataloader([picture], 1)()).data[0], np.asarray(picture))
+    data = decoded(
+        [(picture, picture)], images.CenterCrop(6), fields={0: "image", 1: "labels"}
+    )
+    assert_same(data[1][0], np.asarray(picture))

@@ -90,3 +90,12 @@ def test_windows_over_more_than_2_to_the_32_tokens(tmp_path, key):
     assert loader.batch(key, 0).data.shape == (4, 4)
     with pytest.raises(ValueError, match="at most 2,147,483,647"):
         eql.Dataloader(eql.windows(tokens, 4, stride=1), 4)
+
+
+def test_concatenated_parts_widen_or_are_refused():
+    whole = eql.concatenate([np.uint8([1, 2]), np.int16([-3, 4])])
+    assert_same(
+        [b.data for b in eql.Dataloader(whole, 2)()], list(np.int16([[1, 2], [-3, 4]]))
+    )
+    with pytest.raises(ValueError, match=r"float32.*uint8"):
+        eql.concatenate([np.uint8([1]), np.float32([1])])

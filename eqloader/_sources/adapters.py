@@ -10,9 +10,9 @@ import jax
 import mmap_ninja
 import numpy as np
 
-from .._workers import SERIAL
+from .._workers import Workers
 from . import columns
-from .base import Columns, Samples, Source
+from .base import Column, Columns, Samples, Source
 from .folders import class_folders
 from .huggingface import HuggingFaceSource
 from .numpy_files import load_npy, load_npz
@@ -45,11 +45,7 @@ def as_source(data: Any) -> Source:
     if _is(data, "datasets", "Dataset"):
         return HuggingFaceSource(data)
     if isinstance(data, Mapping | tuple) or _is_array(data):
-        tree = _column_tree(data)
-        source = Columns(tree)
-        leaves = jax.tree.leaves(tree)
-        source._vectorised = not any(isinstance(leaf, _SourceColumn) for leaf in leaves)
-        return source
+        return Columns(_column_tree(data))
     if not is_indexable(data):
         raise TypeError(
             f"A loader reads samples by index, and a {type(data).__name__} has no "
@@ -142,7 +138,7 @@ def _column_tree(data: Any) -> Any:
     if hasattr(data, "__getitem__") and not isinstance(
         data, (np.generic, *columns.TEXT)
     ):
-        if hasattr(data, "lengths") and hasattr(data, "take"):
+        if isinstance(data, Column):
             return data  # a field of a store
         return _SourceColumn(Samples(data) if _is_array(data) else as_source(data))
     return np.asarray(data) if _is_array(data) else data
@@ -159,7 +155,7 @@ def _list_column(items: list[Any]) -> Any:
     return columns.stack(items)
 
 
-class _SortedColumn:
+class _SortedColumn(Column):
     """An h5py dataset, which reads many rows at once only if they ascend."""
 
     def __init__(self, dataset: Any) -> None:
@@ -168,19 +164,19 @@ class _SortedColumn:
     def __len__(self) -> int:
         return len(self._dataset)
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
+    def _read(self, indices: np.ndarray, workers: Workers) -> np.ndarray:
         ascending, back = np.unique(indices, return_inverse=True)
         return self._dataset[ascending][back]
 
 
-class _SourceColumn:
+class _SourceColumn(Column):
     """A dataset in the role of one field."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, self._vectorised = source, source._vectorised
 
     def __len__(self) -> int:
         return len(self._source)
 
-    def take(self, indices: np.ndarray) -> Any:
-        return self._source._columns(indices, SERIAL)
+    def _read(self, indices: np.ndarray, workers: Workers) -> Any:
+        return self._source._columns(indices, workers)

@@ -3,6 +3,7 @@
 import abc
 import operator
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +15,9 @@ from .. import _fields
 from .._workers import SERIAL, Workers
 from . import columns
 from .mapped import gather
+
+# One lock for each dataset, which lives as long as some `Samples` holds that dataset.
+_LOCKS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Source(abc.ABC):
@@ -77,15 +81,31 @@ class Source(abc.ABC):
         return self.select(name)[:][name]
 
 
-class Columns(Source):
-    """A pytree of equally long columns: arrays, or anything with `take(indices)`."""
+class Column(abc.ABC):
+    """One field of a dataset, where that is not a plain array."""
 
-    _vectorised = True
+    _vectorised: bool = True
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def _read(self, indices: np.ndarray, workers: Workers) -> Any:
+        """The rows at `indices`, which are in range."""
+
+    def _lengths(self) -> np.ndarray | None:
+        """The length of every row, if that is known without reading."""
+        return None
+
+
+class Columns(Source):
+    """A pytree of equally long columns: arrays, or instances of `Column`."""
 
     def __init__(self, tree: Any) -> None:
         self._tree = tree
         self._leaves, self._structure = jax.tree.flatten(tree)
         self._length = common_length(tree)
+        self._vectorised = all(getattr(x, "_vectorised", True) for x in self._leaves)
 
     def __len__(self) -> int:
         return self._length
@@ -94,19 +114,24 @@ class Columns(Source):
         return self._structure.unflatten(
             gather(leaf, indices, workers)
             if isinstance(leaf, np.ndarray)
-            else leaf.take(indices)
+            else leaf._read(indices, workers)
             for leaf in self._leaves
         )
 
     def _lengths(self, name: str) -> np.ndarray | None:
         names, leaves, _ = _fields.flatten(self._tree)
-        return getattr(leaves[names.index(name)], "lengths", None)
+        column = dict(zip(names, leaves, strict=True)).get(name)
+        return column._lengths() if isinstance(column, Column) else None
 
     def select(self, *fields: str | int) -> Source:
         return Columns(pick(self._tree, fields))
 
     def _field(self, name: str) -> Any:
-        return pick(self._tree, [name])[name]
+        field = pick(self._tree, [name])[name]
+        usable = all(
+            isinstance(x, np.ndarray | Sequence) for x in jax.tree.leaves(field)
+        )
+        return field if usable else super()._field(name)
 
 
 class Samples(Source):
@@ -116,7 +141,7 @@ class Samples(Source):
         self._dataset = dataset
         self._length = len(dataset)
         self._thread_safe = thread_safe
-        self._lock = threading.Lock()
+        self._lock = _LOCKS.setdefault(id(dataset), threading.RLock())
 
     def __len__(self) -> int:
         return self._length
@@ -134,7 +159,7 @@ class Samples(Source):
             return columns.plain(self._dataset[index])
 
     def _read_alone(self, index: int) -> Any:
-        with self._lock:  # each iterator has its own thread
+        with self._lock:  # each iterator, of each loader, has its own thread
             return self._read(index)
 
     def __reduce__(self) -> tuple[Any, ...]:

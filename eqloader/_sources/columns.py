@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import ml_dtypes
 import numpy as np
+from PIL import Image
 
 from .. import _fields
 
@@ -61,9 +62,30 @@ def plain(sample: Any) -> Any:
         if str(tensor.dtype) == "torch.bfloat16":
             return tensor.float().numpy().astype(ml_dtypes.bfloat16)
         return tensor.numpy()
+    if isinstance(sample, Image.Image):
+        return _picture(sample)
     if hasattr(sample, "__array__") or hasattr(sample, "__array_interface__"):
         return np.asarray(sample)
     return sample
+
+
+class Paletted(np.ndarray):
+    """A picture's palette indices: classes in a label map, and colours otherwise."""
+
+    palette: np.ndarray | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.palette = getattr(source, "palette", None)
+
+
+def _picture(image: Image.Image) -> np.ndarray:
+    if image.mode in ("CMYK", "YCbCr", "LAB", "HSV", "PA"):
+        image = image.convert("RGB")
+    if image.mode != "P":
+        return np.asarray(image)
+    indices = np.asarray(image).view(Paletted)
+    indices.palette = np.resize(np.array(image.getpalette(), np.uint8), (256, 3))
+    return indices
 
 
 def to_array(value: Any) -> np.ndarray:
@@ -88,17 +110,18 @@ def to_array(value: Any) -> np.ndarray:
 
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One field of several samples as a column."""
-    if any(isinstance(value, TEXT) for value in values):
+    if any(isinstance(value, (*TEXT, Paletted)) for value in values):
         return objects(values)
     if all(type(value) is int or type(value) is float for value in values):
         return to_array(list(values))
     arrays = [to_array(value) for value in values]
+    dtypes = {array.dtype for array in arrays if array.size}
+    if len(dtypes) > 1 and all(isinstance(value, list) for value in values):
+        common = to_array([x for array in arrays for x in array.ravel().tolist()]).dtype
+        arrays = [array.astype(common) for array in arrays]
     first = arrays[0]
-    if any(array.shape != first.shape for array in arrays):
+    if any(a.shape != first.shape or a.dtype != first.dtype for a in arrays):
         return objects(arrays)
-    if any(array.dtype != first.dtype for array in arrays):
-        untyped = all(isinstance(value, list) for value in values)
-        return to_array(list(values)) if untyped else objects(arrays)
     return np.stack(arrays, out=empty((len(arrays), *first.shape), first.dtype))
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from .. import _fields
-from .._batch import Padded
+from .._batch import Padded, Pieces
 from . import columns
 
 
@@ -17,8 +17,10 @@ def jax_ready(tree: Any, rows: np.ndarray) -> Any:
     def convert(name: str, column: Any) -> Any:
         if isinstance(column, Padded):
             return Padded(convert(name, column.values), column.padding)
-        if isinstance(column, list):  # decoded already, and on its devices
+        if isinstance(column, Pieces):  # decoded already, and on its devices
             return column
+        if column.dtype == object and isinstance(column[0], columns.Paletted):
+            column = columns.stack([np.asarray(picture) for picture in column])
         if not columns.is_numeric(column.dtype):
             raise _not_an_array(name, column, rows, names)
         return _narrow(name, columns.to_array(column), rows)

@@ -86,6 +86,7 @@ class Padder:
     """Applies a loader's `ragged=` argument to columns."""
 
     def __init__(self, ragged: Ragged) -> None:
+        self._examples: dict[str, np.ndarray] = {}
         self._only = ragged if isinstance(ragged, Rule) else None
         named = ragged if isinstance(ragged, Mapping) else {}
         self._named = {str(name): rule for name, rule in named.items()}
@@ -130,12 +131,22 @@ class Padder:
                     "axis. Turn text into tokens first, in `preprocess`."
                 )
             like = _typical(values[at])
-            if _is_untyped(like):  # only empty lists: ask other samples what they hold
-                others = (_typical(_fields.flatten(t)[1][at]) for t in examples())
-                like = next((item for item in others if not _is_untyped(item)), like)
+            if not len(like):  # an empty sample's dtype and shape are often accidents
+                like = self._example(name, examples, like)
+            self._examples.setdefault(name, like)
             length = rule.length if isinstance(rule, Pad) else boundary
             values[at] = _pad(name, values[at], rows, rule, length, like)
         return structure.unflatten(values)
+
+    def _example(self, name: str, examples: Any, default: np.ndarray) -> np.ndarray:
+        """Some sample's value that is not empty, looked for only once."""
+        if name not in self._examples:
+            trees = (
+                dict(zip(*_fields.flatten(t)[:2], strict=True)) for t in examples()
+            )
+            values = (_typical(tree[name]) for tree in trees)
+            self._examples[name] = next((x for x in values if len(x)), default)
+        return self._examples[name]
 
     def assign(self, source: Source, preprocessed: bool) -> np.ndarray:
         """The number of each sample's bucket."""
@@ -188,11 +199,7 @@ def _has_length(column: Any) -> bool:
 
 
 def _typical(column: np.ndarray) -> np.ndarray:
-    return next((item for item in column if not _is_untyped(item)), column[0])
-
-
-def _is_untyped(item: np.ndarray) -> bool:
-    return item.shape == (0,) and item.dtype == np.float64  # what `[]` becomes
+    return next((item for item in column if len(item)), column[0])
 
 
 def _pad(

@@ -65,6 +65,7 @@ class Concatenation(Source):
         self._parts = parts
         self._starts = np.cumsum([0, *map(len, parts)])
         self._vectorised = all(part._vectorised for part in parts)
+        self._dtypes = _common_dtypes(parts)
         if len({tuple(part.classes or ()) for part in parts}) == 1:
             self.classes = parts[0].classes
         if all(part.names is not None for part in parts):
@@ -98,7 +99,14 @@ class Concatenation(Source):
     def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
         requests, order = self._requests(indices)
         trees = [part._columns(rows, workers) for part, rows in requests]
-        return jax.tree.map(lambda *pieces: columns.join(pieces)[order], *trees)
+
+        def join(path: Any, *pieces: np.ndarray) -> np.ndarray:
+            dtype = self._dtypes.get(_fields.name_of(path))
+            return columns.join(
+                pieces if dtype is None else [_widen(x, dtype) for x in pieces]
+            )[order]
+
+        return jax.tree.map_with_path(join, *trees)
 
     def _samples(self, indices: np.ndarray, workers: Workers) -> list[Any]:
         requests, order = self._requests(indices)
@@ -123,6 +131,39 @@ class _Lookup(Sequence):
         if isinstance(item, slice):
             return [self._find(index) for index in self._range[item]]
         return self._find(self._range[item])
+
+
+def _common_dtypes(parts: Sequence[Source]) -> dict[str, np.dtype]:
+    """The dtype to widen to, for each field whose parts differ only in width."""
+    found: dict[str, set[np.dtype]] = {}
+    for part in filter(len, parts):
+        first = part._samples(np.array([0]), SERIAL)[0]
+        for name, value in zip(*_fields.flatten(first)[:2], strict=True):
+            if isinstance(value, int | float | np.number):
+                value = np.asarray(value)
+            if (
+                isinstance(value, np.ndarray)
+                and value.size
+                and value.dtype.kind in "iuf"
+            ):
+                found.setdefault(name, set()).add(value.dtype)
+    mixed = {name: dtypes for name, dtypes in found.items() if len(dtypes) > 1}
+    for name, dtypes in mixed.items():
+        if (
+            len({dtype.kind in "iu" for dtype in (*dtypes, np.result_type(*dtypes))})
+            > 1
+        ):
+            raise ValueError(
+                f"The parts have {sorted(map(str, dtypes))} for "
+                f"{_fields.describe(name)}. Convert them to one dtype first."
+            )
+    return {name: np.result_type(*dtypes) for name, dtypes in mixed.items()}
+
+
+def _widen(column: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if column.dtype == object:
+        return columns.objects([_widen(item, dtype) for item in column])
+    return column.astype(dtype) if np.can_cast(column.dtype, dtype) else column
 
 
 def _batch_indices(indices: Any, length: int) -> np.ndarray:
@@ -246,7 +287,11 @@ def windows(data: Any, length: int, stride: int | None = None) -> Source:
 
     def slide(column: Any) -> np.ndarray:
         if not isinstance(column, np.ndarray) or column.dtype == object:
-            raise TypeError("`windows` needs arrays of numbers, in memory or mapped.")
+            raise TypeError(
+                "`windows` needs arrays of numbers, in memory or mapped, and not a "
+                "view. To hold a part out, slice the array: `windows(tokens[:n], "
+                "length)`."
+            )
         view = np.lib.stride_tricks.sliding_window_view(column, length, axis=0)
         return np.moveaxis(view[::stride], -1, 1)
 

@@ -136,6 +136,21 @@ class _Layout:
                     )
                 if not any(numeric):
                     return line + 1, cells, place
+                names = [
+                    c[place] for _, c in head if place is not None and place < len(c)
+                ]
+                if (
+                    place is not None
+                    and not numeric[min(place, len(numeric) - 1)]
+                    and names.count(cells[place]) == 1
+                    and len(set(names)) < len(names)
+                ):
+                    raise self._table.error(
+                        line,
+                        "this row could be the header or a sample. If it is the "
+                        f"header, pass `--label-column {cells[place]}`; if not, add a "
+                        "header",
+                    )
                 return line, [str(at) for at in range(len(cells))], place
             if all(numeric):
                 break

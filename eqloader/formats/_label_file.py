@@ -86,14 +86,21 @@ def _entries(
     width = file_at = label_at = 0
     for line, cells in table:
         if not width:
-            places = [at for at, cell in enumerate(cells) if find(line, cell)]
-            places = [at for at in places if is_image(cells[at])] or places
-            if not places and not any(map(is_image, cells)):
+            places = _file_places(find, line, cells, header, wanted)
+            if not places:
+                if _names_label(header, wanted) and len(cells) >= len(header):
+                    raise table.error(line, f"{cells} names no image in {find.root}")
                 header = cells
                 continue
+            if len(places) > 1:
+                raise table.error(
+                    line,
+                    f"{[cells[at] for at in places]} each name an image. Say which is "
+                    "the label with `--label-column`, and remove any other",
+                )
             if len(cells) < 2:
                 raise table.error(line, "a row needs a file's name and a label")
-            file_at = places[0] if places else [*map(is_image, cells)].index(True)
+            file_at = places[0]
             width = max(len(cells), len(header) if len(header) > file_at else 0)
             label_at = _label_place(table, line, header, width, file_at, wanted)
         if not max(file_at, label_at) < len(cells) <= width:
@@ -107,6 +114,25 @@ def _entries(
         label = cells[label_at]
         is_kaggle = find_column(_KAGGLE, header) == label_at
         yield line, name, label.partition(" ")[0] if is_kaggle else label
+
+
+def _names_label(header: list[str], wanted: str | None) -> bool:
+    names = [wanted] if wanted else _USUAL
+    return len(header) > 1 and any(find_column(n, header) is not None for n in names)
+
+
+def _file_places(
+    find: _Finder, line: int, cells: list[str], header: list[str], wanted: str | None
+) -> list[int]:
+    """The cells that could be the file's name. A bare number may be anything."""
+    if with_suffix := [at for at, cell in enumerate(cells) if is_image(cell)]:
+        return with_suffix
+    others = {at for at, name in enumerate(header) if not name}  # row numbers
+    others |= {find_column(name, header) for name in ([wanted] if wanted else _USUAL)}
+    others |= {int(wanted)} if wanted and wanted.isdigit() else set()
+    return [
+        at for at, cell in enumerate(cells) if at not in others and find(line, cell)
+    ]
 
 
 def _label_place(

@@ -12,7 +12,6 @@ from ._table import Table, lines
 
 Classes = Sequence[str] | str | os.PathLike[str] | None
 
-_WHOLE = re.compile(r"[-+]?[0-9]{1,9}([.,]0{1,2})?")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
 
 
@@ -45,8 +44,8 @@ def number_labels(
     """
     known = set(map(composed, classes or ()))
     listed = known.issuperset(map(composed, first_lines))
-    if not listed and all(_WHOLE.fullmatch(label) for label in first_lines):
-        numbers = {label: int(re.split("[.,]", label)[0]) for label in first_lines}
+    if not listed and None not in map(_whole, first_lines):
+        numbers = {label: _whole(label) or 0 for label in first_lines}
         for label, number in numbers.items() if classes else ():
             if not 0 <= number < len(known):
                 raise table.error(first_lines[label], f"there is no class {label}")
@@ -60,7 +59,7 @@ def number_labels(
             raise table.error(line, f"the label is missing ({label!r}). {fix}")
         if classes is not None and composed(label) not in known:
             raise table.error(line, f"the label {label!r} is not among `--classes`")
-        if numeric is not None and not _WHOLE.fullmatch(label) and classes is None:
+        if numeric is not None and _whole(label) is None and classes is None:
             raise table.error(
                 line,
                 f"the label {label!r} is not a whole number, in a column of numbers. "
@@ -73,3 +72,14 @@ def number_labels(
             )
     numbers, classes = number_classes(list(first_lines), classes)
     return dict(zip(first_lines, numbers, strict=True)), classes
+
+
+def _whole(label: str) -> int | None:
+    """The class number that `3`, `3.0` or `3e0` means. `3.000` might mean thousands."""
+    if not is_number(label) or re.fullmatch(r"[-+]?[1-9][0-9]*[.,][0-9]{3}", label):
+        return None
+    try:
+        value = float(label.replace(",", "."))
+    except ValueError:
+        return None
+    return int(value) if value.is_integer() and abs(value) < 2**31 else None

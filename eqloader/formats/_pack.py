@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from .._checks import whole_number
@@ -116,6 +117,13 @@ def _checked(
 
     def check(numbered: tuple[int, Record]) -> Record | str:
         number, (name, sample) = numbered
+        if short_side and (
+            arrays := [f for f, x in sample.items() if isinstance(x, np.ndarray | list)]
+        ):
+            raise ValueError(
+                f"`--short-side` would leave {arrays} at the old scale, if they are "
+                "boxes or maps. Drop it, or leave them out with `--fields`."
+            )
         try:
             return name, sample | _images(sample, stream.image_fields, short_side)
         except MemoryError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._sources.adapters import as_source
 from .._sources.base import Source, pick
-from .._sources.folders import class_folders
+from .._sources.folders import class_folders, find_images
 from .._sources.numpy_files import load_npy, load_npz
 from .._sources.store import manifest
 from . import _idx, _tar
@@ -82,6 +82,11 @@ def _detect(source: str, labelled: bool) -> tuple[str, Callable[..., Any], Any]:
         if labelled:
             return "a folder of images", read_labelled_folder, folder
         paths = files_in(folder, *_tar.SUFFIXES) or files_in(folder, ".parquet")
+        if paths and any("/" in name for name in find_images(folder)[0]):
+            raise ValueError(
+                f"{folder} has both class folders and {paths[0].name}. Name the shards "
+                "with a pattern, or move them away."
+            )
         if not paths:
             return "class folders", class_folders, folder
     names = [path.name.lower() for path in paths]

@@ -52,7 +52,7 @@ class Annotator:
         if (data := _files.as_encoded(value)) is not None:
             own = _files.read_header(data, max_pixels, exif).orientation
             value = _class_indices(_files.load(data, 1))
-        if np.ndim(value) != 2:
+        if (value := np.asarray(value)).ndim != 2:
             raise ValueError(
                 f"a label map needs 2 axes, but has shape {np.shape(value)}"
             )

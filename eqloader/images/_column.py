@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from .._sources.columns import Paletted
 from . import _files
 from ._files import Header
 from ._recipe import Recipe
@@ -78,6 +79,8 @@ class ImageColumn:
 def _pixels(value: Any) -> np.ndarray:
     """An image that is decoded already, as contiguous RGB."""
     check_pixels(getattr(value, "dtype", type(value).__name__), np.shape(value))
+    if isinstance(value, Paletted) and value.palette is not None:
+        value = value.palette[np.asarray(value)]
     pixels = np.atleast_3d(value)
     pixels = (
         pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1].repeat(3, axis=2)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from .. import _fields
+from .._batch import Pieces
 from .._sources import columns
 from .._workers import SERIAL, Workers
 from . import _engines
@@ -131,6 +132,16 @@ class Decoder:
         options, recipe = self._options, self._options.recipe
         annotator = Annotator(values[roles.index("image")], recipe, options.annotations)
 
+        columns_of_images = [v for v in values if isinstance(v, ImageColumn)]
+        for row, headers in enumerate(
+            zip(*(c.headers for c in columns_of_images), strict=True)
+        ):
+            if row not in broken and len(sizes := {h.size for h in headers}) > 1:
+                fault = (
+                    f"annotated images need one size, but these have {sorted(sizes)}"
+                )
+                report(names[roles.index("image")], row, ValueError(fault))
+
         def label_map(name: str, column: np.ndarray, row: int) -> list[np.ndarray]:
             try:
                 if row not in broken:
@@ -173,7 +184,7 @@ class Decoder:
                     self.backend(column, *group, workers) for group in self._groups
                 ]
             return self._options.recipe.pack(
-                [[*view] for view in zip(*pieces, strict=True)]
+                [Pieces(view) for view in zip(*pieces, strict=True)]
             )
 
         values = [

@@ -1,8 +1,8 @@
 """Resizing on the CPU.
 
 DALI's CPU resize takes twice as long as its decoding. `cykooz.resizer` applies Pillow's
-filters, to within one level, in a quarter of DALI's time. Pillow itself stands in on the
-platforms that it has no wheels for.
+filters, to within one level, in a quarter of DALI's time. Pillow itself stands in on
+the platforms that it has no wheels for.
 """
 
 import numpy as np

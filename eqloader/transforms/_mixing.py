@@ -181,7 +181,8 @@ def _partners(valid: Array, key: PRNGKeyArray) -> Array:
 
 def _soft(labels: Array, classes: int) -> Array:
     if labels.ndim == 1 and jnp.issubdtype(labels.dtype, jnp.integer):
-        return jax.nn.one_hot(labels.astype("int32"), classes, dtype="float32")
+        soft = jax.nn.one_hot(labels.astype("int32"), classes, dtype="float32")
+        return soft / soft.sum(axis=1, keepdims=True)  # NaN, where a label is no class
     if labels.shape[1:] != (classes,):
         raise ValueError(
             f"Labels must be integers, or vectors of {classes}, but are {labels.dtype} "

@@ -12,6 +12,15 @@ _INT64 = np.dtype(np.int64)
 _CHUNK = 1 << 16
 
 
+def _is_blank(value: Any) -> bool:
+    """Whether `value` is `[]`, or the array that it turns into."""
+    return (
+        value.shape == (0,)
+        if isinstance(value, np.ndarray)
+        else isinstance(value, list) and not value
+    )
+
+
 class FieldWriter:
     """Appends to a field, whose kind and dtype are those of its first value.
 
@@ -28,6 +37,7 @@ class FieldWriter:
         self._rows = 0
         self._size = 0
         self._waiting = 0  # empty lists, which say nothing of the dtype or the shape
+        self._fallback = np.dtype(np.float32)  # the dtype if nothing else comes
 
     def append(self, value: Any) -> None:
         """Add one sample's value. A `ValueError` says why it does not fit."""
@@ -35,18 +45,27 @@ class FieldWriter:
             self._append_bytes("str", value.encode("utf-8", "surrogatepass"))
         elif isinstance(value, bytes | bytearray | memoryview):
             self._append_bytes("bytes", bytes(value))
-        elif isinstance(value, list) and not value and self._kind is None:
-            self._waiting += 1
+        elif _is_blank(value) and self._kind is None:
+            self._waiting, self._fallback = (
+                self._waiting + 1,
+                getattr(value, "dtype", self._fallback),
+            )
         else:
             array = to_array(value)
+            if _is_blank(value) and self._kind in ("fixed", "ragged"):
+                array = np.empty(0, self._dtype)
             untyped = type(value) in (bool, int, float, complex, list)
-            if isinstance(value, list) and not value and len(self._shape) > 1:
+            if _is_blank(value) and len(self._shape) > 1:
                 array = array.reshape(0, *(side or 0 for side in self._shape[1:]))
             self._append_arrays(array[None], untyped)
 
     def extend(self, column: np.ndarray) -> None:
         """Add the rows of a numeric column."""
-        self._append_arrays(to_array(column), untyped=False)
+        if column.shape[1:] == (0,):
+            for row in column:
+                self.append(row)
+        else:
+            self._append_arrays(to_array(column), untyped=False)
 
     def _append_bytes(self, kind: str, value: bytes) -> None:
         if self._kind is None and not self._waiting:
@@ -142,7 +161,7 @@ class FieldWriter:
     def finish(self) -> dict[str, Any]:
         """Make the field durable, and return its entry in the manifest."""
         if self._dtype is None:
-            self._begin(np.dtype(np.float32), (0,))
+            self._begin(self._fallback, (0,))
         fixed = self._kind == "fixed"
         layout: dict[str, Any] = {
             "values": (

@@ -11,14 +11,15 @@ import jax
 import numpy as np
 
 from ..._fields import describe
+from ..._workers import SERIAL, Workers
 from .. import columns
-from ..base import Columns, pick, row_numbers
+from ..base import Column, Columns, pick, row_numbers
 from ..mapped import read_ahead
 from . import manifest
 from .arrays import is_intact, open_array
 
 
-class VaryingColumn(Sequence):
+class VaryingColumn(Column, Sequence):
     """A mapped field whose samples differ in size: ragged arrays, bytes or strings."""
 
     def __init__(self, kind: str, arrays: dict[str, np.ndarray]) -> None:
@@ -34,17 +35,16 @@ class VaryingColumn(Sequence):
             item = np.arange(*item.indices(len(self)))
         if np.ndim(item) == 0:
             return self[[operator.index(item)]][0]
-        return list(columns.owned(self.take(row_numbers(item, len(self)))))
+        return list(columns.owned(self._read(row_numbers(item, len(self)), SERIAL)))
 
     def __repr__(self) -> str:
         return f"<{self._kind} field of {len(self):,} samples>"
 
-    @property
-    def lengths(self) -> np.ndarray:
+    def _lengths(self) -> np.ndarray:
         """The size of each sample's first axis, or its number of bytes."""
         return np.diff(self._offsets) if self._shapes is None else self._shapes[:, 0]
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
+    def _read(self, indices: np.ndarray, workers: Workers) -> np.ndarray:
         """A column of views into the map."""
         starts, ends = self._offsets[indices], self._offsets[indices + 1]
         width = self._values.itemsize

@@ -62,9 +62,9 @@ def write_store(
         metadata = data.metadata if isinstance(data, Store) else {}
     manifest.check_metadata(metadata)
     if classes is not None:
+        classes = classes if isinstance(classes, str) else list(classes)
         if isinstance(classes, str) or not all(isinstance(c, str) for c in classes):
             raise TypeError(f"`classes` must be a list of strings, not {classes!r}.")
-        classes = list(classes)
 
     with staged(path, overwrite) as folder:
         table = _Table(folder, names)
