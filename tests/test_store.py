@@ -179,7 +179,7 @@ def test_values_that_fit_exactly_are_taken(path):
         (iter([]), {}, "no samples"),
         ([{}], {}, "no fields"),
         ([{1: 2}], {}, "must be strings"),
-        (np.zeros(2, "i4,f4"), {}, "dtype"),
+        (np.zeros(2, "datetime64[s]"), {}, "dtype"),
         ({"a": np.zeros(2), "b": np.zeros(3)}, {}, "'a': 2, 'b': 3"),
         ([1], {"metadata": {"a": {1: 2}}}, r"metadata\['a'\]"),
         ([1, 2], {"names": ["a"]}, "`names` ends"),

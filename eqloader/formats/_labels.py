@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ._table import Table, lines
 
 Classes = Sequence[str] | str | os.PathLike[str] | None
 
+_TOTALS = {"total", "totals", "grand total", "sum"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
 
 
@@ -65,10 +67,13 @@ def number_labels(
                 f"the label {label!r} is not a whole number, in a column of numbers. "
                 f"{fix}",
             )
-        other = spellings.setdefault(composed(label).casefold(), composed(label))
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".:")
+        if plain in _TOTALS and line == max(first_lines.values()):
+            raise table.error(line, f"the row {label!r} looks like a total. {fix}")
+        other = spellings.setdefault(plain, composed(label))
         if other != composed(label):
             raise table.error(
-                line, f"the labels {other!r} and {label!r} differ only in case. {fix}"
+                line, f"the labels {other!r} and {label!r} look like one. {fix}"
             )
     numbers, classes = number_classes(list(first_lines), classes)
     return dict(zip(first_lines, numbers, strict=True)), classes
