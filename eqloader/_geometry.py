@@ -23,6 +23,7 @@ def move(xp: Any, role: str, field: Any, matrix: Any, size: tuple[int, int]) -> 
             f"{' or '.join(map(str, widths))}, but they have shape {values.shape}. If "
             f"their number varies, pad them: `ragged={{{role!r}: eql.Pad(100)}}`."
         )
+    values = xp.asarray(values)
     dtype = values.dtype if values.dtype == np.float64 else np.float32
     points, matrix = values.astype(dtype), matrix.astype(dtype)
 

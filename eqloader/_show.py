@@ -89,9 +89,13 @@ def _pictures(values: list[Any], layout: str) -> list[Image.Image]:
             )
     if arrays[0].dtype != np.uint8:
         arrays = [np.nan_to_num(x.astype(np.float64)) for x in arrays]
-        low, high = min(x.min() for x in arrays), max(x.max() for x in arrays)
+        low = np.min([x.min(axis=(0, 1)) for x in arrays], axis=0)
+        high = np.max([x.max(axis=(0, 1)) for x in arrays], axis=0)
+        if low.min() >= 0:  # otherwise they were normalised, each channel on its own
+            low, high = low.min(), high.max()
         arrays = [
-            np.rint((x - low) * 255 / (high - low or 1)).astype("u1") for x in arrays
+            np.rint((x - low) * 255 / np.maximum(high - low, 1e-30)).astype("u1")
+            for x in arrays
         ]
     return [Image.fromarray(x[..., 0] if x.shape[2:] == (1,) else x) for x in arrays]
 

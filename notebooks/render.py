@@ -23,9 +23,9 @@ for name in ("mnist", "imagenet"):
     checking = "--check" in sys.argv
     if checking and sources(nbformat.read(saved, 4)) != sources(notebook):
         sys.exit(f"{saved.name} has drifted from {name}.py. Run `make notebooks`.")
-    NotebookClient(notebook, kernel_name="python3", record_timing=False).execute(
-        cwd=HERE
-    )
+    NotebookClient(
+        notebook, kernel_name="python3", record_timing=False, coalesce_streams=True
+    ).execute(cwd=HERE)
     notebook.metadata = {
         "jupytext": {"formats": "ipynb,py:percent", "notebook_metadata_filter": "-all"},
         "kernelspec": {
@@ -36,6 +36,12 @@ for name in ("mnist", "imagenet"):
     }
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
+        if (
+            cell.cell_type == "code"
+        ):  # warnings hold local paths, and pictures come twice
+            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+            for output in cell.outputs:
+                output.get("data", {}).pop("image/jpeg", None)
     if not checking:
         nbformat.write(notebook, saved)
     print(f"{saved.name} ran")
