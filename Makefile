@@ -1,7 +1,7 @@
 PYTHON ?= python3
-VENV ?= .venv
-# On a GPU, use EXTRAS=cuda12 or EXTRAS=cuda13.
+# On a GPU, use EXTRAS=cuda12 or EXTRAS=cuda13. Each gets an environment of its own.
 EXTRAS ?= dali
+VENV ?= .venv$(addprefix -,$(filter cuda%,$(EXTRAS)))
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint docs notebooks bench

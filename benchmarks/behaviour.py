@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import deque
 from pathlib import Path
 
 import jax
@@ -118,7 +119,7 @@ def _growth(path):
     epoch = streaming(eql.Dataloader(path, 128))
     jax.block_until_ready(next(epoch(0)))
     first = time.perf_counter() - start
-    seconds = min(_timed(lambda n=n: list(epoch(n))[-1])[0] for n in range(2))
+    seconds = min(_timed(lambda n=n: deque(epoch(n), 1)[0])[0] for n in range(2))
     memory = psutil.Process().memory_info()
     return opening, first, seconds, memory.rss - getattr(memory, "shared", 0)
 

@@ -1,5 +1,7 @@
 """The GPU engine: its graph everywhere, and its behaviour where there is a GPU."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 
 import eqloader as eql
 from eqloader import images
-from eqloader.images import _dali_engine, _dali_graph
+from eqloader.images import _dali_engine, _dali_graph, _engines
 
 no_gpu = pytest.mark.skipif(_dali_engine.sees_a_gpu(), reason="there is a GPU")
 EVERYTHING = (
@@ -150,3 +152,11 @@ def test_kept_batches_stay_intact_under_a_slow_step(engine, key):
     for batch, stamps in kept:
         assert (stamps == batch.indices).all()
         assert (batch.data == batch.indices[:, None, None, None]).all()
+
+
+@no_gpu
+def test_auto_warns_once_when_jax_has_a_gpu_that_dali_cannot_use():
+    devices = [SimpleNamespace(platform="gpu")]
+    with pytest.warns(UserWarning, match="decoded on the CPU") as warned:
+        assert [_engines.choose("auto", devices) for _ in range(2)] == ["cpu"] * 2
+    assert len(warned) == 1
