@@ -89,9 +89,8 @@ split_key, model_key, key = jr.split(jr.key(0), 3)
 
 scratch = tempfile.TemporaryDirectory()
 data = Path(args.data or f"{scratch.name}/patches")
-run = args.run or (
-    Path("runs", data.resolve().name) if args.data else Path(scratch.name)
-)
+own_run = Path("runs", "-".join(data.resolve().parts[1:]))
+run = args.run or (own_run if args.data else Path(scratch.name))
 
 # %% [markdown]
 # ## Pack

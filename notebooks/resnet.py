@@ -101,9 +101,8 @@ def load_pretrained(model, state, name="timm/resnet18.a1_in1k"):
             jnp.asarray(saved[f"{norm}.running_{m}"]) for m in ("mean", "var")
         )
         state = state.set(layer.norm.batch_state_index, moments)
-        state = state.set(
-            layer.norm.batch_counter, jnp.int32(10_000)
-        )  # fully warmed up
+        warmed_up = state.get(layer.norm.batch_counter) + 10_000
+        state = state.set(layer.norm.batch_counter, warmed_up)
     values = [jnp.asarray(saved[key]) for key in weights(model)]
     return eqx.tree_at(
         lambda model: list(weights(model).values()), model, values
