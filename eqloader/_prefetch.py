@@ -1,14 +1,16 @@
 """Running the stages of a loader ahead of its consumer."""
 
+import atexit
 import contextlib
 import queue
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
-from ._workers import Workers, join
+from ._workers import Workers, join, outlast
 
 END = object()
 
@@ -63,6 +65,7 @@ class Prefetcher:
             )
             for n, job in enumerate(jobs)
         ]
+        _live.add(self)
         for thread in self._threads:
             thread.start()
 
@@ -98,6 +101,8 @@ class Prefetcher:
 
     def close(self) -> None:
         """Stop after the samples under way, and let go of everything."""
+        if self._closed:
+            return
         self._closed = True
         for waiting in self._queues:
             waiting.put(END)
@@ -107,3 +112,13 @@ class Prefetcher:
             while True:
                 self._queues[-1].get_nowait()
         self._queues[-1].put(END)
+
+
+_live: weakref.WeakSet[Prefetcher] = weakref.WeakSet()  # kept alive by their threads
+
+
+@atexit.register  # after JAX's own handler, so it runs before JAX shuts down
+def _stop_all() -> None:
+    for prefetcher in list(_live):
+        prefetcher.close()
+        outlast(prefetcher._threads)

@@ -13,6 +13,9 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 PATIENCE = 2.0  # seconds to wait for a thread that is stuck in user code
+_PATIENCE_AT_EXIT = 60.0
+
+_mapping: set[int | None] = set()  # the threads that may be waiting for user code
 
 
 def cpu_count() -> int:
@@ -66,10 +69,16 @@ class Workers:
                     return
 
         helpers = self._submit(work, min(self._size, len(items)) - 1 if parallel else 0)
-        work(caller=True)
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        outermost = (me := threading.get_ident()) not in _mapping
+        _mapping.add(me)
+        try:
+            work(caller=True)
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        finally:
+            if outermost:
+                _mapping.discard(me)
         if errors:
             raise errors[min(errors)]
         return results
@@ -113,6 +122,16 @@ def join(threads: Sequence[threading.Thread]) -> None:
     for thread in threads:
         if thread is not threading.current_thread():
             thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def outlast(threads: Sequence[threading.Thread]) -> None:
+    """At exit, wait for threads that are inside XLA or DALI, or they would crash it."""
+    deadline = time.monotonic() + _PATIENCE_AT_EXIT
+    for thread in threads:
+        while thread.is_alive() and time.monotonic() < deadline:
+            if thread.ident in _mapping:
+                break
+            thread.join(0.05)
 
 
 SERIAL = Workers()

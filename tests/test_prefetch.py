@@ -189,6 +189,19 @@ def test_exit_in_the_middle_of_decoding():
     assert run_python(code).stderr == ""
 
 
+def test_exit_waits_for_a_thread_that_is_compiling():
+    code = """
+        import atexit, threading, time, jax, numpy as np
+        atexit.register(lambda: print(threading.active_count()))
+        import eqloader as eql
+        eql._workers.PATIENCE = 0  # as if compiling took longer than a close waits
+        batches = eql.Dataloader(np.arange(5000), 2500)(jax.random.key(0))
+        time.sleep(0.05)
+        del batches
+    """
+    assert run_python(code).stdout == "1\n"
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_ctrl_c():
     handler = "\n    import signal; signal.signal(2, signal.default_int_handler)"
