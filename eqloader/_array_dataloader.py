@@ -7,23 +7,32 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 
 from ._agreement import check_agreement
 from ._batch import Batch
-from ._checks import whole_number
+from ._checks import not_iterable, whole_number
 from ._iterator import BatchIterator, Delivery
-from ._order.loader import IdxDataloader, Slots, checked_key, counter, order_for, slots
+from ._jit import BatchFunction, is_traced
+from ._order.loader import (
+    IdxDataloader,
+    Slots,
+    checked_key,
+    counter,
+    dataset_length,
+    order_for,
+    slots,
+)
 from ._order.samplers import Sampler
-from ._order.schedule import Schedule, host_key, rest_of_epoch
+from ._order.schedule import HostKey, Schedule, host_key, rest_of_epoch
 from ._per_sample import check_transform, transform_all
-from ._placement import Placement, exact
-from ._prefetch import Prefetcher, Settings
+from ._placement import Placement
+from ._prefetch import Prefetcher
 from ._resampling import take
+from ._settings import Settings
 from ._sources.adapters import as_source
-from ._sources.base import Columns, common_length
+from ._sources.base import common_length
 from ._sources.jax_ready import jax_ready
 from ._sources.ragged import Padder, Ragged
 from ._stats import Meter
@@ -65,7 +74,7 @@ class ArrayDataloader(eqx.Module):
     transform: Callable[..., Any] | None
     _order: IdxDataloader
     _shuffle: bool = eqx.field(static=True)
-    _placement: Placement
+    _placement: Placement = eqx.field(static=True)
 
     def __init__(
         self,
@@ -93,7 +102,7 @@ class ArrayDataloader(eqx.Module):
         everywhere = self._placement.replicated
         if isinstance(leaf, np.ndarray):
             return self._placement.replicate(leaf)
-        if everywhere is None or not isinstance(leaf, jax.Array) or _is_traced(leaf):
+        if everywhere is None or not isinstance(leaf, jax.Array) or is_traced(leaf):
             return leaf
         if leaf.is_fully_addressable and not everywhere.is_fully_addressable:
             return self._placement.replicate(np.asarray(leaf))
@@ -104,33 +113,22 @@ class ArrayDataloader(eqx.Module):
         return len(self._order)
 
     def __iter__(self) -> NoReturn:
-        raise TypeError(
-            "Call the loader to iterate: `for batch in loader(key)` shuffles, and "
-            "`for batch in loader()` keeps the order."
-        )
+        raise not_iterable()
 
     def batch(self, key: PRNGKeyArray | None, step: Int[ArrayLike, ""]) -> Batch:
         """The batch of one step, counted from the run's start. Works inside `jit`."""
-        return exact(
-            _batch(self, self._key(key), counter("step", step)), self._placement
-        )
+        key, step = self._key(key), counter("step", step)
+        return BatchFunction(_batch, self._placement, self)(key, step)
 
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
     ) -> BatchIterator:
         """Iterate over an epoch, from its batch number `start`. No key, no shuffle."""
-        words: Any = host_key(checked_key(self._order, key))
+        words = host_key(checked_key(self._order, key))
         steps, meter = rest_of_epoch(len(self), epoch, start), Meter()
         self._agree(words, steps)
-
-        def deliveries() -> Iterator[Callable[[], list[Delivery]]]:
-            for step in steps:
-                with meter.stage("read"):
-                    batch = self.batch(words, step)
-                pad = self._order.pad if (step + 1) % len(self) == 0 else 0
-                yield [Delivery(batch, self._order.batch_size - pad)].copy
-
-        prefetcher = Prefetcher(deliveries(), [], 0, Workers(), Settings())
+        deliveries = _deliveries(self, words, steps, meter)
+        prefetcher = Prefetcher(deliveries, [], 0, Workers(), Settings())
         return BatchIterator(prefetcher, steps, meter)
 
     def scan(
@@ -160,7 +158,7 @@ class ArrayDataloader(eqx.Module):
             The last carry, and the outputs stacked on a leading axis.
         """
         if steps is None:
-            if _is_traced(start):
+            if is_traced(start):
                 raise TypeError("With a traced `start`, say how many `steps` to run.")
             steps = len(rest_of_epoch(len(self), 0, start))
         steps = whole_number("steps", steps, low=0)
@@ -169,44 +167,59 @@ class ArrayDataloader(eqx.Module):
             counter("epoch", epoch),
             counter("start", start),
         )
-        if _is_traced((epoch, start)):
+        if is_traced((epoch, start)):
             first = jnp.asarray(epoch) * len(self) + start
         else:
             first = counter("step", np.asarray(epoch, np.int64) * len(self) + start)
-            if not _is_traced((self, key, carry)):
+            if not is_traced((self, key, carry)):
                 self._agree(key, range(first, int(first) + steps))
-        return _scan(self, step_fn, self._carry(carry), key, first, steps)
+        return _scan(self, step_fn, _as_carry(carry), key, first, steps)
 
     def _key(self, key: Any) -> Any:
         key = checked_key(self._order, key)
         # On the host, a key is not tied to devices other than the data's.
         here = (
             self._placement.leaves
-            and not _is_traced(key)
+            and not is_traced(key)
             and getattr(key, "committed", False)
         )
         return host_key(key) if here else key
 
-    def _carry(self, carry: Any) -> Any:
-        """Make arrays of Python's numbers, except for the settings of a module."""
-
-        def convert(node: Any) -> Any:
-            return (
-                jnp.asarray(node) if isinstance(node, int | float | complex) else node
-            )
-
-        return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
-
     def _agree(self, key: Any, steps: range) -> None:
         if not self._placement.is_local:
             with Settings().applied():
-                order = jax.device_get(self._order)
-                schedule = Schedule(order, self._shuffle, seeded=False)
-                check_agreement(self._placement, order, schedule, host_key(key), steps)
+                schedule, words = _schedule(self), host_key(key)
+                check_agreement(self._placement, self._order, schedule, words, steps)
 
 
-def _is_traced(tree: Any) -> bool:
-    return any(isinstance(x, Tracer) for x in jax.tree.leaves(tree))
+def _schedule(loader: ArrayDataloader) -> Schedule:
+    order = jax.device_get(loader._order)
+    return Schedule(order, loader._shuffle, seeded=loader.transform is not None)
+
+
+def _deliveries(
+    loader: ArrayDataloader, key: HostKey, steps: range, meter: Meter
+) -> Iterator[Delivery]:
+    """The order comes from the host, many steps at a time, so a step only gathers."""
+    schedule, placement = _schedule(loader), loader._placement
+    size = min(schedule.chunk, 1 << len(loader).bit_length())
+    draw = BatchFunction(_batch_of_block, placement, loader, key is not None)
+    for first, block in schedule.blocks(key, steps, size):
+        samples = (block.indices[: steps.stop - first] >= 0).sum(axis=1).tolist()
+        placed = jax.tree.map(placement.replicate, (block, np.array(first, np.int32)))
+        for at, count in enumerate(samples):
+            with meter.stage("read"):
+                batch = draw(*placed, np.int32(at))
+            yield Delivery([batch], [count])
+
+
+def _as_carry(carry: Any) -> Any:
+    """Make arrays of Python's numbers, except for the settings of a module."""
+
+    def convert(node: Any) -> Any:
+        return jnp.asarray(node) if isinstance(node, int | float | complex) else node
+
+    return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
 
 
 def _read_whole(data: Any, padder: Padder) -> Any:
@@ -216,15 +229,10 @@ def _read_whole(data: Any, padder: Padder) -> Any:
             "`Pad`, or a `Dataloader`."
         )
     source = as_source(data)
-    rows = np.arange(len(source))
-    if isinstance(source, Columns) and all(
-        isinstance(c, np.ndarray) for c in source._leaves
-    ):
-        # Copied, since JAX would otherwise share memory that the user can still change.
-        tree = jax.tree.map(np.array, source._tree)
-    else:
-        tree = source._columns(np.arange(whole_number("len(data)", len(rows))), SERIAL)
-    return jax_ready(padder(tree, rows, tuple), rows)
+    rows = np.arange(dataset_length(len(source)))
+    # A copy, which the user cannot change, and which JAX's CPU adopts as it is. NumPy
+    # asks for huge pages, where gathering random rows is quicker.
+    return jax_ready(padder(source._columns(rows, SERIAL), rows, tuple), rows)
 
 
 def _gather(loader: ArrayDataloader, found: Slots, step: Array, keyed: bool) -> Batch:
@@ -252,10 +260,15 @@ def _gather(loader: ArrayDataloader, found: Slots, step: Array, keyed: bool) -> 
     return placement.constrain(Batch(data, indices, step))
 
 
-@eqx.filter_jit
 def _batch(loader: ArrayDataloader, key: PRNGKeyArray | None, step: Array) -> Batch:
     found = slots(loader._order, key, step, loader._shuffle)
     return _gather(loader, found, step, key is not None)
+
+
+def _batch_of_block(
+    loader: ArrayDataloader, keyed: bool, block: Slots, first: Array, at: Array
+) -> Batch:
+    return _gather(loader, Slots(*(part[at] for part in block)), first + at, keyed)
 
 
 @eqx.filter_jit
@@ -280,7 +293,7 @@ def _scan(
             raise TypeError(
                 "`step_fn` must return `(carry, output)`; the output may be None."
             )
-        arrays, after = eqx.partition(loader._carry(result[0]), eqx.is_array)
+        arrays, after = eqx.partition(_as_carry(result[0]), eqx.is_array)
         if eqx.tree_equal(after, static) is not True:
             raise ValueError(
                 "`step_fn` must return a carry with the structure and the non-array "

@@ -79,3 +79,23 @@ def mean_and_std(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, .
     if min(stds) <= 0:
         raise ValueError(f"`std` must be positive, but is {std}.")
     return means, stds
+
+
+def fill_value(name: str, value: float, dtype: np.dtype, field: str) -> np.ndarray:
+    """`value` in the dtype of a field. Integers and bools must hold it exactly."""
+    with np.errstate(invalid="ignore"):
+        fill = np.array(value).astype(dtype)
+    if dtype.kind in "biu" and fill.item() != value:
+        raise ValueError(
+            f"As {name}, {value} does not fit the {dtype} of {field}. Pick a value "
+            "that does, or widen the dtype."
+        )
+    return fill
+
+
+def not_iterable() -> TypeError:
+    """The error for `for batch in loader`."""
+    return TypeError(
+        "Call the loader to iterate: `for batch in loader(key)` shuffles, and "
+        "`for batch in loader()` keeps the order."
+    )

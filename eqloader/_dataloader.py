@@ -8,7 +8,8 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from ._agreement import check_agreement
 from ._batch import Batch
-from ._checks import INT32_MAX, whole_number
+from ._buffers import Buffers
+from ._checks import INT32_MAX, not_iterable, whole_number
 from ._iterator import BatchIterator
 from ._order.buckets import BucketOrder
 from ._order.loader import checked_key, order_for
@@ -16,9 +17,9 @@ from ._order.samplers import Sampler
 from ._order.schedule import Schedule, host_key, rest_of_epoch
 from ._per_sample import check_callable, check_transform
 from ._placement import Placement
-from ._prefetch import Settings
 from ._reader import Reader
 from ._run import Parts, Run
+from ._settings import Settings
 from ._sources.adapters import as_source
 from ._sources.ragged import Ragged
 from ._transfer import Transfer
@@ -107,6 +108,7 @@ class Dataloader:
             placement,
             prefetch,
             threads,
+            Buffers(),
             set(),
         )
 
@@ -115,10 +117,7 @@ class Dataloader:
         return len(self._parts.schedule.order)
 
     def __iter__(self) -> NoReturn:
-        raise TypeError(
-            "Call the loader to iterate: `for batch in loader(key)` shuffles, and "
-            "`for batch in loader()` keeps the order."
-        )
+        raise not_iterable()
 
     def __repr__(self) -> str:
         samples, size = self._order.length, self._order.batch_size

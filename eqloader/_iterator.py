@@ -3,7 +3,7 @@
 import collections
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from ._batch import Batch
@@ -12,14 +12,14 @@ from ._stats import Meter, Stats
 
 
 class Delivery(NamedTuple):
-    """A batch that is on its devices."""
+    """One batch, or a block of consecutive ones."""
 
-    batch: Batch
-    samples: int
-    size: int = 0
+    batches: Iterable[Batch]  # iterated in the consumer's thread; may run on too long
+    samples: Sequence[int]  # the real ones in each batch that is wanted
+    size: int = 0  # the bytes in a batch
     skipped: Sequence[int] = ()
-    # What is left to do in the consumer's thread. It launches computations that may
-    # span processes, and those must start in the same order in all of them.
+    # What is left to do for each batch as it is taken. It launches computations that
+    # may span processes, and those must start in the same order in all of them.
     finish: Callable[[Batch], Batch] | None = None
 
 
@@ -40,7 +40,8 @@ class BatchIterator:
     ) -> None:
         self._prefetcher, self._steps, self._meter = prefetcher, steps, meter
         self._engine, self._endless = engine, endless
-        self._ready: collections.deque[Delivery] = collections.deque()
+        self._ready: collections.deque[tuple[Batch, int]] = collections.deque()
+        self._size, self._finish = 0, None  # those of the batches in `_ready`
         self._failure: str | None = None
         self._batches = self._samples = self._first_samples = self._bytes_taken = 0
         self._skipped: dict[int, None] = {}
@@ -56,13 +57,12 @@ class BatchIterator:
     def __next__(self) -> Batch:
         try:
             if self._ready or self._wait():
-                batch, samples, size, skipped, finish = self._ready.popleft()
-                batch = batch if finish is None else finish(batch)
+                batch, samples = self._ready.popleft()
+                if self._finish is not None:
+                    batch = self._finish(batch)
                 self._batches += 1
                 self._samples += samples
-                self._bytes_taken += size
-                if skipped:
-                    self._skipped.update(dict.fromkeys(skipped))
+                self._bytes_taken += self._size
                 return batch
         except BaseException as error:
             self._failure = type(error).__name__
@@ -82,14 +82,16 @@ class BatchIterator:
         if self._ended_at is not None:
             return False
         start = time.perf_counter()
-        deliver = self._prefetcher.get()
-        if deliver is END:
+        delivery = self._prefetcher.get()
+        if delivery is END:
             return False
-        self._ready.extend(deliveries := deliver())
+        batches, samples, self._size, skipped, self._finish = delivery
+        self._ready.extend(zip(batches, samples, strict=False))
+        self._skipped.update(dict.fromkeys(skipped))
         now = time.perf_counter()
         if self._first_at is None:
             self._first_at, self._first_wait = now, now - start
-            self._first_samples = deliveries[0].samples
+            self._first_samples = samples[0]
         else:
             self._waited += now - start
         return True
@@ -123,6 +125,7 @@ class BatchIterator:
         """Stop loading, and release the threads and the batches in flight."""
         self._ended_at = self._ended_at or time.perf_counter()
         self._ready.clear()
+        self._finish = None
         self._close()
 
     def __enter__(self) -> Self:

@@ -63,9 +63,8 @@ def transform_all(
         raise
 
 
-@eqx.filter_jit
 def transform_batch(
-    transform: Callable[..., Any], placement: Placement, batch: Batch, keyed: bool
+    transform: Callable[..., Any], placement: Placement, keyed: bool, batch: Batch
 ) -> Batch:
     """Transform a batch whose data is `(rows, seeds)`, and give it its sharding."""
     arrays, rest = eqx.partition(transform, eqx.is_array)

@@ -1,25 +1,29 @@
 """Where each field of a batch belongs."""
 
+import dataclasses
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
-from jax.core import Tracer
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, Sharding
 
 from . import _fields
 from ._batch import Batch, Pieces
 
 
-class Placement(eqx.Module):
-    """A loader's `sharding=` argument, checked against its batch size. Hashable."""
+@dataclasses.dataclass(init=False, unsafe_hash=True)
+class Placement:
+    """A loader's `sharding=` argument, checked against its batch size. Never changed.
 
-    leaves: tuple[Sharding, ...] = eqx.field(static=True)
-    structure: Any = eqx.field(static=True)
-    batch_size: int = eqx.field(static=True)
+    It is not an `eqx.Module`, whose methods are too slow to look up at every step.
+    """
+
+    leaves: tuple[Sharding, ...]
+    structure: Any
+    batch_size: int
 
     def __init__(self, sharding: Any, batch_size: int) -> None:
         if sharding is None and jax.process_count() > 1:
@@ -68,28 +72,18 @@ class Placement(eqx.Module):
         """The placement that splits every field like `indices`."""
         return Placement(self.rows, self.batch_size)
 
-    def shardings(self, batch: Batch) -> Batch:
-        """The sharding of each leaf of `batch`."""
-        given = self.structure.unflatten(self.leaves)
-        try:
-            parts = self.structure.flatten_up_to(batch.data)
-        except (ValueError, TypeError):
-            raise ValueError(
-                f"`sharding` has the fields {_fields.flatten(given)[0]}, but the batch "
-                f"has {_fields.flatten(batch.data)[0]}. Give one sharding for all, or "
-                "one for each, in the same structure."
-            ) from None
-        data = self.structure.unflatten(
-            jax.tree.map(lambda x, s=sharding: _fit(s, x), part, is_leaf=is_pieces)
-            for sharding, part in zip(self.leaves, parts, strict=True)
-        )
-        return Batch(data, self.rows, self.replicated)
+    def shardings(self, batch: Batch) -> tuple[Sharding, ...]:
+        """The sharding of each leaf of `batch`, where `Pieces` count as one."""
+        leaves, structure = jax.tree.flatten(batch.data, is_leaf=is_pieces)
+        ranks = tuple((x[0] if is_pieces(x) else x).ndim for x in leaves)
+        return _shardings(self.leaves, self.structure, structure, ranks)
 
     def constrain(self, batch: Batch) -> Batch:
         """Inside `jit`, give `batch` its shardings."""
         if not self.leaves or not isinstance(self.leaves[0], NamedSharding):
             return batch
-        return jax.tree.map(_constrain, batch, self.shardings(batch))
+        leaves, structure = jax.tree.flatten(batch)
+        return structure.unflatten(map(_constrain, leaves, self.shardings(batch)))
 
     def map_rows(self, function: Callable[..., Any], *specs: PartitionSpec) -> Any:
         """Run `function` on each device's own rows, whatever the mesh's axis types."""
@@ -129,9 +123,30 @@ def first_axes(sharding: Sharding, count: int) -> Sharding:
     return sharding.update(spec=PartitionSpec(*sharding.spec[:count]))
 
 
-def _fit(sharding: Sharding, leaf: Any) -> Sharding:
+@lru_cache(maxsize=256)
+def _shardings(
+    given: tuple[Sharding, ...], prefix: Any, structure: Any, ranks: tuple[int, ...]
+) -> tuple[Sharding, ...]:
+    """One for each leaf of the data, then for `indices` and for `step`."""
+    data = structure.unflatten(ranks)
+    try:
+        parts = prefix.flatten_up_to(data)
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"`sharding` has the fields {_fields.flatten(prefix.unflatten(given))[0]}, "
+            f"but the batch has {_fields.flatten(data)[0]}. Give one sharding for all, "
+            "or one for each, in the same structure."
+        ) from None
+    fitted = [
+        _fit(sharding, rank)
+        for sharding, part in zip(given, parts, strict=True)
+        for rank in jax.tree.leaves(part)
+    ]
+    return *fitted, first_axes(given[0], 1), first_axes(given[0], 0)
+
+
+def _fit(sharding: Sharding, ndim: int) -> Sharding:
     """Let `P('data', None, None)`, written for the images, serve the labels too."""
-    ndim = (leaf[0] if is_pieces(leaf) else leaf).ndim
     if not isinstance(sharding, NamedSharding) or len(sharding.spec) <= ndim:
         return sharding
     if any(sharding.spec[ndim:]):
@@ -142,7 +157,7 @@ def _fit(sharding: Sharding, leaf: Any) -> Sharding:
     return first_axes(sharding, ndim)
 
 
-def _constrain(leaf: jax.Array, sharding: NamedSharding) -> jax.Array:
+def _constrain(leaf: jax.Array, sharding: Any) -> jax.Array:
     """Explicit axes are part of an array's type, and Auto axes are a constraint."""
     mesh = sharding.mesh
     types = dict(zip(mesh.axis_names, mesh.axis_types, strict=True))
@@ -157,18 +172,3 @@ def _constrain(leaf: jax.Array, sharding: NamedSharding) -> jax.Array:
     if AxisType.Auto in mesh.axis_types:
         leaf = jax.lax.with_sharding_constraint(leaf, only(AxisType.Auto))
     return leaf
-
-
-def exact(batch: Batch, placement: Placement) -> Batch:
-    """A batch from a jitted function, with exactly the shardings that were asked for.
-
-    `jit` may answer with an equivalent sharding that is spelt otherwise, and a step
-    that has seen one spelling compiles again for the other.
-    """
-    if not placement.leaves or isinstance(batch.indices, Tracer):
-        return batch
-    return jax.tree.map(
-        lambda leaf, s: leaf if leaf.sharding == s else jax.device_put(leaf, s),
-        batch,
-        placement.shardings(batch),
-    )

@@ -8,29 +8,10 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
-
+from ._settings import Settings
 from ._workers import Workers, join, outlast
 
 END = object()
-
-
-class Settings:
-    """The JAX settings of the calling thread, to be applied in others or later."""
-
-    def __init__(self) -> None:
-        self._x64 = jax.enable_x64.value
-        self._device = jax.default_device.value
-
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
-        with (
-            jax.enable_x64(self._x64),
-            jax.default_device(self._device),
-            jax.set_mesh(None),  # the loader's `sharding` alone says where data goes
-            jax.transfer_guard("allow"),  # moving data is what a loader is for
-        ):
-            yield
 
 
 class _Failure(NamedTuple):

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from . import _fields
+from ._order.bijection import permute
 from ._per_sample import preprocess_all
 from ._sources.base import Source
 from ._sources.jax_ready import jax_ready
@@ -16,6 +17,9 @@ from ._workers import SERIAL, Workers
 _BLOCK_BYTES = 1 << 22
 _BLOCK_STEPS = 32
 _EXAMPLES = 1000
+
+_Type = tuple[np.dtype, tuple[int, ...]]
+_Types = dict[str, _Type]
 
 
 class Reader:
@@ -29,7 +33,7 @@ class Reader:
         self.buckets = None  # the number of each sample's bucket
         if self._padder.buckets:
             self.buckets = self._padder.assign(source, preprocess is not None)
-        self._shapes: dict[int, tuple[int, dict[str, str]]] = {}
+        self._types: dict[int, tuple[int, _Types]] = {}
 
     def read(self, rows: np.ndarray, seeds: np.ndarray | None, workers: Workers) -> Any:
         """The padded columns of `rows`. Images are still encoded."""
@@ -45,8 +49,11 @@ class Reader:
         return preprocess_all(self._preprocess, samples, rows, seeds, workers)
 
     def _examples(self) -> Iterator[Any]:
-        for row in range(min(len(self.source), _EXAMPLES)):
-            yield self._columns(np.array([row]), np.zeros((1, 2), np.uint32), SERIAL)
+        """Samples from all over the dataset, and always the same ones."""
+        zeros = np.zeros((1, 2), np.uint32)
+        places = np.arange(min(len(self.source), _EXAMPLES), dtype=np.uint32)
+        for row in permute(zeros, places, len(self.source)).astype(np.int64):
+            yield self._columns(row[None], zeros, SERIAL)
 
     def _boundary(self, rows: np.ndarray) -> int:
         if self.buckets is None:
@@ -56,22 +63,11 @@ class Reader:
     def finish(self, tree: Any, rows: np.ndarray) -> Any:
         """Make columns ready for JAX, unless they would make the step compile anew."""
         ready = jax_ready(tree, rows)
-        found = {
-            name: _type_of(column)
-            for name, column in zip(*_fields.flatten(tree)[:2], strict=True)
-        }
-        row, known = self._shapes.setdefault(self._boundary(rows), (rows[0], found))
-        for name in known.keys() | found.keys():
-            if found.get(name) != known.get(name):
-                shapes = {x.get(name, "").partition(" ")[2] for x in (found, known)}
-                fix = f"If lengths differ, pass `ragged={{{name!r}: eql.Pad(length)}}`."
-                fix = fix if len(shapes) > 1 else "Convert it, as with `np.float32(x)`."
-                raise ValueError(
-                    f"In sample {rows[0]}, {_fields.describe(name)} is "
-                    f"{found.get(name, 'missing')}, but in sample {row} it is "
-                    f"{known.get(name, 'missing')}. Every sample needs the same "
-                    f"fields, dtypes and shapes. {fix}"
-                )
+        names, values, _ = _fields.flatten(tree)
+        found = dict(zip(names, map(_type_of, values), strict=True))
+        row, known = self._types.setdefault(self._boundary(rows), (rows[0], found))
+        if found != known:
+            raise _mismatch(rows[0], found, row, known)
         return ready
 
     def block_size(self, batch_size: int, steps: int) -> int:
@@ -91,6 +87,28 @@ class Reader:
         return 1 if fitting < 8 else min(_BLOCK_STEPS, 1 << fitting.bit_length() - 1)
 
 
-def _type_of(column: Any) -> str:
-    column = jax.tree.leaves(column)[0]
-    return f"{column.dtype.name} with shape {column.shape[1:]}"
+def _type_of(column: Any) -> _Type:
+    if not isinstance(column, np.ndarray):
+        column = jax.tree.leaves(column)[0]
+    dtype = column.dtype
+    return dtype if dtype.isnative else dtype.newbyteorder("="), column.shape[1:]
+
+
+def _mismatch(row: int, types: _Types, other_row: int, others: _Types) -> ValueError:
+    name = next(n for n in types | others if types.get(n) != others.get(n))
+    ours, theirs = types.get(name), others.get(name)
+    if ours is None or theirs is None:
+        fix = "Add it, or leave it out with `select`."
+    elif ours[1] != theirs[1]:
+        fix = f"If lengths differ, pass `ragged={{{name!r}: eql.Pad(length)}}`."
+    else:
+        fix = "Convert it, as with `np.float32(x)`."
+    here, there = (
+        f"{kind[0].name} with shape {kind[1]}" if kind else "missing"
+        for kind in (ours, theirs)
+    )
+    return ValueError(
+        f"In sample {row}, {_fields.describe(name)} is {here}, but in sample "
+        f"{other_row} it is {there}. Every sample needs the same fields, dtypes and "
+        f"shapes. {fix}"
+    )

@@ -1,7 +1,6 @@
 """The stages that take one iterator's batches from the source to the devices."""
 
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +9,16 @@ import jax
 import numpy as np
 
 from ._batch import Batch
+from ._buffers import Buffers
 from ._iterator import BatchIterator, Delivery
+from ._jit import BatchFunction
 from ._order.loader import Slots
 from ._order.schedule import HostKey, Schedule
 from ._per_sample import transform_batch
-from ._placement import Placement, exact
-from ._prefetch import Prefetcher, Settings
+from ._placement import Placement
+from ._prefetch import Prefetcher
 from ._reader import Reader
+from ._settings import Settings
 from ._stats import Meter
 from ._transfer import Transfer
 from ._workers import Workers, cpu_count
@@ -34,6 +36,7 @@ class Parts(NamedTuple):
     placement: Placement
     prefetch: int
     threads: int | None
+    buffers: Buffers
     warned: set[int]  # the broken images that the user has heard of
 
 
@@ -53,9 +56,14 @@ class Run:
         self._meter, self._settings = Meter(), Settings()
         size = parts.threads or (cpu_count() if parts.prefetch else 1)
         self._workers = Workers(
-            size, self._settings.applied, share_sources=(parts.threads or 1) > 1
+            size,
+            self._settings.applied,
+            share_sources=(parts.threads or 1) > 1,
+            buffers=parts.buffers,
         )
-        self._workers.spare = deque(maxlen=2)
+        if parts.transform is not None:
+            fixed = parts.transform, parts.placement, key is not None
+            self._transform = BatchFunction(transform_batch, parts.placement, *fixed)
         if parts.decoder is not None:
             parts.decoder.check_key(key is not None)
 
@@ -103,8 +111,8 @@ class Run:
                 data, rows, seeds, reader.source.names, self._workers
             )
 
-    def _deliver(self, loaded: _Loaded) -> Callable[[], list[Delivery]]:
-        """Decode and transfer. The consumer calls the result, to get the batches."""
+    def _deliver(self, loaded: _Loaded) -> Delivery:
+        """Decode and transfer."""
         parts, (step, slots, data) = self._parts, loaded
         indices, broken = slots.indices, {}
         if parts.decoder is not None:
@@ -116,35 +124,30 @@ class Run:
         if parts.transform is not None:
             data = (data, slots.seeds)
 
-        samples = np.atleast_1d((indices >= 0).sum(axis=-1)).tolist()
-        size = sum(leaf.nbytes for leaf in jax.tree.leaves(data)) // len(samples)
-        steps = np.int32(step) + np.arange(len(samples), dtype=np.int32)
-        samples = samples[: self._steps.stop - step]
-        finish = (
-            partial(self._finish, broken)
-            if broken or parts.transform is not None
-            else None
-        )
-
-        def deliveries(batches: list[Batch]) -> list[Delivery]:
-            pairs = zip(batches, samples, strict=False)
-            return [Delivery(batch, n, size, [*broken], finish) for batch, n in pairs]
-
-        def move_block() -> list[Delivery]:
-            with self._settings.applied(), self._meter.stage("transfer", len(samples)):
-                return deliveries(parts.transfer.several(Batch(data, indices, steps)))
-
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(data))
         if indices.ndim == 2:
-            # Moving many small arrays is all Python. In the background it would only
-            # fight the consumer for the GIL, and both would lose.
-            deliver = move_block
+            size //= len(indices)
+            samples = (indices[: self._steps.stop - step] >= 0).sum(axis=1).tolist()
+            steps = np.int32(step) + np.arange(len(indices), dtype=np.int32)
+            batches = self._move_block(Batch(data, indices, steps), len(samples))
         else:
+            samples = [int(np.count_nonzero(indices >= 0))]
             with self._meter.stage("transfer"):
-                deliver = partial(
-                    deliveries, [parts.transfer(Batch(data, indices, steps[0]))]
-                )
+                batches = [parts.transfer(Batch(data, indices, np.int32(step)))]
         self._meter.bytes_made += size * len(samples)
-        return deliver
+        unfinished = broken or parts.transform is not None
+        finish = partial(self._finish, broken) if unfinished else None
+        return Delivery(batches, samples, size, [*broken], finish)
+
+    def _move_block(self, block: Batch, count: int) -> Iterator[Batch]:
+        """A generator, and so left to the consumer's thread.
+
+        Moving many small arrays holds the GIL. In the background it would only fight
+        the consumer for that, and both would lose.
+        """
+        with self._settings.applied(), self._meter.stage("transfer", count):
+            batches = self._parts.transfer.several(block)
+        yield from batches
 
     def _finish(self, broken: dict[int, str], batch: Batch) -> Batch:
         parts = self._parts
@@ -154,6 +157,4 @@ class Run:
         if parts.transform is None:
             return batch
         with self._settings.applied():
-            keyed = self._key is not None
-            batch = transform_batch(parts.transform, parts.placement, batch, keyed)
-            return exact(batch, parts.placement)
+            return self._transform(batch)

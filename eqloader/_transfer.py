@@ -1,7 +1,7 @@
 """Which rows this process owns, and how they become global arrays."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +12,9 @@ from jax.sharding import Sharding
 
 from ._batch import Batch
 from ._placement import Placement, first_axes, is_pieces
-from .images._decoder import default_device
+from ._settings import default_device
+
+_SMALL = 1 << 18  # bytes that are copied sooner than `device_put` adopts them
 
 
 class Group(NamedTuple):
@@ -38,30 +40,25 @@ class Transfer:
 
     def __call__(self, batch: Batch) -> Batch:
         leaves, structure = jax.tree.flatten(batch, is_leaf=is_pieces)
-        if not self._placement.leaves:
-            leaves = [leaf[0] if is_pieces(leaf) else leaf for leaf in leaves]
-            devices = [
-                default_device() if isinstance(x, jax.Array) else None for x in leaves
-            ]
-            return structure.unflatten(jax.device_put(leaves, devices))
-        shardings = jax.tree.leaves(self._placement.shardings(batch))
-        return structure.unflatten(map(self._global, leaves, shardings))
-
-    def several(self, block: Batch) -> list[Batch]:
-        """Move small batches, stacked on a leading axis, in one call.
-
-        `device_put` costs more for each leaf than gathering a small batch does. The
-        arguments of a jitted function take a quicker road.
-        """
-        leaves, structure = jax.tree.flatten(block)
-        rows = list(zip(*leaves, strict=True))
-        shardings = None
         if self._placement.leaves:
-            first = self._placement.shardings(structure.unflatten(rows[0]))
-            shardings = (tuple(jax.tree.leaves(first)),) * len(rows)
-        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
-            moved = _mover(shardings)(*rows)
-        return [structure.unflatten(row) for row in moved]
+            shardings = self._placement.shardings(batch)
+            return structure.unflatten(map(self._global, leaves, shardings))
+        small = [not is_pieces(leaf) and leaf.nbytes <= _SMALL for leaf in leaves]
+        moved = iter(_move_small([*itertools.compress(leaves, small)], None))
+        return structure.unflatten(
+            next(moved) if is_small else _move_large(leaf)
+            for leaf, is_small in zip(leaves, small, strict=True)
+        )
+
+    def several(self, block: Batch) -> Iterator[Batch]:
+        """Move small batches, stacked on a leading axis, in one call."""
+        leaves, structure = jax.tree.flatten(block)
+        count, shardings = len(block.step), None
+        if self._placement.leaves:
+            first = self._placement.shardings(jax.tree.map(lambda x: x[0], block))
+            shardings = tuple(s for s in first for _ in range(count))
+        moved = _move_small([*itertools.chain(*leaves)], shardings)
+        return (structure.unflatten(moved[at::count]) for at in range(count))
 
     def _global(self, leaf: Any, sharding: Sharding) -> jax.Array:
         if is_pieces(leaf):
@@ -116,11 +113,29 @@ def _groups(placement: Placement) -> list[Group]:
     return groups
 
 
-@lru_cache(maxsize=64)
-def _mover(shardings: Any) -> Callable[..., Any]:
-    def move(*batches: Any) -> tuple[Any, ...]:
-        return batches
+def _move_large(leaf: Any) -> jax.Array:
+    if is_pieces(leaf):
+        return jax.device_put(leaf[0], default_device())
+    return jax.device_put(leaf)
 
-    if shardings is None:
-        return jax.jit(move)
-    return jax.jit(move, in_shardings=shardings, out_shardings=shardings)
+
+def _move_small(arrays: list[Any], shardings: Any) -> tuple[jax.Array, ...]:
+    """Move NumPy arrays as the arguments of a jitted function.
+
+    That road is several times quicker than `device_put`, which costs more for each leaf
+    than gathering a small batch does.
+    """
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        return _mover(len(arrays), shardings)(*arrays)
+
+
+@lru_cache(maxsize=64)
+def _mover(count: int, shardings: Any) -> Callable[..., Any]:
+    def move(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+        return arrays
+
+    # Donated, the copy that is made on the way in is the result.
+    options: dict[str, Any] = {"donate_argnums": range(count)}
+    if shardings is not None:
+        options |= {"in_shardings": shardings, "out_shardings": shardings}
+    return jax.jit(move, **options)

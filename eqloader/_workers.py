@@ -5,10 +5,11 @@ import os
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
+
+from ._buffers import Buffers
 
 T = TypeVar("T")
 
@@ -38,9 +39,10 @@ class Workers:
         context: Callable[[], Any] = contextlib.nullcontext,
         *,
         share_sources: bool = False,
+        buffers: Buffers | None = None,
     ) -> None:
         self.share_sources = share_sources  # may a user's __getitem__ run in parallel?
-        self.spare: deque[Any] | None = None  # buffers to reuse, if the owner allows
+        self.buffers = buffers  # where large columns get their memory
         self._size, self._context = threads, context
         self._threads: list[threading.Thread] = []
         self._tasks: queue.SimpleQueue = queue.SimpleQueue()
@@ -101,18 +103,18 @@ class Workers:
 
     def close(self) -> None:
         """Cancel what has not started, and end the threads."""
-        self._closed, self.spare = True, None
+        self._closed, self.buffers = True, None
         self._tasks.put(None)
         join(self._threads)
 
 
 def _serve(tasks: queue.SimpleQueue, context: Callable[[], Any]) -> None:
-    while (task := tasks.get()) is not None:
-        future, work = task
-        if future.set_running_or_notify_cancel():
-            with context():
+    with context():
+        while (task := tasks.get()) is not None:
+            future, work = task
+            if future.set_running_or_notify_cancel():
                 future.set_result(work())
-        del task, future, work  # an idle thread must not keep a batch alive
+            del task, future, work  # an idle thread must not keep a batch alive
     tasks.put(None)
 
 

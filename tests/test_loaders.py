@@ -238,6 +238,40 @@ def test_large_buffers_are_reused_but_never_under_a_kept_batch(tmp_path, key):
         assert (np.asarray(batch.data)[real] == batch.indices[real, None]).all()
 
 
+@pytest.mark.parametrize("kind", [jax.random.key, jax.random.PRNGKey, np.array])
+def test_resident_data_with_jit_disabled(kind):
+    key = np.zeros(2, "u4") if kind is np.array else kind(0)
+    loader = eql.ArrayDataloader(np.arange(40), 16)
+    expected = list(loader(key))
+    with jax.disable_jit():
+        assert_same(list(loader(key)), expected)
+        assert_same(loader.batch(key, 1), expected[1])
+        _, rows = loader.scan(lambda c, batch: (c, batch.data), None, key)
+    assert_same(list(rows), [batch.data for batch in expected])
+
+
+def test_resident_batches_past_the_first_block_of_the_order(key):
+    loader = eql.ArrayDataloader({"x": np.arange(1201)}, 2, transform=noise)
+    batches = loader(key, epoch=1, start=3)
+    _, expected = loader.scan(lambda c, batch: (c, batch), None, key, 1, 3)
+    assert_same(jax.tree.map(lambda *xs: np.stack(xs), *batches), expected)
+    assert batches.stats().samples == 1195
+
+
+def test_leaves_large_and_small_keep_their_places_and_can_be_donated(key):
+    large = np.arange(8, dtype="f4").repeat(1 << 15).reshape(8, -1)
+    data = (np.arange(8), large, np.arange(8) % 2 == 0, -large)
+    double = jax.jit(
+        lambda batch: jax.tree.map(lambda x: x + x, batch), donate_argnums=0
+    )
+    for batch in eql.Dataloader(data, 4).stream(key, 2):
+        rows = np.array(batch.indices)
+        assert_same(
+            batch.data, jax.device_put(jax.tree.map(lambda x, r=rows: x[r], data))
+        )
+        assert (double(batch).data[1] == 2 * large[rows]).all()
+
+
 def test_blocks_under_jax_s_debugging_switches():
     loader = eql.Dataloader(np.full(256, np.nan, "f4"), 2)
     for switch in (jax.debug_nans, jax.disable_jit):

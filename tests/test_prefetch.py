@@ -195,7 +195,9 @@ def test_exit_waits_for_a_thread_that_is_compiling():
         atexit.register(lambda: print(threading.active_count()))
         import eqloader as eql
         eql._workers.PATIENCE = 0  # as if compiling took longer than a close waits
-        batches = eql.Dataloader(np.arange(5000), 2500)(jax.random.key(0))
+        sampler = eql.Weighted(np.ones(5000))  # only a sampler's order is compiled
+        loader = eql.Dataloader(np.arange(5000), 2500, sampler=sampler)
+        batches = loader(jax.random.key(0))
         time.sleep(0.05)
         del batches
     """

@@ -9,34 +9,37 @@ permutations are as likely as even ones.
 Every constant here is part of the order that releases promise to keep.
 """
 
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, PRNGKeyArray, UInt32
+from typing import Any
 
-from .keys import random_words
+import numpy as np
+from jaxtyping import UInt32
+
+from .keys import Key, namespace, random_words
 
 _LARGEST_RANKED = 32  # grids this small mix too slowly
 
 
 def permute(
-    key: PRNGKeyArray, positions: UInt32[Array, "*shape"], length: int
-) -> UInt32[Array, "*shape"]:
-    """The values at `positions`, all below `length`, of the permutation for `key`."""
+    key: Key, positions: UInt32[Any, "*shape"], length: int
+) -> UInt32[Any, "*shape"]:
+    """The values at `positions`, all below `length`, of the permutation for `key`.
+
+    The key and the positions are both JAX's or both NumPy's.
+    """
     if length <= _LARGEST_RANKED:
-        return _ranks(key, length)[positions]
+        return _ranks(key, positions, length)
 
     bits = length.bit_length() // 2
     width = np.uint32(1 << bits)
     full_rows, rest = (np.uint32(part) for part in divmod(length, 1 << bits))
-    pairs = jnp.arange(_round_pairs(length), dtype=jnp.uint32)
-    secrets = random_words(key, pairs)
+    secrets = random_words(key, _leading(_round_pairs(length), positions))
 
     row, column = positions >> bits, positions & (width - 1)
-    for pair in range(len(pairs)):
-        height = jnp.where(column < rest, full_rows + 1, full_rows)
-        row = _rotate(row, height, _hash(column, secrets[pair, 0]))
-        span = jnp.where(row < full_rows, width, rest)
-        column = _rotate(column, span, _hash(row, secrets[pair, 1]))
+    for secret in secrets:
+        height = full_rows + (column < rest).astype(np.uint32)
+        row = _rotate(row, height, _hash(column, secret[..., 0]))
+        span = rest + (row < full_rows).astype(np.uint32) * (width - rest)
+        column = _rotate(column, span, _hash(row, secret[..., 1]))
     return (row << bits) | column
 
 
@@ -48,23 +51,34 @@ def _round_pairs(length: int) -> int:
     return 4 if length < 2**20 else 3
 
 
-def _hash(line: Array, secret: Array) -> Array:
+def _hash(line: Any, secret: Any) -> Any:
     """16 pseudo-random bits for each line of the grid."""
-    mixed = (line ^ secret) * np.uint32(0x9E3779B1)
-    return ((mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA6B)) >> 16
+    mixed = line ^ secret
+    mixed *= np.uint32(0x9E3779B1)  # in place, for NumPy's sake
+    mixed ^= mixed >> 15
+    mixed *= np.uint32(0x85EBCA6B)
+    mixed >>= 16
+    return mixed
 
 
-def _rotate(place: Array, size: Array, amount: Array) -> Array:
-    moved = place + ((amount * size) >> 16)
+def _rotate(place: Any, size: Any, amount: Any) -> Any:
+    moved = amount * size
+    moved >>= 16
+    moved += place
     # Unsigned subtraction wraps to a huge number unless `moved` is past the end.
-    return jnp.minimum(moved, moved - size)
+    return namespace(moved).minimum(moved, moved - size)
 
 
-def _ranks(key: PRNGKeyArray, length: int) -> UInt32[Array, " length"]:
-    """The rank of each of `length` random numbers: a uniform permutation."""
-    numbers = jnp.arange(length, dtype=jnp.uint32)
-    draws = random_words(key, numbers)[:, 0]
-    mine, others = draws[:, None], draws[None, :]
-    earlier = numbers[None, :] < numbers[:, None]
-    below = (others < mine) | ((others == mine) & earlier)
-    return below.sum(axis=1, dtype=jnp.uint32)
+def _ranks(key: Key, positions: Any, length: int) -> Any:
+    """Ranks among `length` random numbers, which make a uniform permutation."""
+    numbers, positions = _leading(length, positions), positions[None]
+    draws = random_words(key, numbers)[..., 0]
+    mine = namespace(draws).where(numbers == positions, draws, 0).max(0, keepdims=True)
+    below = (draws < mine) | ((draws == mine) & (numbers < positions))
+    return below.sum(axis=0, dtype=np.uint32)
+
+
+def _leading(count: int, positions: Any) -> Any:
+    """`range(count)` on an axis before those of `positions`."""
+    numbers = namespace(positions).arange(count, dtype=np.uint32)
+    return numbers.reshape(count, *[1] * positions.ndim)

@@ -1,13 +1,14 @@
 """An order in which every batch comes from one group of samples."""
 
+from typing import Any
+
 import equinox as eqx
-import jax.numpy as jnp
-import jax.random as jr
 import numpy as np
-from jaxtyping import Array, Int32, PRNGKeyArray
+from jaxtyping import Int32
 
 from . import keys
 from .bijection import permute
+from .keys import Key
 from .loader import Slots, seeds
 
 
@@ -34,31 +35,39 @@ class BucketOrder(eqx.Module):
     def __len__(self) -> int:
         return sum(self.steps)
 
-    def slots(self, key: PRNGKeyArray | None, step: Array, shuffle: bool) -> Slots:
-        """The slots of one step."""
-        epoch, number = jnp.divmod(step, len(self))
+    def slots(
+        self, key: Key | None, steps: np.ndarray, shuffle: bool, seeded: bool
+    ) -> Slots:
+        """The slots of a column of steps."""
+        epochs, numbers = np.divmod(steps, len(self))
+        if key is not None and shuffle:
+            order_keys = keys.derive(key, keys.BUCKETS, epochs)
+        else:
+            order_keys = None
 
-        def shuffled(places: Array, length: int, tag: int) -> Array:
-            if key is None or not shuffle:
+        def shuffled(places: np.ndarray, length: int, tag: int, mine: Any) -> Any:
+            if order_keys is None:
                 return places
-            order_key = jr.fold_in(keys.derive(key, keys.BUCKETS, epoch), tag)
-            return permute(order_key, places, length)
+            return permute(keys.fold_in(order_keys[mine], tag), places, length)
 
-        number = shuffled(number.astype(jnp.uint32), len(self), 0)
+        numbers = shuffled(numbers.astype(np.uint32), len(self), 0, ...)
         width = np.uint32(self.batch_size)
-        members = positions = jnp.zeros(self.batch_size, jnp.uint32)
-        padding = jnp.zeros(self.batch_size, bool)
-        first_step = first = np.uint32(0)
-        for bucket, (size, steps) in enumerate(
+        members, positions = np.empty((2, len(steps), width), np.uint32)
+        padding = np.empty(members.shape, bool)
+        first_step = first = 0
+        for bucket, (size, count) in enumerate(
             zip(self.sizes, self.steps, strict=True)
         ):
-            if steps:  # a later bucket overwrites this one's, if the step is its own
-                mine = number >= first_step
-                places = (number - first_step) * width + np.arange(width, dtype="u4")
-                drawn = shuffled(places % np.uint32(size), size, 1 + bucket)
-                members = jnp.where(mine, first + drawn, members)
-                positions = jnp.where(mine, first + places, positions)
-                padding = jnp.where(mine, places >= np.uint32(size), padding)
-            first_step, first = first_step + np.uint32(steps), first + np.uint32(size)
-        rows = jnp.asarray(self.members)[members]
-        return Slots(jnp.where(padding, -1, rows), rows, seeds(key, epoch, positions))
+            mine = ((numbers >= first_step) & (numbers < first_step + count))[:, 0]
+            if mine.any():
+                places = (numbers[mine] - first_step) * width
+                places = places + np.arange(width, dtype=np.uint32)
+                members[mine] = first + shuffled(places % size, size, 1 + bucket, mine)
+                positions[mine], padding[mine] = first + places, places >= size
+            first_step, first = first_step + count, first + size
+        rows = self.members[members]
+        return Slots(
+            np.where(padding, -1, rows),
+            rows,
+            seeds(key if seeded else None, epochs, positions),
+        )

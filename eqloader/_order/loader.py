@@ -3,7 +3,6 @@
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
@@ -13,6 +12,7 @@ from .._checks import INT32_MAX, one_of, whole_number
 from . import keys
 from .argsort import fallback_argsort
 from .bijection import permute
+from .keys import Key, namespace
 from .samplers import Sampler, check_sampler
 
 
@@ -121,11 +121,16 @@ def order_for(
     sampler: Sampler | None,
 ) -> IdxDataloader:
     """The order of a data loader with these arguments."""
-    if length == 0:
-        raise ValueError("The dataset is empty, so there is nothing to load.")
     if not one_of("shuffle", shuffle, True, False) and sampler is not None:
         raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
-    return IdxDataloader(length, batch_size, drop_last, sampler=sampler)
+    return IdxDataloader(dataset_length(length), batch_size, drop_last, sampler=sampler)
+
+
+def dataset_length(length: int) -> int:
+    """Return `length` if a loader can order that many samples."""
+    if length == 0:
+        raise ValueError("The dataset is empty, so there is nothing to load.")
+    return whole_number("len(data)", length)
 
 
 def checked_key(order: IdxDataloader, key: Any) -> Any:
@@ -152,16 +157,32 @@ def counter(name: str, value: Any) -> Any:
 
 
 def slots(
-    order: IdxDataloader, key: PRNGKeyArray | None, step: Array, shuffle: bool = True
+    order: IdxDataloader,
+    key: Key | None,
+    step: Any,
+    shuffle: bool = True,
+    seeded: bool = True,
 ) -> Slots:
-    """The slots of one step."""
-    epoch, number = jnp.divmod(step, len(order))
+    """The slots of one step in JAX, or of a column of steps in NumPy."""
+    xp = namespace(step)
+    epoch, number = xp.divmod(step, len(order))
+    if xp is np and (epoch == epoch[0]).all():
+        epoch = epoch[:1]  # one key will do
     size = np.uint32(order.batch_size)
-    positions = number.astype(jnp.uint32) * size + jnp.arange(size, dtype=jnp.uint32)
+    positions = number.astype(np.uint32) * size + xp.arange(size, dtype=np.uint32)
     draws = np.uint32(order._draws)
-    rows = _lookup(order, key if shuffle else None, epoch, positions % draws)
+    rows = _lookup(order, key if shuffle else None, epoch, _wrap(positions, draws))
     padding = (positions >= draws) | (step < 0) | _outside(order, rows)
-    return Slots(jnp.where(padding, -1, rows), rows, seeds(key, epoch, positions))
+    return Slots(
+        xp.where(padding, -1, rows),
+        rows,
+        seeds(key if seeded else None, epoch, positions),
+    )
+
+
+def _wrap(positions: Any, length: np.uint32) -> Any:
+    """`positions % length`. NumPy divides far faster than it takes remainders."""
+    return positions - positions // length * length
 
 
 def _outside(order: IdxDataloader, rows: Array) -> Array | bool:
@@ -169,30 +190,28 @@ def _outside(order: IdxDataloader, rows: Array) -> Array | bool:
     return order.sampler is not None and (rows < 0) | (rows >= order.length)
 
 
-def seeds(key: PRNGKeyArray | None, epoch: Array, positions: Array) -> Array:
+def seeds(key: Key | None, epoch: Any, positions: Any) -> Any:
     """The data of the key of the sample at each position of an epoch."""
     if key is None:
-        return jnp.zeros((*positions.shape, 2), jnp.uint32)
+        return namespace(positions).zeros((*positions.shape, 2), np.uint32)
     return keys.random_words(keys.derive(key, keys.SAMPLE, epoch), positions)
 
 
-def _lookup(
-    order: IdxDataloader, key: PRNGKeyArray | None, epoch: Array, positions: Array
-) -> Array:
+def _lookup(order: IdxDataloader, key: Key | None, epoch: Any, positions: Any) -> Any:
     """The dataset index at each position of an epoch."""
     if key is None:
-        return positions.astype(jnp.int32)
+        return positions.astype(np.int32)
     if order.sampler is not None:
         flat = positions.reshape(-1).astype(jnp.int32)
         rows = order.sampler(keys.derive(key, keys.SAMPLER, 0), epoch, flat)
         return rows.astype(jnp.int32).reshape(positions.shape)
-    key = keys.derive(key, keys.ORDER, epoch)
+    derived = keys.derive(key, keys.ORDER, epoch)
     if order.method == "sort":
         # Tied sort keys keep their order, and the bijection below shuffles that away.
         everything = jnp.arange(order.length, dtype=jnp.uint32)
-        sort_keys = keys.random_words(jax.random.fold_in(key, INT32_MAX), everything)
+        sort_keys = keys.random_words(keys.fold_in(derived, INT32_MAX), everything)
         positions = fallback_argsort(sort_keys[:, 0]).astype(jnp.uint32)[positions]
-    return permute(key, positions, order.length).astype(jnp.int32)
+    return permute(derived, positions, order.length).astype(np.int32)
 
 
 @eqx.filter_jit

@@ -159,7 +159,7 @@ def _cycle(key: PRNGKeyArray, epoch: Array, rank: Array, count: int, n: int) -> 
     """Element `epoch * count + rank` of an endless chain of permutations of `n`."""
     passes, offset = wide.product_divmod(epoch.astype(jnp.uint32), count, n)
     more, offset = jnp.divmod(offset + rank, np.uint32(n))
-    pass_keys = keys.fold_each(key, passes + more)
+    pass_keys = keys.fold_in(key, passes + more)
     return jax.vmap(lambda k, i: permute(k, i, n))(pass_keys, offset).astype(jnp.int32)
 
 

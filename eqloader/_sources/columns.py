@@ -5,7 +5,7 @@ shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from .. import _fields
+from .._buffers import Buffers
 
 _ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
 _WORTH_ALIGNING = 1 << 14
@@ -26,19 +27,14 @@ def is_numeric(dtype: np.dtype) -> bool:
 
 
 def empty(
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    allocate: Callable[[int], np.ndarray] | None = None,
+    shape: tuple[int, ...], dtype: np.dtype, buffers: Buffers | None = None
 ) -> np.ndarray:
     """A new array that JAX can take over without a copy."""
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING or dtype.hasobject:
         return np.empty(shape, dtype)
-    raw = (
-        allocate(size + _ALIGNMENT)
-        if allocate
-        else np.empty(size + _ALIGNMENT, np.uint8)
-    )
+    room = size + _ALIGNMENT
+    raw = buffers.allocate(room) if buffers else np.empty(room, np.uint8)
     skip = -raw.ctypes.data % _ALIGNMENT
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
@@ -110,19 +106,32 @@ def to_array(value: Any) -> np.ndarray:
 
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One field of several samples as a column."""
-    if any(isinstance(value, (*TEXT, Paletted)) for value in values):
+    kinds = set(map(type, values))
+    if any(issubclass(kind, (*TEXT, Paletted)) for kind in kinds):
         return objects(values)
-    if all(type(value) is int or type(value) is float for value in values):
+    if kinds <= {int, float}:
         return to_array(list(values))
-    arrays = [to_array(value) for value in values]
-    dtypes = {array.dtype for array in arrays if array.size}
-    if len(dtypes) > 1 and all(isinstance(value, list) for value in values):
+    if (
+        len(kinds) == 1
+        and isinstance(values[0], np.generic)
+        and is_numeric(values[0].dtype)
+    ):
+        return np.array(values)
+    if kinds == {np.ndarray} and all(value.dtype.isnative for value in values):
+        arrays = values
+    else:
+        arrays = [to_array(value) for value in values]
+    if all(issubclass(kind, list) for kind in kinds) and (
+        len({array.dtype for array in arrays if array.size}) > 1
+    ):
         common = to_array([x for array in arrays for x in array.ravel().tolist()]).dtype
         arrays = [array.astype(common) for array in arrays]
-    first = arrays[0]
-    if any(a.shape != first.shape or a.dtype != first.dtype for a in arrays):
+    if len({(array.shape, array.dtype) for array in arrays}) > 1:
         return objects(arrays)
-    return np.stack(arrays, out=empty((len(arrays), *first.shape), first.dtype))
+    column = empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
+    for row, array in enumerate(arrays):
+        column[row, ...] = array
+    return column
 
 
 def collate(samples: Sequence[Any], indices: Iterable[int]) -> Any:
@@ -131,7 +140,7 @@ def collate(samples: Sequence[Any], indices: Iterable[int]) -> Any:
     names, _, structure = _fields.flatten(samples[0])
     rows = []
     for index, sample in zip(indices, samples, strict=True):
-        values, found = jax.tree.flatten(sample, is_leaf=_fields.is_field)
+        values, found = jax.tree.flatten(sample, _fields.is_field)
         if found != structure:
             raise ValueError(
                 f"Sample {index} has the fields {_fields.flatten(sample)[0]} in "

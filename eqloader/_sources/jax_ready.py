@@ -32,8 +32,9 @@ def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     dtype = jax.dtypes.canonicalize_dtype(column.dtype)
     if dtype == column.dtype:
         return column
+    narrow = columns.empty(column.shape, dtype)
     with np.errstate(over="ignore"):
-        narrow = column.astype(dtype)
+        narrow[...] = column
     rounds = dtype.kind in "fc"
     lost = np.isinf(narrow) & ~np.isinf(column) if rounds else narrow != column
     if lost.any():

@@ -6,10 +6,7 @@ all of a batch's rows first lets the disk fetch just those, and at once.
 
 import mmap
 import threading
-import weakref
-from collections import deque
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,46 +27,18 @@ def gather(array: np.ndarray, indices: np.ndarray, workers: Workers) -> np.ndarr
         read_ahead(array, starts.tolist(), (starts + row.nbytes).tolist())
     if not (array.flags.c_contiguous and array.flags.aligned):
         return array[indices]  # `take` would copy all of `array` first
-    out = columns.empty(
-        (len(indices), *array.shape[1:]), array.dtype, partial(_allocate, workers.spare)
-    )
-    step = max(1, _PIECE_BYTES // max(1, row.nbytes))
+    out = columns.empty((len(indices), *array.shape[1:]), array.dtype, workers.buffers)
+    if out.nbytes <= 2 * _PIECE_BYTES:
+        return array.take(indices, axis=0, out=out, mode="clip")
+    step = max(1, _PIECE_BYTES // row.nbytes)
 
     def piece(at: int) -> None:
         array.take(
             indices[at : at + step], axis=0, out=out[at : at + step], mode="clip"
         )
 
-    workers.map(
-        piece, range(0, len(indices), step), parallel=out.nbytes > 2 * _PIECE_BYTES
-    )
+    workers.map(piece, range(0, len(indices), step))
     return out
-
-
-def _allocate(spare: deque[np.ndarray] | None, size: int) -> np.ndarray:
-    """Bytes that nothing else refers to. Large buffers come back to `spare`.
-
-    Fresh memory costs a page fault for each page. JAX keeps a reference to a buffer
-    that it has adopted or is still copying, so a batch that is held never changes.
-    """
-    if spare is None or size < _PIECE_BYTES:
-        return np.empty(size, np.uint8)
-    fitting = (old for old in _drained(spare) if len(old) >= size)
-    memory = next(fitting, None)
-    memory = np.empty(size, np.uint8) if memory is None else memory
-    lease = np.frombuffer(memory.data, np.uint8)  # every view of it keeps it alive
-    weakref.finalize(lease, _give_back, weakref.ref(spare), memory)
-    return lease
-
-
-def _drained(spare: deque[np.ndarray]) -> Iterator[np.ndarray]:
-    while spare:
-        yield spare.popleft()
-
-
-def _give_back(owner: weakref.ref, memory: np.ndarray) -> None:
-    if (spare := owner()) is not None:
-        spare.append(memory)
 
 
 def read_ahead(array: np.ndarray, starts: Iterable[int], ends: Iterable[int]) -> None:

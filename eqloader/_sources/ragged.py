@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _fields
 from .._batch import Padded
-from .._checks import whole_number
+from .._checks import fill_value, whole_number
 from .._workers import SERIAL
 from . import columns
 from .base import Source
@@ -86,7 +86,7 @@ class Padder:
     """Applies a loader's `ragged=` argument to columns."""
 
     def __init__(self, ragged: Ragged) -> None:
-        self._examples: dict[str, np.ndarray] = {}
+        self._examples: dict[str, np.ndarray | None] = {}
         self._only = ragged if isinstance(ragged, Rule) else None
         named = ragged if isinstance(ragged, Mapping) else {}
         self._named = {str(name): rule for name, rule in named.items()}
@@ -133,7 +133,6 @@ class Padder:
             like = _typical(values[at])
             if not len(like):  # an empty sample's dtype and shape are often accidents
                 like = self._example(name, examples, like)
-            self._examples.setdefault(name, like)
             length = rule.length if isinstance(rule, Pad) else boundary
             values[at] = _pad(name, values[at], rows, rule, length, like)
         return structure.unflatten(values)
@@ -145,8 +144,8 @@ class Padder:
                 dict(zip(*_fields.flatten(t)[:2], strict=True)) for t in examples()
             )
             values = (_typical(tree[name]) for tree in trees)
-            self._examples[name] = next((x for x in values if len(x)), default)
-        return self._examples[name]
+            self._examples[name] = next((x for x in values if len(x)), None)
+        return default if (found := self._examples[name]) is None else found
 
     def assign(self, source: Source, preprocessed: bool) -> np.ndarray:
         """The number of each sample's bucket."""
@@ -211,12 +210,7 @@ def _pad(
     like: np.ndarray,
 ) -> Padded:
     field = _fields.describe(name)
-    with np.errstate(invalid="ignore"):
-        fill = np.array(rule.value).astype(like.dtype)
-    if like.dtype.kind in "biu" and fill.item() != rule.value:
-        raise ValueError(
-            f"The padding value {rule.value} does not fit the {like.dtype} of {field}."
-        )
+    fill = fill_value("the padding value", rule.value, like.dtype, field)
     values = columns.empty((len(column), length, *like.shape[1:]), like.dtype)
     values[...] = fill
     lengths = np.fromiter(map(len, column), np.int64, len(column))

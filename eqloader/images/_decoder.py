@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from .. import _fields
 from .._batch import Pieces
+from .._settings import default_device
 from .._sources import columns
 from .._workers import SERIAL, Workers
 from . import _engines
@@ -191,10 +191,3 @@ class Decoder:
             decode(v) if isinstance(v, ImageColumn) else v for v in prepared.values
         ]
         return prepared.structure.unflatten(values), prepared.broken
-
-
-def default_device() -> Any:
-    """The device that JAX puts a new array on, here and now."""
-    device = jax.default_device.value
-    named = device is None or isinstance(device, str)
-    return jax.local_devices(backend=device)[0] if named else device

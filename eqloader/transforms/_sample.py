@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import _fields, _geometry
 from .._batch import Batch
+from .._checks import fill_value
 
 
 class Sample:
@@ -79,8 +79,4 @@ def required(key: PRNGKeyArray | None, transform: Any) -> PRNGKeyArray:
 
 def constant(value: float, like: Array, name: str) -> Array:
     """A fill value in the dtype of `like`, which must hold it exactly."""
-    with np.errstate(invalid="ignore"):
-        fill = np.array(value).astype(like.dtype)
-    if like.dtype.kind in "biu" and fill.item() != value:
-        raise ValueError(f"`{name}={value}` does not fit a field of {like.dtype}.")
-    return jnp.asarray(fill)
+    return jnp.asarray(fill_value(f"`{name}`", value, like.dtype, "the field"))

@@ -1,0 +1,32 @@
+"""JAX's settings, which belong to a thread."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+
+class Settings:
+    """The JAX settings of the calling thread, to be applied in others or later."""
+
+    def __init__(self) -> None:
+        self._x64 = jax.enable_x64.value
+        self._device = jax.default_device.value
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with (
+            jax.enable_x64(self._x64),
+            jax.default_device(self._device),
+            jax.set_mesh(None),  # the loader's `sharding` alone says where data goes
+            jax.transfer_guard("allow"),  # moving data is what a loader is for
+        ):
+            yield
+
+
+def default_device() -> Any:
+    """The device that JAX puts a new array on, here and now."""
+    device = jax.default_device.value
+    named = device is None or isinstance(device, str)
+    return jax.local_devices(backend=device)[0] if named else device
