@@ -44,6 +44,24 @@ def store(paths):
     return lambda: streaming(eql.Dataloader(paths.scratch / "fashion", BATCH))
 
 
+def resident_loop(paths):
+    data = _fashion(paths)
+    return lambda: streaming(eql.ArrayDataloader(data, BATCH))
+
+
+def bare(paths):
+    """No loader at all: the consumer gets NumPy arrays, and nothing is padded."""
+    data = _fashion(paths)
+
+    def batches(number):
+        order = np.random.default_rng(number).permutation(len(data["label"]))
+        for first in range(0, len(order), BATCH):
+            rows = order[first : first + BATCH]
+            yield data["image"].take(rows, axis=0), data["label"].take(rows)
+
+    return lambda: consuming(batches)
+
+
 def jax_dataloader(paths):
     import jax_dataloader as jdl
 
@@ -161,6 +179,8 @@ CASES = {
         {
             SCAN: scan,
             STORE: store,
+            "eqloader, in memory, loop": resident_loop,
+            "np.take": bare,
             "jax-dataloader": jax_dataloader,
             "torch": partial(torch_loader, False),
             "torch, indexed by the batch": partial(torch_loader, True),
@@ -176,9 +196,11 @@ CASES = {
             Target(STORE, "torch", 7),
             Target(STORE, "torch, indexed by the batch", 7),
             Target(STORE, "Grain", 20),
+            Target(STORE, "np.take", None),
             Target(SCAN, "torch", 20, "gpu"),
         ],
         pack_fashion,
+        rounds=15,
         chart=True,
     ),
     "augment": Case(

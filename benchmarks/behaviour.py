@@ -64,9 +64,12 @@ def overlap(paths):
     alone, _ = _timed(lambda: [step(jnp.uint32(0), **data) for _ in range(len(loader))])
     loading, _ = _timed(lambda: [batch.step for batch in loader()])
     both, _ = _timed(lambda: list(streaming(loader, step)(0)))
+    hidden = (alone + loading - both) / min(alone, loading)
     return (
         f"With rows of 150 kB, the steps alone take {alone:.2f} s, loading and "
-        f"transfer alone {loading:.2f} s, and both together {both:.2f} s."
+        f"transfer alone {loading:.2f} s, and both together {both:.2f} s. So "
+        f"{hidden:.0%} of the shorter overlaps the longer, and the target of 80% is "
+        f"{_verdict(hidden >= 0.8)}."
     )
 
 

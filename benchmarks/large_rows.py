@@ -71,7 +71,6 @@ CASES = {
         {"eqloader": partial(warm, ours), "np.take": partial(warm, bare)},
         [Target("eqloader", "np.take", 0.8)],
         write,
-        rounds=5,
     ),
     "cold-rows": Case(
         "The same, out of the page cache",
