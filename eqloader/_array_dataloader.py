@@ -68,10 +68,13 @@ class ArrayDataloader(eqx.Module):
         ragged: A `Pad` for each field of varying length, by name.
         transform: `transform(sample, *, key)`, written in JAX for one sample.
         sharding: The sharding of `batch.data`, or a pytree prefix of shardings.
+
+    Attributes:
+        data: The whole dataset, on the devices.
     """
 
     data: PyTree[Array]
-    transform: Callable[..., Any] | None
+    _transform: Callable[..., Any] | None
     _order: IdxDataloader
     _shuffle: bool = eqx.field(static=True)
     _placement: Placement = eqx.field(static=True)
@@ -96,7 +99,7 @@ class ArrayDataloader(eqx.Module):
             data = _read_whole(data, Padder(ragged))
         order = order_for(common_length(data), batch_size, drop_last, shuffle, sampler)
         self.data, self._order = jax.tree.map(self._replicate, (data, order))
-        self.transform, self._shuffle = transform, shuffle
+        self._transform, self._shuffle = transform, shuffle
 
     def _replicate(self, leaf: Any) -> Any:
         everywhere = self._placement.replicated
@@ -194,7 +197,7 @@ class ArrayDataloader(eqx.Module):
 
 def _schedule(loader: ArrayDataloader) -> Schedule:
     order = jax.device_get(loader._order)
-    return Schedule(order, loader._shuffle, seeded=loader.transform is not None)
+    return Schedule(order, loader._shuffle, seeded=loader._transform is not None)
 
 
 def _deliveries(
@@ -238,7 +241,7 @@ def _read_whole(data: Any, padder: Padder) -> Any:
 def _gather(loader: ArrayDataloader, found: Slots, step: Array, keyed: bool) -> Batch:
     """Each device takes its own rows from its copy of the data, and transforms them."""
     placement = loader._placement
-    arrays, rest = eqx.partition(loader.transform, eqx.is_array)
+    arrays, rest = eqx.partition(loader._transform, eqx.is_array)
 
     def local(data: Any, arrays: Any, found: Slots) -> tuple[Any, Array]:
         if isinstance(placement.rows, NamedSharding) and any(placement.rows.spec):
@@ -248,7 +251,7 @@ def _gather(loader: ArrayDataloader, found: Slots, step: Array, keyed: bool) -> 
                 *(jax.lax.dynamic_slice_in_dim(x, first, count) for x in found)
             )
         rows = jax.tree.map(lambda x: take(x, found.rows.clip(0, len(x) - 1)), data)
-        if loader.transform is not None:
+        if loader._transform is not None:
             transform = eqx.combine(arrays, rest)
             rows = transform_all(transform, rows, found.seeds if keyed else None)
         return rows, found.indices

@@ -40,6 +40,13 @@ def one_of(name: str, value: Any, *choices: Any) -> Any:
     return value
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a `bool`. Whatever is merely truthy is a mistake."""
+    if np.ndim(value) or value not in (False, True):
+        raise ValueError(f"`{name}` must be True or False, but is {value!r}.")
+    return bool(value)
+
+
 def height_and_width(name: str, size: Any) -> tuple[int, int]:
     """Read an int as a square, and a pair as `(height, width)`."""
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)

@@ -9,6 +9,8 @@ import pytest
 from helpers import encode, photo, python_command
 from PIL import Image
 
+import eqloader as eql
+
 
 @pytest.fixture
 def eqloader(tmp_path):
@@ -30,7 +32,12 @@ def test_pack_info_show_verify(eqloader, tmp_path):
         (code, err) == (0, "") and "3 samples" in out and "files passed over: 1" in out
     )
     info = json.loads(eqloader("info s --json")[1])
-    assert (info["length"], info["class_counts"]) == (3, {"dog": 1, "cat": 2})
+    assert [*info] == ["length", "bytes", "fields", "classes", "metadata"]
+    assert (info["length"], info["metadata"]) == (3, {"passed_over": 1})
+    assert info["classes"] == [
+        {"label": 0, "name": "dog", "count": 1},
+        {"label": 1, "name": "cat", "count": 2},
+    ]
     assert info["fields"]["label"] == {
         "type": "int32",
         "dtype": "int32",
@@ -74,3 +81,13 @@ def test_an_interrupted_pack_leaves_nothing(tmp_path, number):
         child.send_signal(number)
         assert b"Traceback" not in child.communicate(timeout=60)[1]
     assert child.returncode == 128 + number and os.listdir(tmp_path) == ["d"]
+
+
+def test_classes_that_share_a_name_are_counted_apart(eqloader, tmp_path):
+    eql.write_store(tmp_path / "s", {"label": [0, 0, 1, 2]}, classes=["crane"] * 2)
+    classes = json.loads(eqloader("info s --json")[1])["classes"]
+    assert [(c["name"], c["count"]) for c in classes] == [
+        ("crane", 2),
+        ("crane", 1),
+        (None, 1),
+    ]

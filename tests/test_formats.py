@@ -255,7 +255,9 @@ def test_broken_images(pack, write, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["d"]
     with pytest.warns(UserWarning, match="Skipped 3"):
         store = pack("d", skip_broken=True)
-    assert list(store.names) == ["a/2.jpg"] and len(store.metadata["skipped"]) == 3
+    assert list(store.names) == ["a/2.jpg"]
+    skipped = {x["name"]: x["reason"] for x in store.metadata["skipped"]}
+    assert [*skipped] == ["a/1.jpg", "a/3.png", "a/4.jpg"] and all(skipped.values())
 
 
 def test_short_side(pack, write):

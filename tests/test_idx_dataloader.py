@@ -70,6 +70,12 @@ def test_order_ignores_settings_and_batch_size(method, key):
             assert order(key) == expected
 
 
+def test_golden_order_for_a_key_of_four_words():
+    key = jr.wrap_key_data(np.uint32([1, 2, 3, 4]), impl="rbg")
+    indices, _ = eql.IdxDataloader(1000, 5).batch(key, 0)
+    assert indices.tolist() == [619, 126, 678, 469, 329]
+
+
 def test_other_key_implementations_use_all_their_bits():
     loader = eql.IdxDataloader(100, 100)
     keys = [jr.wrap_key_data(np.eye(5, 4, dtype="u4")[i], impl="rbg") for i in range(5)]

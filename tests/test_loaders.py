@@ -79,6 +79,13 @@ def test_every_way_to_a_step_gives_one_batch(key):
 
 
 @both
+def test_golden_sample_keys(Loader, key):
+    loader = Loader(np.arange(5), 2, transform=lambda _, key: jr.key_data(key))
+    expected = [[1081391807, 364078221], [3812078015, 2970397976]]
+    assert loader.batch(key, 4).data.tolist() == expected
+
+
+@both
 def test_a_sample_s_key_ignores_the_batch_size(Loader, key):
     def draws(batch_size, epoch):
         return real(Loader(DATA, batch_size, transform=noise)(key, epoch), "noise")

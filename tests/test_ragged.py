@@ -65,6 +65,12 @@ def test_an_empty_batch_s_type_does_not_depend_on_earlier_batches():
     assert_same(last_of(499, 0), last_of(0))
 
 
+def test_truncate_is_true_or_false():
+    for rule, size in ((eql.Pad, 4), (eql.Buckets, [4])):
+        with pytest.raises(ValueError, match="True or False"):
+            rule(size, truncate="left")
+
+
 def test_buckets(source, key):
     loader = eql.Dataloader(source, 4, ragged=eql.Buckets([4, 9, 12, 16]))
     buckets, traces = np.searchsorted([4, 9, 12], LENGTHS), []

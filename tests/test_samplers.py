@@ -17,6 +17,11 @@ def draws(sampler, length, key, epochs=1):
     return np.concatenate([loader(key, epoch)[0][0] for epoch in range(epochs)])
 
 
+def test_golden_class_balance(key):
+    sampler = eql.ClassBalanced([0] * 8 + [1, 2])
+    assert draws(sampler, 10, key).tolist() == [8, 9, 8, 4, 0, 4, 8, 8, 0, 9]
+
+
 def test_golden_draws(key):
     assert draws(eql.Weighted(range(10)), 10, key).tolist() == [
         5,

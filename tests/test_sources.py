@@ -191,9 +191,11 @@ def test_class_folders_as_they_come(tmp_path):
     os.symlink(tmp_path, root / "ant" / "wider loop")
     source = eql.as_source(root)
     assert source.classes == ["Zebra", "ant", "chat noir é", "empty", "linked"]
-    assert source.names == [*kept, "linked/c.jpg"] and source.passed_over == len(
-        clutter
+    assert (
+        source.names == [*kept, "linked/c.jpg"]
+        and source.select("label").select("label").names == source.names
     )
+    assert source._passed_over == len(clutter)
     assert source["label"].tolist() == [0, 1, 1, 2, 4] and source[3]["image"] == data
 
 

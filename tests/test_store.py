@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import eqloader as eql
+from eqloader._sources.store import manifest
 
 PINNED = Path(__file__).parent / "data" / "store-v1"
 
@@ -278,3 +279,35 @@ def test_opening_allocates_nothing_per_sample(path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 100_000
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda m: m["fields"][0].update(kind="zstd"), "kind 'zstd'.*Upgrade"),
+        (lambda m: m.update(version=0), "no format version 0"),
+    ],
+)
+def test_what_a_reader_does_not_know_is_refused(change, message, tmp_path):
+    path = eql.write_store(tmp_path / "s", [b"a", b"b"]).path
+    contents = manifest.read(path)
+    change(contents)
+    (path / manifest.FILE).write_bytes(manifest.encode(contents))
+    with pytest.raises(ValueError, match=message):
+        eql.open_store(path)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (([3], {"made": "today"}), "True or False"),
+        (([3], True, [1]), "must be a dict"),
+        (([3], True, {"loss": [float("nan")]}), r"\['loss'\]\[0\]` is nan"),
+        (({"a.b": [1], "a": {"b": [2]}}, True), "two fields are called 'a.b'"),
+    ],
+)
+def test_a_refused_write_keeps_the_store(arguments, message, tmp_path):
+    eql.write_store(tmp_path / "s", [1, 2])
+    with pytest.raises((TypeError, ValueError), match=message):
+        eql.write_store(tmp_path / "s", *arguments)
+    assert eql.open_store(tmp_path / "s")[:].tolist() == [1, 2]

@@ -223,6 +223,18 @@ def test_floats_and_layouts():
     assert_same(T.ChannelsLast()(PIXELS.transpose(2, 0, 1)), PIXELS)
 
 
+def test_x64_changes_no_draw():
+    def results():
+        flips = over_keys(T.RandomFlip(), np.uint8([[0, 1]]), 32)
+        data = {"image": np.arange(8, dtype="f4"), "label": np.arange(8, dtype="i4")}
+        batch = eql.Batch(data, np.arange(8, dtype="i4"), np.int32(0))
+        return flips, T.Mixup(1.0, 8)(batch, key=jr.key(0)).data["label"] > 0
+
+    expected = results()
+    with jax.enable_x64(True):
+        assert_same(results(), expected)
+
+
 def test_cutout():
     holes = over_keys(T.Cutout((4, 6), fill=7), np.zeros((16, 16, 2), "i1"), 200) == 7
     areas = holes[..., 0].sum((1, 2))

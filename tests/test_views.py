@@ -50,6 +50,27 @@ def test_golden_split(key):
     ].tolist() == [1, 9, 11]
 
 
+@pytest.mark.parametrize(
+    "length, sizes, counts",
+    [
+        (15, [0.7, 0.2, 0.1], [10, 4, 1]),
+        (15, [0.9, 0.1], [14, 1]),
+        (35, np.float32([0.7, 0.2, 0.1]), [24, 8, 3]),
+        (100, [1 / 3] * 3, [33, 34, 33]),
+    ],
+)
+def test_golden_fractions(length, sizes, counts, key):
+    assert [*map(len, eql.split(np.arange(length), sizes, key=key))] == counts
+
+
+def test_what_stratifies(key):
+    data = np.arange(12), np.arange(12) % 3
+    _, part = eql.split(data, [9, 3], key=key, stratify=1)
+    assert part[:][0].tolist() == [1, 9, 11]
+    with pytest.raises(ValueError, match="digitize"):
+        eql.split(data, [9, 3], key=key, stratify=np.linspace(0, 1, 12))
+
+
 @given(st.integers(0, 1000), st.booleans())
 def test_split_is_disjoint_complete_and_stratified(seed, stratified):
     labels = np.random.default_rng(seed).choice(3, 101, p=[0.7, 0.25, 0.05])

@@ -108,7 +108,7 @@ def show(
     output: Annotated[
         Path, Option("--output", "-o", help="The PNG file to save.")
     ] = Path("samples.png"),
-    count: Annotated[int, Option(min=1, help="How many samples to draw.")] = 32,
+    count: Annotated[int, Option(min=1, help="How many samples to draw.")] = 16,
     field: Annotated[Text, Option(help="The image's field.  [default: image]")] = None,
 ) -> None:
     """Save a labelled grid of samples, taken evenly from the whole store."""

@@ -31,12 +31,12 @@ def summarise(store: Store) -> dict[str, Any]:
         "length": len(store),
         "bytes": sum(field["bytes"] for field in fields.values()),
         "fields": fields,
-        "class_counts": _class_counts(store),
+        "classes": _class_counts(store),
         "metadata": store.metadata,
     }
 
 
-def _class_counts(store: Store) -> dict[str, int] | None:
+def _class_counts(store: Store) -> list[dict[str, Any]] | None:
     labels = dict(zip(*_fields.flatten(store._tree)[:2], strict=True)).get("label")
     if (
         not isinstance(labels, np.ndarray)
@@ -49,7 +49,10 @@ def _class_counts(store: Store) -> dict[str, int] | None:
     for first in range(0, len(labels), _CHUNK):
         values, found = np.unique(labels[first : first + _CHUNK], return_counts=True)
         counts.update(dict(zip(values.tolist(), found.tolist(), strict=True)))
-    return {names.get(label, str(label)): counts[label] for label in sorted(counts)}
+    return [
+        {"label": int(label), "name": names.get(label), "count": counts[label]}
+        for label in sorted(counts)
+    ]
 
 
 def as_text(summary: dict[str, Any], path: Path) -> str:
@@ -61,20 +64,20 @@ def as_text(summary: dict[str, Any], path: Path) -> str:
     lines += _aligned(
         [(n or "(sample)", f["type"], _size(f["bytes"])) for n, f in fields]
     )
-    if counts := summary["class_counts"]:
-        low, high = min(counts.values()), max(counts.values())
+    if classes := summary["classes"]:
+        counts = [entry["count"] for entry in classes]
+        low, high = min(counts), max(counts)
         each = f"{low:,}" if low == high else f"{low:,} to {high:,}"
         lines.append(
             f"classes: {len(counts):,}, of {each} sample{'s' * (high != 1)} each"
         )
-        shown = list(counts.items())[
-            : _CLASSES_SHOWN if len(counts) <= _CLASSES_SHOWN else 5
-        ]
-        lines += _aligned([(name, f"{count:,}") for name, count in shown])
+        shown = classes if len(classes) <= _CLASSES_SHOWN else classes[:5]
+        lines += _aligned(
+            [(c["name"] or str(c["label"]), f"{c['count']:,}") for c in shown]
+        )
         if len(shown) < len(counts):
             lines.append("  ... (`eqloader info --json` lists them all)")
-    metadata = summary["metadata"] if isinstance(summary["metadata"], dict) else {}
-    if count := metadata.get("passed_over"):
+    if count := summary["metadata"].get("passed_over"):
         lines.append(f"files passed over: {count}")
     return "\n".join(lines)
 

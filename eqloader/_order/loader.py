@@ -8,7 +8,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Bool, Int, Int32, PRNGKeyArray, UInt32
 
-from .._checks import INT32_MAX, one_of, whole_number
+from .._checks import INT32_MAX, flag, one_of, whole_number
 from . import keys
 from .argsort import fallback_argsort
 from .bijection import permute
@@ -67,7 +67,7 @@ class IdxDataloader(eqx.Module):
     ) -> None:
         self.length = whole_number("length", length)
         self.batch_size = whole_number("batch_size", batch_size)
-        self.drop_last = bool(one_of("drop_last", drop_last, False, True))
+        self.drop_last = flag("drop_last", drop_last)
         self.method = one_of("method", method, "bijection", "sort")
         self.sampler = sampler
         if sampler is not None:
@@ -121,7 +121,7 @@ def order_for(
     sampler: Sampler | None,
 ) -> IdxDataloader:
     """The order of a data loader with these arguments."""
-    if not one_of("shuffle", shuffle, True, False) and sampler is not None:
+    if not flag("shuffle", shuffle) and sampler is not None:
         raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
     return IdxDataloader(dataset_length(length), batch_size, drop_last, sampler=sampler)
 

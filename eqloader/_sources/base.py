@@ -124,7 +124,9 @@ class Columns(Source):
         return column._lengths() if isinstance(column, Column) else None
 
     def select(self, *fields: str | int) -> Source:
-        return Columns(pick(self._tree, fields))
+        view = Columns(pick(self._tree, fields))
+        view.classes, view.names = self.classes, self.names
+        return view
 
     def _field(self, name: str) -> Any:
         field = pick(self._tree, [name])[name]

@@ -22,11 +22,7 @@ _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 
 
 class ImageFiles(Source):
-    """Samples of `{"image": bytes, "label": int32}`, with one file each.
-
-    Attributes:
-        passed_over: The number of files that were found but are not samples.
-    """
+    """Samples of `{"image": bytes, "label": int32}`, with one file each."""
 
     def __init__(
         self,
@@ -38,7 +34,8 @@ class ImageFiles(Source):
     ) -> None:
         self._root, self._files = root.absolute(), names
         self._labels = np.array(labels, np.int32)
-        self.names, self.classes, self.passed_over = names, classes, passed_over
+        self._passed_over = passed_over  # files that were found but are not samples
+        self.names, self.classes = names, classes
 
     def __len__(self) -> int:
         return len(self._files)
@@ -59,7 +56,9 @@ class ImageFiles(Source):
     def select(self, *fields: str | int) -> Source:
         if "image" in fields:
             return super().select(*fields)
-        return Columns(pick({"image": None, "label": self._labels}, fields))
+        labels = Columns(pick({"image": None, "label": self._labels}, fields))
+        labels.names, labels.classes = self.names, self.classes
+        return labels
 
 
 def class_folders(root: Path, classes: Sequence[str] | None = None) -> ImageFiles:

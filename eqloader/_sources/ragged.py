@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _fields
 from .._batch import Padded
-from .._checks import fill_value, whole_number
+from .._checks import fill_value, flag, whole_number
 from .._workers import SERIAL
 from . import columns
 from .base import Source
@@ -39,7 +39,7 @@ class Pad(eqx.Module):
         self, length: int, value: float = 0, *, truncate: bool = False
     ) -> None:
         self.length = whole_number("length", length)
-        self.value, self.truncate = value, truncate
+        self.value, self.truncate = value, flag("truncate", truncate)
 
 
 class Buckets(eqx.Module):
@@ -74,7 +74,7 @@ class Buckets(eqx.Module):
         self.boundaries = tuple(whole_number("boundaries", n) for n in boundaries)
         if not self.boundaries or (np.diff(self.boundaries) <= 0).any():
             raise ValueError(f"`boundaries` must ascend, but are {list(boundaries)}.")
-        self.value, self.truncate = value, truncate
+        self.value, self.truncate = value, flag("truncate", truncate)
         self.lengths = None if lengths is None else np.asarray(lengths)
 
 

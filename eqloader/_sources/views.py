@@ -1,7 +1,9 @@
 """Datasets made of other datasets, with no copy of the data."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -226,34 +228,50 @@ def split(
         data: Anything that a loader takes.
         sizes: Fractions that sum to 1, or counts that sum to the length.
         key: Decides which sample goes where.
-        stratify: A field's name, or each sample's class. Every part then has close to
-            the whole dataset's mix of classes.
+        stratify: A field's name or position, or each sample's class. Every part then
+            has close to the whole dataset's mix of classes.
     """
     source = as_source(data)
     length, ends = len(source), _ends(sizes, len(source))
     key = keys.derive(keys.checked(key), keys.SPLIT, 0)
     order = np.asarray(IdxDataloader(length, length)(key)[0][0])
     if stratify is not None:
-        labels = np.asarray(source[stratify] if isinstance(stratify, str) else stratify)
+        labels = np.asarray(_strata(source, stratify))
         if labels.shape != (length,):
             raise ValueError(
                 f"`stratify` needs one class for each of the {length:,} samples, but "
                 f"has shape {labels.shape}."
             )
+        if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
+            raise ValueError(
+                "`stratify` holds fractions or NaN, which are not classes. Cut them "
+                "into bins first, with `np.digitize`."
+            )
         order = _spread(order, labels[order], jr.fold_in(key, 1))
     return [Subset(source, np.sort(part)) for part in np.split(order, ends[:-1])]
+
+
+def _strata(source: Source, stratify: Any) -> Any:
+    if isinstance(stratify, int):
+        return source.select(stratify)[:][0]
+    return source[stratify] if isinstance(stratify, str) else stratify
 
 
 def _ends(sizes: Sequence[float], length: int) -> np.ndarray:
     counts = np.asarray(sizes)
     whole = counts.dtype.kind in "iu"
     total = counts.sum()
-    if counts.ndim != 1 or not (total == length if whole else math.isclose(total, 1)):
+    vector = counts.ndim == 1 and counts.dtype.kind in "iuf"
+    if not vector or not (
+        total == length if whole else math.isclose(total, 1, rel_tol=1e-6)
+    ):
         raise ValueError(
             f"`sizes` must be fractions that sum to 1, or counts that sum to {length}, "
             f"but are {sizes}."
         )
-    ends = np.rint(np.cumsum(counts) * (1 if whole else length)).astype(np.int64)
+    # As they are written, so that [0.7, 0.2, 0.1] and [0.9, 0.1] end in the same part.
+    sums = [*itertools.accumulate(Fraction(str(count)) for count in counts)]
+    ends = np.array([round(length * part / sums[-1]) for part in sums])
     if (np.diff(ends, prepend=0) <= 0).any():
         raise ValueError(f"The sizes {sizes} leave a part of {length} samples empty.")
     return ends

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .._checks import whole_number
+from .._checks import flag, whole_number
 from .._sources.base import Source
 from .._sources.folders import ImageFiles
 from .._sources.store.reader import Store
@@ -21,7 +21,7 @@ from .._sources.store.writer import write_store
 from .._workers import Workers, cpu_count
 from ..images import _files
 from ._read import read
-from ._stream import Record, Stream
+from ._stream import Record, SampleStream, Stream
 
 _QUALITY = 90
 _PER_THREAD = 32
@@ -39,7 +39,7 @@ def pack(
     """Convert files to a store, as `eqloader pack` does.
 
     Every image is decoded once, in parallel, to check it. Its bytes are kept as they
-    are. The store's metadata lists the `skipped` images and counts `passed_over` files.
+    are. The manual's page on the command line lists what goes in the store's metadata.
 
     Args:
         source: What `read` takes.
@@ -51,8 +51,8 @@ def pack(
     """
     if short_side is not None:
         short_side = whole_number("short_side", short_side)
-    data = read(source, **options)
-    stream = data if isinstance(data, Stream) else _as_stream(data)
+    skip_broken, data = flag("skip_broken", skip_broken), read(source, **options)
+    stream = data._stream if isinstance(data, SampleStream) else _as_stream(data)
     if short_side is not None and (stream is None or len(stream.image_fields) != 1):
         raise ValueError("`--short-side` needs data with one field of encoded images.")
     if stream is None:
@@ -63,20 +63,21 @@ def pack(
         metadata["short_side"] = short_side
 
     def records() -> Iterator[Record]:
-        broken: list[str] = []
+        broken: list[dict[str, str]] = []
         for name, sample in _checked(stream, short_side, broken):
             if skip_broken or not broken:
                 names.append(name)
                 yield name, sample
                 names.clear()
         if broken:
-            listed = "".join(f"\n  {line}" for line in broken)
+            listed = "".join(f"\n  {x['name']}: {x['reason']}" for x in broken)
             count = f"{len(broken):,} broken image{'s' * (len(broken) > 1)}"
             if not skip_broken:
                 raise ValueError(
                     f"Found {count}. Mend them, or pass `--skip-broken`:{listed}"
                 )
             warnings.warn(f"Skipped {count}:{listed}", stacklevel=2)
+        if skip_broken:
             metadata["skipped"] = broken
 
     def just_written() -> Iterator[str]:
@@ -93,7 +94,7 @@ def pack(
 def _as_stream(source: Source) -> Stream | None:
     """A source of encoded images as a stream, and `None` for any other."""
     if isinstance(source, ImageFiles):
-        metadata = {"passed_over": source.passed_over}
+        metadata = {"passed_over": source._passed_over}
         return Stream(
             source._unread, len(source), source.classes, metadata, ["image"], True
         )
@@ -111,11 +112,11 @@ def _as_stream(source: Source) -> Stream | None:
 
 
 def _checked(
-    stream: Stream, short_side: int | None, broken: list[str]
+    stream: Stream, short_side: int | None, broken: list[dict[str, str]]
 ) -> Iterator[Record]:
     """The good records, in order. The others are described in `broken`."""
 
-    def check(numbered: tuple[int, Record]) -> Record | str:
+    def check(numbered: tuple[int, Record]) -> Record | dict[str, str]:
         number, (name, sample) = numbered
         if short_side and (
             arrays := [f for f, x in sample.items() if isinstance(x, np.ndarray | list)]
@@ -129,14 +130,14 @@ def _checked(
         except MemoryError:
             raise
         except Exception as error:
-            return f"{name or f'sample {number}'}: {error}"
+            return {"name": name or f"sample {number}", "reason": str(error)}
 
     records = enumerate(stream.records())
     workers = Workers(cpu_count() if stream.image_fields else 1)
     try:
         while chunk := list(itertools.islice(records, _PER_THREAD * cpu_count())):
             for result in workers.map(check, chunk):
-                if isinstance(result, str):
+                if isinstance(result, dict):
                     broken.append(result)
                 else:
                     yield result

@@ -16,7 +16,7 @@ from ._csv import read_csv
 from ._label_file import read_labelled_folder
 from ._labels import Classes, read_classes
 from ._parquet import read_parquet
-from ._stream import Stream, files_in
+from ._stream import SampleStream, Stream, files_in
 
 
 def read(
@@ -29,7 +29,7 @@ def read(
     split: str | None = None,
     shape: Sequence[int] | None = None,
     decimal: str | None = None,
-) -> Source | Stream:
+) -> Source | SampleStream:
     """Read a dataset from files, in any format that `eqloader pack` takes.
 
     IDX, NumPy files and folders of images give a source that any loader takes. CSV,
@@ -69,7 +69,7 @@ def read(
                 f"{source} has other classes, and its labels are numbered."
             )
         data.classes = options["classes"]
-    return data
+    return SampleStream(data) if isinstance(data, Stream) else data
 
 
 def _detect(source: str, labelled: bool) -> tuple[str, Callable[..., Any], Any]:

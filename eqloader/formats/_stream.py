@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-Record = tuple[
-    str | None, dict[str, Any]
-]  # a sample, after its file name if it has one
+Record = tuple[str | None, dict[str, Any]]  # a sample, after its file name if any
 
 
 @dataclasses.dataclass
 class Stream:
-    """Samples that are read in order, afresh each time. `write_store` takes it."""
+    """Samples that are read in order, afresh each time, and what `pack` needs."""
 
     records: Callable[[], Iterator[Record]]
     length: int | None = None
@@ -26,6 +24,25 @@ class Stream:
 
     def __length_hint__(self) -> int:
         return self.length or 0
+
+
+class SampleStream:
+    """The samples of a table or of tar shards, in order. `write_store` takes them.
+
+    Each iteration reads the files afresh.
+
+    Attributes:
+        classes: The name of each class number, or `None`.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self.classes = stream, stream.classes
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self._stream)
+
+    def __length_hint__(self) -> int:
+        return self._stream.__length_hint__()
 
 
 def find_column(wanted: str, header: Sequence[str]) -> int | None:

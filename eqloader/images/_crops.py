@@ -112,8 +112,8 @@ class CenterCrop(eqx.Module):
     def __init__(
         self,
         size: Size,
-        resize: int | None = None,
         *,
+        resize: int | None = None,
         interpolation: Interpolation = "bilinear",
     ) -> None:
         self.size = height_and_width("size", size)

@@ -49,7 +49,7 @@ class RandomFlip(eqx.Module):
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts, axis = Sample(sample, self.fields), int(self.axis == "horizontal")
-        flip = jr.bernoulli(required(key, self), self.p)
+        flip = jr.uniform(required(key, self), (), "float32") < self.p
         scale = jnp.ones(2, "float32").at[axis].set(jnp.where(flip, -1.0, 1.0))
         shift = jnp.where(scale < 0, jnp.array(parts.size, "float32"), 0)
         # One gather is five times as fast on the CPU as reversing and then choosing.

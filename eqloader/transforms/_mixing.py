@@ -171,9 +171,8 @@ def _mix(
 def _partners(valid: Array, key: PRNGKeyArray) -> Array:
     """Put the real rows in a random ring. A padded row is its own partner."""
     rows = jnp.arange(len(valid), dtype="int32")
-    ring = jnp.argsort(jnp.where(valid, jr.uniform(key, valid.shape), 2)).astype(
-        "int32"
-    )
+    draws = jr.uniform(key, valid.shape, "float32")
+    ring = jnp.argsort(jnp.where(valid, draws, 2)).astype("int32")
     count = valid.sum(dtype="int32")
     following = jnp.where(rows < count, (rows + 1) % jnp.maximum(count, 1), rows)
     return rows.at[ring].set(ring[following])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from ..._batch import Padded
 
 FORMAT = "eqloader-store"
 VERSION = 1
+KINDS = ("fixed", "ragged", "bytes", "str")
 FILE = "manifest.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 
@@ -70,8 +72,16 @@ def read(path: Path) -> dict[str, Any]:
         )
     if manifest.pop("sha256", None) != _checksum(manifest):
         raise damaged(path, f"{FILE} does not match its checksum")
+    if version < 1:
+        raise damaged(path, f"there is no format version {version}")
     if not DATA_FOLDER.fullmatch(manifest["data"]):
         raise damaged(path, f"{FILE} points outside the store")
+    for entry in filter(None, [*manifest["fields"], manifest["names"]]):
+        if entry["kind"] not in KINDS:
+            raise ValueError(
+                f"The store at {path} has a field of the kind {entry['kind']!r}, which "
+                "this eqloader does not know. Upgrade eqloader."
+            )
     return manifest
 
 
@@ -122,6 +132,10 @@ def check_metadata(value: Any, where: str = "metadata") -> None:
     elif isinstance(value, list | tuple):
         for number, item in enumerate(value):
             check_metadata(item, f"{where}[{number}]")
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(
+            f"`{where}` is {value}, which JSON cannot hold. Use None, or a string."
+        )
     elif not isinstance(value, str | int | float | None):
         raise TypeError(
             f"`{where}` is {value!r}, which JSON cannot hold. Use dicts with string "

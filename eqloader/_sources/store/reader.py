@@ -68,7 +68,7 @@ class Store(Columns):
 
     Attributes:
         path: The store's folder.
-        metadata: What was given to `write_store`.
+        metadata: The dict that was given to `write_store`, or that `pack` made.
         classes: The name of each class number, or `None`.
         names: The file name of each sample, or `None`. They never enter a batch.
     """

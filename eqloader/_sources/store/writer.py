@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ..._checks import flag
 from ..._fields import describe
 from ..._workers import SERIAL
 from .. import columns
@@ -49,17 +50,20 @@ def write_store(
         data: Columns (an array, or a dict or tuple of them), any source that a loader
             takes, or any iterable of samples.
         overwrite: Replace a store at `path`. Any other folder is never replaced.
-        metadata: Anything that JSON holds, to be read back as `store.metadata`.
+        metadata: A dict that JSON can hold, to be read back as `store.metadata`. By
+            default, that of `data` if it is a store.
         classes: The name of each class number. By default, those of `data`.
         names: Each sample's file name. By default, those of `data`.
     """
-    path = Path(path).expanduser().resolve()
+    path, overwrite = Path(path).expanduser().resolve(), flag("overwrite", overwrite)
     if isinstance(data, str | os.PathLike) or (is_indexable(data)):
         data = as_source(data)
         names = data.names if names is None else names
     classes = getattr(data, "classes", None) if classes is None else classes
     if metadata is None:
         metadata = data.metadata if isinstance(data, Store) else {}
+    if not isinstance(metadata, dict):
+        raise TypeError(f"`metadata` must be a dict, but is {metadata!r}.")
     manifest.check_metadata(metadata)
     if classes is not None:
         classes = classes if isinstance(classes, str) else list(classes)
@@ -142,6 +146,11 @@ class _Table:
             if not fields:
                 raise ValueError("Cannot store sample 0: it has no fields.")
             self._structure, self._known = structure, [name for name, _ in fields]
+            for name in filter(lambda n: self._known.count(n) > 1, self._known):
+                raise ValueError(
+                    f"Cannot store sample 0: two fields are called {name!r}, since the "
+                    "names of nested ones are joined with dots. Rename one."
+                )
             for number in range(len(fields)):
                 self._fields.append(FieldWriter(self._folder / str(number)))
         if structure != self._structure:
