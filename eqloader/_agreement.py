@@ -32,7 +32,7 @@ def check_agreement(
         "the last step": steps.stop,
         "the order (`shuffle`, the sampler or the buckets)": [
             *_describe(schedule.order),
-            next(schedule.blocks(key, range(1), schedule.chunk))[1].rows,
+            next(schedule.blocks(key, range(schedule.chunk), schedule.chunk))[1].rows,
         ],
     }
     mine = np.array([_digest(fact) for fact in facts.values()], np.uint32)

@@ -28,7 +28,8 @@ class Buffers:
             return np.empty(size, np.uint8)
         memory = self._take(size)
         lease = np.frombuffer(memory.data, np.uint8)  # every view of it keeps it alive
-        weakref.finalize(lease, _give_back, weakref.ref(self._spare), memory)
+        ending = weakref.finalize(lease, _give_back, weakref.ref(self._spare), memory)
+        ending.atexit = False  # at exit it may still be in use
         return lease
 
     def _take(self, size: int) -> np.ndarray:

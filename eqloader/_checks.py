@@ -94,7 +94,7 @@ def fill_value(name: str, value: float, dtype: np.dtype, field: str) -> np.ndarr
         fill = np.array(value).astype(dtype)
     if dtype.kind in "biu" and fill.item() != value:
         raise ValueError(
-            f"As {name}, {value} does not fit the {dtype} of {field}. Pick a value "
+            f"{name} is {value}, which does not fit {field} of {dtype}. Pick a value "
             "that does, or widen the dtype."
         )
     return fill

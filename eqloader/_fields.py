@@ -29,11 +29,12 @@ def flatten(tree: Any) -> tuple[list[str], list[Any], Any]:
     with dots, and a bare array's name is empty.
     """
     values, structure = jax.tree.flatten(tree, is_leaf=is_field)
-    if (names := _names.get(structure)) is None:
+    spelt = structure, str(structure)  # keys such as 1 and 1.0 are equal
+    if (names := _names.get(spelt)) is None:
         pairs = jax.tree.leaves_with_path(tree, is_leaf=is_field)
         if len(_names) >= _MOST_STRUCTURES:
             _names.clear()
-        names = _names[structure] = [name_of(path) for path, _ in pairs]
+        names = _names[spelt] = [name_of(path) for path, _ in pairs]
     return list(names), values, structure
 
 

@@ -1,7 +1,7 @@
 """`eqx.filter_jit` for a function that makes a batch at every step."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import equinox as eqx
@@ -28,38 +28,37 @@ class BatchFunction:
     ) -> None:
         leaves, structure = jax.tree.flatten(fixed)
         self._arrays, rest = eqx.partition(leaves, eqx.is_array)
-        self._pure, self._placement = _pure(function, structure, *rest), placement
+        # The types keep settings such as 1 and 1.0 from sharing a compilation.
+        self._static = function, structure, tuple(rest), tuple(map(type, rest))
+        self._placement = placement
         self._jitted: Callable[..., Batch] | None = None
 
     def __call__(self, *args: Any) -> Batch:
         if self._jitted is None:
             self._jitted = self._jit(args)
-        return self._jitted(self._arrays, *args)
+        return self._jitted(self._static, self._arrays, *args)
 
     def _jit(self, args: tuple[Any, ...]) -> Callable[..., Batch]:
-        plain = _jit(self._pure, None, ())
+        plain = _jit(None, ())
         if not self._placement.leaves or is_traced((self._arrays, args)):
             return plain
-        batch = jax.eval_shape(plain, self._arrays, *args)
-        shardings = self._placement.shardings(batch)
-        return _jit(self._pure, jax.tree.structure(batch), shardings)
+        batch = jax.eval_shape(partial(plain, self._static), self._arrays, *args)
+        return _jit(jax.tree.structure(batch), self._placement.shardings(batch))
 
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(x, Tracer) for x in jax.tree.leaves(tree))
 
 
-@lru_cache(maxsize=256, typed=True)
-def _pure(function: Callable[..., Batch], structure: Any, *rest: Any) -> Any:
-    def pure(arrays: list[Any], *args: Any) -> Batch:
-        return function(*structure.unflatten(eqx.combine(arrays, list(rest))), *args)
-
-    pure.__name__ = function.__name__  # for profiles and errors
-    return pure
+def eqloader_batch(static: Any, arrays: list[Any], *args: Any) -> Batch:
+    """This is the name that users see in profiles and errors."""
+    function, structure, rest, _ = static
+    return function(*structure.unflatten(eqx.combine(arrays, list(rest))), *args)
 
 
 @lru_cache(maxsize=256)
-def _jit(function: Any, structure: Any, shardings: tuple[Any, ...]) -> Any:
+def _jit(structure: Any, shardings: tuple[Any, ...]) -> Any:
     if not shardings:
-        return jax.jit(function)
-    return jax.jit(function, out_shardings=structure.unflatten(shardings))
+        return jax.jit(eqloader_batch, static_argnums=0)
+    placed = structure.unflatten(shardings)
+    return jax.jit(eqloader_batch, static_argnums=0, out_shardings=placed)

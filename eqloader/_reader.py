@@ -16,7 +16,7 @@ from ._workers import SERIAL, Workers
 
 _BLOCK_BYTES = 1 << 22
 _BLOCK_STEPS = 32
-_EXAMPLES = 1000
+_EXAMPLES_AT_ONCE = 1024
 
 _Type = tuple[np.dtype, tuple[int, ...]]
 _Types = dict[str, _Type]
@@ -49,11 +49,12 @@ class Reader:
         return preprocess_all(self._preprocess, samples, rows, seeds, workers)
 
     def _examples(self) -> Iterator[Any]:
-        """Samples from all over the dataset, and always the same ones."""
-        zeros = np.zeros((1, 2), np.uint32)
-        places = np.arange(min(len(self.source), _EXAMPLES), dtype=np.uint32)
-        for row in permute(zeros, places, len(self.source)).astype(np.int64):
-            yield self._columns(row[None], zeros, SERIAL)
+        """Every sample, in an order that is shuffled and always the same."""
+        zeros, length = np.zeros((1, 2), np.uint32), len(self.source)
+        for first in range(0, length, _EXAMPLES_AT_ONCE):
+            places = np.arange(first, min(first + _EXAMPLES_AT_ONCE, length))
+            for row in permute(zeros, places.astype(np.uint32), length):
+                yield self._columns(np.array([row], np.int64), zeros, SERIAL)
 
     def _boundary(self, rows: np.ndarray) -> int:
         if self.buckets is None:

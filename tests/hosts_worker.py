@@ -107,6 +107,17 @@ if rank == 0:
     own["alone"] = sum(int(batch.count) for batch in load(sharding=alone)())
 
 odd = int(rank == world - 1)
+
+
+class Wrapping:
+    """A sampler that is no pytree, and differs only after the first batch."""
+
+    epoch_length = 21
+
+    def __call__(self, key, epoch, positions):
+        return positions % (19 + odd)
+
+
 errors = {
     "the key": error(lambda: load()(jr.key(odd))),
     "length": error(lambda: load(numbers[odd:])(key)),
@@ -114,6 +125,7 @@ errors = {
     "drop_last": error(lambda: load(drop_last=bool(odd))(key)),
     "on the sampler": error(lambda: load(sampler=eql.Weighted(numbers + odd))(key)),
     "shuffle": error(lambda: load(shuffle=bool(odd))(key)),
+    "on the order": error(lambda: load(sampler=Wrapping())(key)),
     "first step": error(lambda: load().stream(key, start=odd)),
     "last step": error(lambda: load().stream(key, epochs=1 + odd)),
     "on the key": error(lambda: resident.scan(lambda c, b: (c, None), 0, jr.key(odd))),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import run_python
 
 from eqloader._buffers import Buffers
 
@@ -41,3 +42,15 @@ def test_little_is_kept(size, kept):
     held = [buffers.allocate(size * MIB) for _ in range(6)]
     held.clear()
     assert len(buffers._spare) == kept
+
+
+def test_a_buffer_in_use_is_not_given_back_at_exit():
+    code = """
+        import atexit
+        atexit.register(lambda: print(np.shares_memory(held, pool.allocate(1 << 22))))
+        import numpy as np
+        from eqloader._buffers import Buffers
+        pool = Buffers()
+        held = pool.allocate(1 << 22)
+    """
+    assert run_python(code).stdout == "False\n"

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import jax.random as jr
 import numpy as np
 import pytest
-from helpers import Logged, assert_same, compilations
+from helpers import Logged, assert_same, compilations, run_python
 
 import eqloader as eql
 
@@ -284,3 +284,24 @@ def test_blocks_under_jax_s_debugging_switches():
     for switch in (jax.debug_nans, jax.disable_jit):
         with switch(True):
             assert isinstance(next(loader()).data, jax.Array)
+
+
+def test_equal_keys_that_are_spelt_otherwise_keep_their_own_names():
+    for name in (1, 1.0, True):
+        loader = eql.Dataloader({name: [[7], []]}, 2, ragged={name: eql.Pad(1)})
+        assert loader.batch(None, 0).data[name].values.tolist() == [[7], [0]]
+
+
+def test_clearing_jax_s_caches_frees_a_transform():
+    code = """
+        import gc, weakref, jax, numpy as np, eqloader as eql
+        for Loader in (eql.Dataloader, eql.ArrayDataloader):
+            transform = lambda sample, key: sample
+            list(Loader(np.arange(4), 2, transform=transform)())
+            alive = weakref.ref(transform)
+            del transform
+            jax.clear_caches()
+            gc.collect()
+            print(alive())
+    """
+    assert run_python(code).stdout.split() == ["None", "None"]

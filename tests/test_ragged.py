@@ -55,14 +55,14 @@ def test_a_batch_of_empty_lists_takes_the_others_type():
 
 
 def test_an_empty_batch_s_type_does_not_depend_on_earlier_batches():
-    samples = [[]] * 1500 + [[1]] * 500
+    samples = [[]] * 4999 + [[1]]
 
     def last_of(*steps):
         loader = eql.Dataloader(samples, 4, ragged=eql.Pad(2))
         return [loader.batch(None, step) for step in steps][-1]
 
     assert last_of(0).data.values.dtype == np.int32
-    assert_same(last_of(499, 0), last_of(0))
+    assert_same(last_of(1249, 0), last_of(0))
 
 
 def test_truncate_is_true_or_false():

@@ -19,6 +19,7 @@ from .._buffers import Buffers
 _ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
 _WORTH_ALIGNING = 1 << 14
 TEXT = (str, bytes, bytearray, memoryview)
+_PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
 
 
 def is_numeric(dtype: np.dtype) -> bool:
@@ -46,9 +47,9 @@ def objects(values: Sequence[Any]) -> np.ndarray:
 
 def plain(sample: Any) -> Any:
     """Turn mappings into dicts, and tensors and pictures into NumPy arrays."""
-    if isinstance(sample, (np.ndarray, np.generic, int, float, *TEXT)):
+    if isinstance(sample, _PLAIN):
         return sample
-    if isinstance(sample, Mapping):
+    if isinstance(sample, (dict, Mapping)):
         return {name: plain(value) for name, value in sample.items()}
     if isinstance(sample, tuple):
         items = map(plain, sample)

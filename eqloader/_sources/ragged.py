@@ -1,5 +1,6 @@
 """Giving fields of varying length a static shape."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from . import columns
 from .base import Source
 
 _READ_AT_ONCE = 256
+_EXAMPLES = 1000
 
 
 class Pad(eqx.Module):
@@ -86,7 +88,7 @@ class Padder:
     """Applies a loader's `ragged=` argument to columns."""
 
     def __init__(self, ragged: Ragged) -> None:
-        self._examples: dict[str, np.ndarray | None] = {}
+        self._examples: dict[tuple[str, int | None], np.ndarray | None] = {}
         self._only = ragged if isinstance(ragged, Rule) else None
         named = ragged if isinstance(ragged, Mapping) else {}
         self._named = {str(name): rule for name, rule in named.items()}
@@ -137,15 +139,21 @@ class Padder:
             values[at] = _pad(name, values[at], rows, rule, length, like)
         return structure.unflatten(values)
 
-    def _example(self, name: str, examples: Any, default: np.ndarray) -> np.ndarray:
-        """Some sample's value that is not empty, looked for only once."""
-        if name not in self._examples:
+    def _example(self, name: str, examples: Any, empty: np.ndarray) -> np.ndarray:
+        """Some sample's value that is not empty, looked for only once.
+
+        What `[]` becomes says nothing of the field's type, so then the search goes on
+        through the whole dataset if need be.
+        """
+        limit = None if (empty.shape, empty.dtype) == ((0,), float) else _EXAMPLES
+        if (name, limit) not in self._examples:
             trees = (
-                dict(zip(*_fields.flatten(t)[:2], strict=True)) for t in examples()
+                dict(zip(*_fields.flatten(tree)[:2], strict=True))
+                for tree in itertools.islice(examples(), limit)
             )
             values = (_typical(tree[name]) for tree in trees)
-            self._examples[name] = next((x for x in values if len(x)), None)
-        return default if (found := self._examples[name]) is None else found
+            self._examples[name, limit] = next((x for x in values if len(x)), None)
+        return empty if (found := self._examples[name, limit]) is None else found
 
     def assign(self, source: Source, preprocessed: bool) -> np.ndarray:
         """The number of each sample's bucket."""
@@ -210,7 +218,7 @@ def _pad(
     like: np.ndarray,
 ) -> Padded:
     field = _fields.describe(name)
-    fill = fill_value("the padding value", rule.value, like.dtype, field)
+    fill = fill_value("The padding value", rule.value, like.dtype, field)
     values = columns.empty((len(column), length, *like.shape[1:]), like.dtype)
     values[...] = fill
     lengths = np.fromiter(map(len, column), np.int64, len(column))

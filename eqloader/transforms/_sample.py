@@ -79,4 +79,4 @@ def required(key: PRNGKeyArray | None, transform: Any) -> PRNGKeyArray:
 
 def constant(value: float, like: Array, name: str) -> Array:
     """A fill value in the dtype of `like`, which must hold it exactly."""
-    return jnp.asarray(fill_value(f"`{name}`", value, like.dtype, "the field"))
+    return jnp.asarray(fill_value(f"`{name}`", value, like.dtype, "a field"))
