@@ -10,7 +10,7 @@ from . import _fields
 from ._order.bijection import permute
 from ._per_sample import preprocess_all
 from ._sources.base import Source
-from ._sources.jax_ready import jax_ready
+from ._sources.jax_ready import ready_fields
 from ._sources.ragged import Padder, Ragged
 from ._workers import SERIAL, Workers
 
@@ -63,8 +63,8 @@ class Reader:
 
     def finish(self, tree: Any, rows: np.ndarray) -> Any:
         """Make columns ready for JAX, unless they would make the step compile anew."""
-        ready = jax_ready(tree, rows)
-        names, values, _ = _fields.flatten(tree)
+        names, values, structure = _fields.flatten(tree)
+        ready = structure.unflatten(ready_fields(names, values, rows))
         found = dict(zip(names, map(_type_of, values), strict=True))
         row, known = self._types.setdefault(self._boundary(rows), (rows[0], found))
         if found != known:

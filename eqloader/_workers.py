@@ -43,7 +43,7 @@ class Workers:
     ) -> None:
         self.share_sources = share_sources  # may a user's __getitem__ run in parallel?
         self.buffers = buffers  # where large columns get their memory
-        self._size, self._context = threads, context
+        self.size, self._context = threads, context
         self._threads: list[threading.Thread] = []
         self._tasks: queue.SimpleQueue = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -70,7 +70,7 @@ class Workers:
                 if errors:
                     return
 
-        helpers = self._submit(work, min(self._size, len(items)) - 1 if parallel else 0)
+        helpers = self._submit(work, min(self.size, len(items)) - 1 if parallel else 0)
         outermost = (me := threading.get_ident()) not in _mapping
         _mapping.add(me)
         try:

@@ -170,6 +170,15 @@ def test_bad_arguments(Loader, key):
         Loader(DATA, 8).batch(key, -1)
 
 
+def test_one_loader_with_x64_on_and_then_off():
+    loader = eql.Dataloader(np.array([1, 2**40]), 1)
+    with jax.enable_x64(True):
+        assert [batch.data.item() for batch in loader()] == [1, 2**40]
+    assert loader.batch(None, 0).data.dtype == np.int32
+    with pytest.raises(OverflowError):
+        loader.batch(None, 1)
+
+
 def test_samples_must_agree():
     for samples, message in [
         ([{"a": 1}, {"b": 1}], "same structure"),

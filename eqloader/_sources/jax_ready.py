@@ -13,6 +13,11 @@ from . import columns
 def jax_ready(tree: Any, rows: np.ndarray) -> Any:
     """The columns of `rows` in the dtypes that JAX will use, or an error."""
     names, values, structure = _fields.flatten(tree)
+    return structure.unflatten(ready_fields(names, values, rows))
+
+
+def ready_fields(names: list[str], values: list[Any], rows: np.ndarray) -> list[Any]:
+    """`jax_ready` for a tree that is flattened already."""
 
     def convert(name: str, column: Any) -> Any:
         if isinstance(column, Padded):
@@ -25,7 +30,7 @@ def jax_ready(tree: Any, rows: np.ndarray) -> Any:
             raise _not_an_array(name, column, rows, names)
         return _narrow(name, columns.to_array(column), rows)
 
-    return structure.unflatten(map(convert, names, values))
+    return list(map(convert, names, values))
 
 
 def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -33,11 +38,14 @@ def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if dtype == column.dtype:
         return column
     narrow = columns.empty(column.shape, dtype)
-    with np.errstate(over="ignore"):
+    if dtype.kind in "fc":
+        with np.errstate(over="ignore"):
+            narrow[...] = column
+        lost = np.isinf(narrow) & ~np.isinf(column)
+    else:
         narrow[...] = column
-    rounds = dtype.kind in "fc"
-    lost = np.isinf(narrow) & ~np.isinf(column) if rounds else narrow != column
-    if lost.any():
+        lost = narrow != column
+    if np.count_nonzero(lost):
         place = tuple(np.argwhere(lost)[0])
         raise OverflowError(
             f"In sample {rows[place[0]]}, {_fields.describe(name)} holds "

@@ -30,7 +30,8 @@ def gather(array: np.ndarray, indices: np.ndarray, workers: Workers) -> np.ndarr
     out = columns.empty((len(indices), *array.shape[1:]), array.dtype, workers.buffers)
     if out.nbytes <= 2 * _PIECE_BYTES:
         return array.take(indices, axis=0, out=out, mode="clip")
-    step = max(1, _PIECE_BYTES // row.nbytes)
+    # One piece for each thread, since each new piece has to wait for the GIL.
+    step = -(-len(indices) // min(workers.size, out.nbytes // _PIECE_BYTES))
 
     def piece(at: int) -> None:
         array.take(
