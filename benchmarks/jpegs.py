@@ -224,7 +224,6 @@ CASES = {
             Target("eqloader", "DALI's JAX iterator", 0.95, "gpu"),
         ],
         link_and_pack,
-        rounds=5,
         chart=True,
     )
 }

@@ -14,8 +14,8 @@ from ._sources.jax_ready import ready_fields
 from ._sources.ragged import Padder, Ragged
 from ._workers import SERIAL, Workers
 
-_BLOCK_BYTES = 1 << 22
-_BLOCK_STEPS = 32
+_BLOCK_BYTES = 1 << 23
+_BLOCK_STEPS = 64
 _EXAMPLES_AT_ONCE = 1024
 
 _Type = tuple[np.dtype, tuple[int, ...]]
@@ -78,7 +78,7 @@ class Reader:
         kept from user code, which would see reads beyond `prefetch`.
         """
         simple = self._preprocess is None and self.buckets is None
-        if steps < 2 * _BLOCK_STEPS or not (simple and self.source._vectorised):
+        if steps < _BLOCK_STEPS or not (simple and self.source._vectorised):
             return 1
         try:
             row = jax.tree.leaves(self.read(np.array([0]), None, SERIAL))

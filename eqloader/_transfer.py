@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from ._placement import Placement, first_axes, is_pieces
 from ._settings import default_device
 
 _SMALL = 1 << 18  # bytes that are copied sooner than `device_put` adopts them
+_TINY = 1 << 12
 
 
 class Group(NamedTuple):
@@ -53,10 +54,11 @@ class Transfer:
     def several(self, block: Batch) -> Iterator[Batch]:
         """Move small batches, stacked on a leading axis, in one call."""
         leaves, structure = jax.tree.flatten(block)
-        count, shardings = len(block.step), None
-        if self._placement.leaves:
-            first = self._placement.shardings(jax.tree.map(lambda x: x[0], block))
-            shardings = tuple(s for s in first for _ in range(count))
+        if not self._placement.leaves:
+            return map(structure.unflatten, zip(*_unstack(leaves), strict=True))
+        count = len(block.step)
+        first = self._placement.shardings(jax.tree.map(lambda x: x[0], block))
+        shardings = tuple(sharding for sharding in first for _ in range(count))
         moved = _move_small([*itertools.chain(*leaves)], shardings)
         return (structure.unflatten(moved[at::count]) for at in range(count))
 
@@ -125,8 +127,36 @@ def _move_small(arrays: list[Any], shardings: Any) -> tuple[jax.Array, ...]:
     That road is several times quicker than `device_put`, which costs more for each leaf
     than gathering a small batch does.
     """
+    return _only_move(_mover(len(arrays), shardings), *arrays)
+
+
+def _unstack(leaves: list[np.ndarray]) -> list[list[jax.Array]]:
+    """Move each leaf's rows. Tiny ones travel together, and are cut on arrival."""
+    apart = [list(leaf) if leaf[0].nbytes > _TINY else None for leaf in leaves]
+    whole = [None if rows else leaf for rows, leaf in zip(apart, leaves, strict=True)]
+    return _only_move(_cut, apart, whole, _places(len(leaves[0]), default_device()))
+
+
+@partial(jax.jit, donate_argnums=0)
+def _cut(apart: list[Any], whole: list[Any], places: list[jax.Array]) -> list[Any]:
+    # With the places as arguments, a leaf's slices share one kernel and compile fast.
+    take = partial(jax.lax.dynamic_index_in_dim, keepdims=False)
+    return [
+        rows or [take(leaf, place) for place in places]
+        for rows, leaf in zip(apart, whole, strict=True)
+    ]
+
+
+@lru_cache(maxsize=64)
+def _places(count: int, device: Any) -> list[jax.Array]:
+    with jax.default_device(device):
+        return jax.device_put(list(np.arange(count, dtype=np.uint32)))
+
+
+def _only_move(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a jitted function that computes nothing, whatever is being debugged."""
     with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
-        return _mover(len(arrays), shardings)(*arrays)
+        return function(*args)
 
 
 @lru_cache(maxsize=64)

@@ -425,3 +425,15 @@ def test_without_dali():
             load(engine="cpu")
     """
     run_python(code, JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize(
+    "rest", [[], [images.RandomFlip(0)], [images.Custom(lambda image: image)]]
+)
+def test_kept_batches_outlive_the_pixels_that_were_fed(batch_size, rest, key):
+    levels = np.arange(30, dtype="u1")
+    pictures = np.broadcast_to(levels[:, None, None, None], (30, 40, 40, 3))
+    decode = images.Decode(images.Resize(32), *rest)
+    for batch in list(eql.Dataloader(pictures, batch_size, decode=decode)(key)):
+        assert (batch.data == levels[batch.indices, None, None, None]).all()

@@ -247,7 +247,7 @@ def test_strict_jax_settings(Loader, key):
 
 def test_large_buffers_are_reused_but_never_under_a_kept_batch(tmp_path, key):
     rows = np.broadcast_to(np.arange(64, dtype="u1")[:, None], (64, 1 << 20))
-    loader = eql.Dataloader(eql.write_store(tmp_path / "s", rows), 5)
+    loader = eql.Dataloader(eql.write_store(tmp_path / "s", rows), 9, threads=2)
     kept = [batch for batch in loader.stream(key, 3) if batch.step % 3 == 0]
     for batch in kept:
         real = np.asarray(batch.valid)
@@ -314,3 +314,22 @@ def test_clearing_jax_s_caches_frees_a_transform():
             print(alive())
     """
     assert run_python(code).stdout.split() == ["None", "None"]
+
+
+def test_a_block_goes_to_the_default_device_and_its_batches_stand_alone():
+    data = {
+        "tiny": np.arange(140),
+        "wide": np.arange(140, dtype="f4").repeat(600).reshape(140, -1),
+    }
+    loader = eql.Dataloader(data, 2)
+    assert loader._parts.reader.block_size(2, len(loader)) > 1
+    for device in jax.devices()[:2]:
+        with jax.default_device(device):
+            batches = loader()
+        for step, batch in enumerate(batches):
+            rows = np.int32([2 * step, 2 * step + 1])
+            wanted = {"tiny": rows, "wide": data["wide"][rows]}
+            assert_same(batch, eql.Batch(wanted, rows, np.int32(step)))
+            for leaf in jax.tree.leaves(batch):
+                assert leaf.devices() == {device} and not leaf.committed
+                leaf.delete()

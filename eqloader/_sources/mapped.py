@@ -14,7 +14,7 @@ import numpy as np
 from .._workers import Workers
 from . import columns
 
-_PIECE_BYTES = 1 << 21  # the least that is worth handing to another thread
+_PIECE_BYTES = 1 << 22  # the least that is worth handing to another thread
 _CAN_ADVISE = hasattr(mmap, "MADV_WILLNEED")
 _thread = threading.local()
 

@@ -68,7 +68,10 @@ def build(
             ], jax.tree.leaves(fed)
         views = list(zip(recipe.views, fed.views, strict=True))
         if stage == "from resized":
-            starts = [_input(n, "cpu", ndim=3, layout="HWC") for n in range(len(views))]
+            starts = [
+                _input(n, "cpu", ndim=3, layout="HWC", no_copy=_rewrites(view))
+                for n, view in enumerate(recipe.views)
+            ]
         else:
             region = _region(fed, stage, on_gpu, decoder_options)
             starts = [
@@ -105,6 +108,11 @@ def _input(number: int, device: str, **options: Any) -> Node:
     return fn.external_source(
         name=f"images{number}", device=device, dtype=_TYPE.UINT8, **options
     )
+
+
+def _rewrites(view: View) -> bool:
+    """Whether the output is sure to be new memory, so that the input can be lent."""
+    return any(isinstance(op, RandomFlip | Normalize) for op in view.operations)
 
 
 def _region(fed: Plan, stage: Stage, on_gpu: bool, options: Mapping[str, Any]) -> Node:
