@@ -1,8 +1,7 @@
 """Which rows this process owns, and how they become global arrays."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Sharding
 
+from . import _small_arrays
 from ._batch import Batch
 from ._placement import Placement, first_axes, is_pieces
 from ._settings import default_device
 
 _SMALL = 1 << 18  # bytes that are copied sooner than `device_put` adopts them
-_TINY = 1 << 12
 
 
 class Group(NamedTuple):
@@ -45,7 +44,7 @@ class Transfer:
             shardings = self._placement.shardings(batch)
             return structure.unflatten(map(self._global, leaves, shardings))
         small = [not is_pieces(leaf) and leaf.nbytes <= _SMALL for leaf in leaves]
-        moved = iter(_move_small([*itertools.compress(leaves, small)], None))
+        moved = iter(_small_arrays.move([*itertools.compress(leaves, small)]))
         return structure.unflatten(
             next(moved) if is_small else _move_large(leaf)
             for leaf, is_small in zip(leaves, small, strict=True)
@@ -55,11 +54,12 @@ class Transfer:
         """Move small batches, stacked on a leading axis, in one call."""
         leaves, structure = jax.tree.flatten(block)
         if not self._placement.leaves:
-            return map(structure.unflatten, zip(*_unstack(leaves), strict=True))
+            rows = _small_arrays.move_rows(leaves)
+            return map(structure.unflatten, zip(*rows, strict=True))
         count = len(block.step)
         first = self._placement.shardings(jax.tree.map(lambda x: x[0], block))
         shardings = tuple(sharding for sharding in first for _ in range(count))
-        moved = _move_small([*itertools.chain(*leaves)], shardings)
+        moved = _small_arrays.move([*itertools.chain(*leaves)], shardings)
         return (structure.unflatten(moved[at::count]) for at in range(count))
 
     def _global(self, leaf: Any, sharding: Sharding) -> jax.Array:
@@ -119,53 +119,3 @@ def _move_large(leaf: Any) -> jax.Array:
     if is_pieces(leaf):
         return jax.device_put(leaf[0], default_device())
     return jax.device_put(leaf)
-
-
-def _move_small(arrays: list[Any], shardings: Any) -> tuple[jax.Array, ...]:
-    """Move NumPy arrays as the arguments of a jitted function.
-
-    That road is several times quicker than `device_put`, which costs more for each leaf
-    than gathering a small batch does.
-    """
-    return _only_move(_mover(len(arrays), shardings), *arrays)
-
-
-def _unstack(leaves: list[np.ndarray]) -> list[list[jax.Array]]:
-    """Move each leaf's rows. Tiny ones travel together, and are cut on arrival."""
-    apart = [list(leaf) if leaf[0].nbytes > _TINY else None for leaf in leaves]
-    whole = [None if rows else leaf for rows, leaf in zip(apart, leaves, strict=True)]
-    return _only_move(_cut, apart, whole, _places(len(leaves[0]), default_device()))
-
-
-@partial(jax.jit, donate_argnums=0)
-def _cut(apart: list[Any], whole: list[Any], places: list[jax.Array]) -> list[Any]:
-    # With the places as arguments, a leaf's slices share one kernel and compile fast.
-    take = partial(jax.lax.dynamic_index_in_dim, keepdims=False)
-    return [
-        rows or [take(leaf, place) for place in places]
-        for rows, leaf in zip(apart, whole, strict=True)
-    ]
-
-
-@lru_cache(maxsize=64)
-def _places(count: int, device: Any) -> list[jax.Array]:
-    with jax.default_device(device):
-        return jax.device_put(list(np.arange(count, dtype=np.uint32)))
-
-
-def _only_move(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a jitted function that computes nothing, whatever is being debugged."""
-    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
-        return function(*args)
-
-
-@lru_cache(maxsize=64)
-def _mover(count: int, shardings: Any) -> Callable[..., Any]:
-    def move(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-        return arrays
-
-    # Donated, the copy that is made on the way in is the result.
-    options: dict[str, Any] = {"donate_argnums": range(count)}
-    if shardings is not None:
-        options |= {"in_shardings": shardings, "out_shardings": shardings}
-    return jax.jit(move, **options)

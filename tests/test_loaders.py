@@ -333,3 +333,15 @@ def test_a_block_goes_to_the_default_device_and_its_batches_stand_alone():
             for leaf in jax.tree.leaves(batch):
                 assert leaf.devices() == {device} and not leaf.committed
                 leaf.delete()
+
+
+def test_a_loader_survives_the_deletion_of_all_live_arrays():
+    code = """
+        import jax, numpy as np, eqloader as eql
+        loader = eql.Dataloader(np.arange(200), 2)
+        for _ in range(2):
+            print(sum(np.asarray(batch.data).sum() for batch in loader()))
+            for array in jax.live_arrays():
+                array.delete()
+    """
+    assert run_python(code).stdout.split() == ["19900", "19900"]
