@@ -88,6 +88,11 @@ def mean_and_std(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, .
     return means, stds
 
 
+def has_fractions(labels: np.ndarray) -> bool:
+    """Whether `labels` holds fractions or NaN, which cannot be classes."""
+    return labels.dtype.kind == "f" and bool((labels != np.round(labels)).any())
+
+
 def fill_value(name: str, value: float, dtype: np.dtype, field: str) -> np.ndarray:
     """`value` in the dtype of a field. Integers and bools must hold it exactly."""
     with np.errstate(invalid="ignore"):

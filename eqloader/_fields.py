@@ -13,9 +13,6 @@ FrozenFields = tuple[tuple[str, Role], ...] | None
 
 _ROLES = ("image", "labels", "boxes", "keypoints")
 
-_MOST_STRUCTURES = 256
-_names: dict[Any, list[str]] = {}  # spelling them out costs more than a small batch
-
 
 def is_field(node: Any) -> bool:
     """Whether a pytree node is one field. A list is an array that was not converted."""
@@ -28,14 +25,9 @@ def flatten(tree: Any) -> tuple[list[str], list[Any], Any]:
     A name is a key or a position, such as `"image"` or `"0"`. Nested ones are joined
     with dots, and a bare array's name is empty.
     """
-    values, structure = jax.tree.flatten(tree, is_leaf=is_field)
-    spelt = structure, str(structure)  # keys such as 1 and 1.0 are equal
-    if (names := _names.get(spelt)) is None:
-        pairs = jax.tree.leaves_with_path(tree, is_leaf=is_field)
-        if len(_names) >= _MOST_STRUCTURES:
-            _names.clear()
-        names = _names[spelt] = [name_of(path) for path, _ in pairs]
-    return list(names), values, structure
+    pairs, structure = jax.tree.flatten_with_path(tree, is_leaf=is_field)
+    names = [name_of(path) for path, _ in pairs]
+    return names, [value for _, value in pairs], structure
 
 
 def name_of(path: Any) -> str:

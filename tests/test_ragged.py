@@ -38,7 +38,7 @@ def test_pad(Loader, source, key):
             eql.Pad(15),
             f"sample {LENGTHS.argmax()}, field 'tokens' has length 16.*truncate",
         ),
-        (eql.Pad(16, -1), "does not fit .* of uint16"),
+        (eql.Pad(16, -1), "does not fit field 'tokens' of uint16"),
         ({"token": eql.Pad(16)}, "names 'token'"),
         ({"id": eql.Pad(16)}, "not an array with an axis"),
         (16, "must map field names"),

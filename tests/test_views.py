@@ -85,7 +85,9 @@ def test_split_is_disjoint_complete_and_stratified(seed, stratified):
         assert np.abs(counts - size * np.bincount(labels, minlength=3)).max() < 2.5
 
 
-@pytest.mark.parametrize("sizes", [[0.5, 0.4], [5, 4], [0.99, 0.01], [1.5, -0.5]])
+@pytest.mark.parametrize(
+    "sizes", [[0.5, 0.4], [5, 4], [0.99, 0.01], [1.5, -0.5], [0.5, 0.4999995]]
+)
 def test_bad_splits(sizes, key):
     with pytest.raises(ValueError, match="sizes"):
         eql.split(np.arange(10), sizes, key=key)

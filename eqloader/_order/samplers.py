@@ -12,7 +12,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, Int32, PRNGKeyArray, UInt32
 
-from .._checks import whole_number
+from .._checks import has_fractions, whole_number
 from . import keys, wide
 from .bijection import permute
 
@@ -73,7 +73,7 @@ class ClassBalanced(eqx.Module):
 
     def __init__(self, labels: Any, *, epoch_length: int | None = None) -> None:
         labels = _vector("labels", labels)
-        if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
+        if has_fractions(labels):
             raise ValueError(
                 "`labels` holds fractions or NaN, which are not classes. To weight "
                 "samples by a number, use `Weighted`."

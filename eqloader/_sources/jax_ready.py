@@ -38,14 +38,11 @@ def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if dtype == column.dtype:
         return column
     narrow = columns.empty(column.shape, dtype)
-    if dtype.kind in "fc":
-        with np.errstate(over="ignore"):
-            narrow[...] = column
-        lost = np.isinf(narrow) & ~np.isinf(column)
-    else:
+    with np.errstate(over="ignore"):
         narrow[...] = column
-        lost = narrow != column
-    if np.count_nonzero(lost):
+    rounds = dtype.kind in "fc"
+    lost = np.isinf(narrow) & ~np.isinf(column) if rounds else narrow != column
+    if lost.any():
         place = tuple(np.argwhere(lost)[0])
         raise OverflowError(
             f"In sample {rows[place[0]]}, {_fields.describe(name)} holds "

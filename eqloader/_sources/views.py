@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .. import _fields
-from .._checks import whole_number
+from .._checks import has_fractions, whole_number
 from .._order import keys
 from .._order.loader import IdxDataloader
 from .._workers import SERIAL, Workers
@@ -242,7 +242,7 @@ def split(
                 f"`stratify` needs one class for each of the {length:,} samples, but "
                 f"has shape {labels.shape}."
             )
-        if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
+        if has_fractions(labels):
             raise ValueError(
                 "`stratify` holds fractions or NaN, which are not classes. Cut them "
                 "into bins first, with `np.digitize`."
@@ -262,9 +262,7 @@ def _ends(sizes: Sequence[float], length: int) -> np.ndarray:
     whole = counts.dtype.kind in "iu"
     total = counts.sum()
     vector = counts.ndim == 1 and counts.dtype.kind in "iuf"
-    if not vector or not (
-        total == length if whole else math.isclose(total, 1, rel_tol=1e-6)
-    ):
+    if not vector or not (total == length if whole else math.isclose(total, 1)):
         raise ValueError(
             f"`sizes` must be fractions that sum to 1, or counts that sum to {length}, "
             f"but are {sizes}."

@@ -84,11 +84,9 @@ def pack(
         while names:
             yield names.popleft()
 
-    checked = dataclasses.replace(stream, records=records)
+    checked = SampleStream(dataclasses.replace(stream, records=records))
     files = just_written() if stream.named else None
-    return write_store(
-        dest, checked, overwrite, metadata, classes=stream.classes, names=files
-    )
+    return write_store(dest, checked, overwrite, metadata, names=files)
 
 
 def _as_stream(source: Source) -> Stream | None:

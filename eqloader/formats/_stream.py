@@ -19,12 +19,6 @@ class Stream:
     image_fields: Sequence[str] = ()
     named: bool = False
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (sample for _, sample in self.records())
-
-    def __length_hint__(self) -> int:
-        return self.length or 0
-
 
 class SampleStream:
     """The samples of a table or of tar shards, in order. `write_store` takes them.
@@ -39,10 +33,10 @@ class SampleStream:
         self._stream, self.classes = stream, stream.classes
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self._stream)
+        return (sample for _, sample in self._stream.records())
 
     def __length_hint__(self) -> int:
-        return self._stream.__length_hint__()
+        return self._stream.length or 0
 
 
 def find_column(wanted: str, header: Sequence[str]) -> int | None:

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -146,7 +147,8 @@ class _Table:
             if not fields:
                 raise ValueError("Cannot store sample 0: it has no fields.")
             self._structure, self._known = structure, [name for name, _ in fields]
-            for name in filter(lambda n: self._known.count(n) > 1, self._known):
+            name, count = Counter(self._known).most_common(1)[0]
+            if count > 1:
                 raise ValueError(
                     f"Cannot store sample 0: two fields are called {name!r}, since the "
                     "names of nested ones are joined with dots. Rename one."
