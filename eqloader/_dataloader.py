@@ -23,7 +23,6 @@ from ._settings import Settings
 from ._sources.adapters import as_source
 from ._sources.ragged import Ragged
 from ._transfer import Transfer
-from ._workers import cpu_count
 from .images._decode import Decode
 from .images._decoder import Decoder
 
@@ -33,6 +32,7 @@ class Dataloader:
 
     The loader holds no position. Each batch is a function of the key and the step, so
     it is the same however it is reached, on any devices and any number of processes.
+    Only pixels that a GPU decodes may differ by a few levels.
 
     ```python
     loader = eql.Dataloader({"x": np.arange(10.0)}, batch_size=4)
@@ -58,6 +58,7 @@ class Dataloader:
         prefetch: How many batches to load ahead. With 0, all runs in the caller.
         threads: The size of the pool. By default `preprocess` and `decode` use every
             core, and your own `__getitem__`, which may not be thread-safe, uses one.
+            On GPUs it is also DALI's total, which by default is at most 16 a GPU.
     """
 
     def __init__(
@@ -97,7 +98,14 @@ class Dataloader:
             order = BucketOrder(reader.buckets, order.batch_size, drop_last)
         seeded = any(stage is not None for stage in (preprocess, decode, transform))
         groups = [(len(rows), device) for rows, device in transfer.groups]
-        decoder = decode and Decoder(decode._options, groups, threads or cpu_count())
+        repeatable = source._vectorised and preprocess is None
+        decoder = decode and Decoder(
+            decode._options,
+            groups,
+            threads,
+            overlap=prefetch > 1,
+            length=len(source) if repeatable else None,
+        )
         schedule = Schedule(order, shuffle, seeded)
         self._parts = Parts(
             schedule,

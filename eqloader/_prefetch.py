@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ._settings import Settings
-from ._workers import Workers, join, outlast
+from ._workers import DeviceQueues, Workers, join, outlast
 
 END = object()
 
@@ -32,7 +32,9 @@ class Prefetcher:
         depth: int,
         workers: Workers,
         settings: Settings,
+        device_queues: DeviceQueues | None = None,
     ) -> None:
+        self._device_queues = device_queues or DeviceQueues(None)
         self._items, self._stages = items, stages
         self._workers, self._settings = workers, settings
         self._closed = False
@@ -88,6 +90,7 @@ class Prefetcher:
         for waiting in self._queues:
             waiting.put(END)
         self._workers.close()
+        self._device_queues.close()
         join(self._threads)
         with contextlib.suppress(queue.Empty):
             while True:
@@ -102,4 +105,4 @@ _live: weakref.WeakSet[Prefetcher] = weakref.WeakSet()  # kept alive by their th
 def _stop_all() -> None:
     for prefetcher in list(_live):
         prefetcher.close()
-        outlast(prefetcher._threads)
+        outlast([*prefetcher._threads, *prefetcher._device_queues.threads])

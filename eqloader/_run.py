@@ -21,7 +21,7 @@ from ._reader import Reader
 from ._settings import Settings
 from ._stats import Meter
 from ._transfer import Transfer
-from ._workers import Workers, cpu_count
+from ._workers import DeviceQueues, Workers, cpu_count
 from .images._decoder import Decoder
 
 
@@ -68,11 +68,15 @@ class Run:
             parts.decoder.check_key(key is not None)
 
     def start(self, depth: int, endless: bool = False) -> BatchIterator:
+        queues = DeviceQueues(self._settings.applied if depth else None)
         if (decoder := self._parts.decoder) is None:
             items, stages, engine = map(self._deliver, self._read()), [], None
-        else:  # one thread reads the next batch while another waits for the decoder
-            items, stages, engine = self._read(), [self._deliver], decoder.engine
-        prefetcher = Prefetcher(items, stages, depth, self._workers, self._settings)
+        else:  # one thread reads, one starts the engine, and one waits for it
+            items, engine = self._read(), decoder.engine.name
+            stages = [partial(self._start_decoding, decoder, queues), self._deliver]
+        prefetcher = Prefetcher(
+            items, stages, depth, self._workers, self._settings, queues
+        )
         return BatchIterator(prefetcher, self._steps, self._meter, engine, endless)
 
     def _read(self) -> Iterator[_Loaded]:
@@ -111,14 +115,22 @@ class Run:
                 data, rows, seeds, reader.source.names, self._workers
             )
 
+    def _start_decoding(
+        self, decoder: Decoder, queues: DeviceQueues, loaded: _Loaded
+    ) -> _Loaded:
+        with self._meter.stage("decode"):
+            started = decoder.start(loaded.data, self._workers, queues)
+        return loaded._replace(data=started)
+
     def _deliver(self, loaded: _Loaded) -> Delivery:
-        """Decode and transfer."""
+        """Wait for the images, and transfer."""
         parts, (step, slots, data) = self._parts, loaded
         indices, broken = slots.indices, {}
         if parts.decoder is not None:
-            with self._meter.stage("decode"):
-                data, broken = parts.decoder.run(data, self._workers)
+            with self._meter.stage("decode", batches=0):  # counted when it started
+                data, broken = parts.decoder.collect(data)
                 data = parts.reader.finish(data, slots.rows)
+        if broken:
             indices = np.where(np.isin(np.arange(len(indices)), [*broken]), -1, indices)
             broken = {int(slots.rows[row]): reason for row, reason in broken.items()}
         if parts.transform is not None:

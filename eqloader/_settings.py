@@ -25,6 +25,13 @@ class Settings:
             yield
 
 
+def put_on(array: Any, device: Any) -> jax.Array:
+    """`jax.device_put`, without its cost for an array that is in place already."""
+    if isinstance(array, jax.Array) and array.committed and array.devices() == {device}:
+        return array
+    return jax.device_put(array, device)
+
+
 def default_device() -> Any:
     """The device that JAX puts a new array on, here and now."""
     device = jax.default_device.value

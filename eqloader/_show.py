@@ -14,6 +14,7 @@ from ._checks import one_of, whole_number
 from ._sources import columns
 from ._sources.adapters import as_source
 from .images import _files
+from .images._headers import MAX_PIXELS, read_header
 
 _TILE, _CAPTION, _GAP, _PER_ROW = 112, 18, 6, 8
 
@@ -73,7 +74,7 @@ def show(
 
 def _pictures(values: list[Any], layout: str) -> list[Image.Image]:
     if all(isinstance(value, bytes) for value in values):
-        headers = [_files.read_header(value, _files.MAX_PIXELS) for value in values]
+        headers = [read_header(value, MAX_PIXELS) for value in values]
         return [
             _files.to_rgb(_files.load(value, header.orientation, at_least=_TILE))
             for value, header in zip(values, headers, strict=True)

@@ -1,7 +1,9 @@
-"""Moving small NumPy arrays to devices, as the arguments of a jitted function.
+"""Moving small NumPy arrays to devices.
 
-That road is several times quicker than `device_put`, which costs more for each leaf
-than gathering a small batch does.
+On the CPU they travel as the arguments of a jitted function. That is several times
+quicker than `device_put`, which costs more for each leaf than gathering a small batch
+does. On an accelerator the function could queue behind the train step, so there they
+take `device_put`.
 """
 
 from collections.abc import Callable
@@ -14,15 +16,25 @@ import numpy as np
 from ._settings import default_device
 
 _TINY = 1 << 12  # bytes in a row
+_JITTED_PLATFORM = "cpu"
 
 
 def move(arrays: list[Any], shardings: Any = None) -> tuple[jax.Array, ...]:
     """Move each array to its sharding, or all to the default device."""
+    device = default_device() if shardings is None else _any_device(shardings[0])
+    if device.platform != _JITTED_PLATFORM:
+        return jax.device_put(tuple(arrays), shardings)
     return _only_move(_mover(len(arrays), shardings), *arrays)
+
+
+def _any_device(sharding: jax.sharding.Sharding) -> Any:
+    return next(iter(sharding.device_set))
 
 
 def move_rows(leaves: list[np.ndarray]) -> list[list[jax.Array]]:
     """Move each leaf's rows. Tiny ones travel together, and are cut on arrival."""
+    if default_device().platform != _JITTED_PLATFORM:
+        return jax.device_put([list(leaf) for leaf in leaves])
     apart = [list(leaf) if leaf[0].nbytes > _TINY else None for leaf in leaves]
     whole = [None if rows else leaf for rows, leaf in zip(apart, leaves, strict=True)]
     where = len(leaves[0]), default_device()

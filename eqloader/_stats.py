@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 import time
 from collections.abc import Iterator
 
@@ -68,12 +69,13 @@ class Stats:
 
 
 class Meter:
-    """The producers' counters. Each is written by one thread only."""
+    """The producers' counters."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = dict.fromkeys(STAGES, 0.0)
         self.batches: dict[str, int] = dict.fromkeys(STAGES, 0)
         self.bytes_made = 0
+        self._lock = threading.Lock()
 
     @contextlib.contextmanager
     def stage(self, name: str, batches: int = 1) -> Iterator[None]:
@@ -81,8 +83,9 @@ class Meter:
         start = time.perf_counter()
         with jax.profiler.TraceAnnotation(f"eqloader.{name}"):
             yield
-        self.seconds[name] += time.perf_counter() - start
-        self.batches[name] += batches
+        with self._lock:
+            self.seconds[name] += time.perf_counter() - start
+            self.batches[name] += batches
 
     def means(self) -> dict[str, float]:
         return {s: self.seconds[s] / max(1, self.batches[s]) for s in STAGES}

@@ -12,7 +12,7 @@ from jax.sharding import Sharding
 from . import _small_arrays
 from ._batch import Batch
 from ._placement import Placement, first_axes, is_pieces
-from ._settings import default_device
+from ._settings import default_device, put_on
 
 _SMALL = 1 << 18  # bytes that are copied sooner than `device_put` adopts them
 
@@ -85,7 +85,7 @@ class Transfer:
             assert index is not None
             rows = range(shape[0])[index[0]]
             parts = [
-                jax.device_put(piece, device)
+                put_on(piece, device)
                 for piece, group in zip(pieces, self.groups, strict=True)
                 if group.rows.start in rows
             ]
@@ -117,5 +117,5 @@ def _groups(placement: Placement) -> list[Group]:
 
 def _move_large(leaf: Any) -> jax.Array:
     if is_pieces(leaf):
-        return jax.device_put(leaf[0], default_device())
+        return put_on(leaf[0], default_device())
     return jax.device_put(leaf)

@@ -44,9 +44,9 @@ class Workers:
         self.share_sources = share_sources  # may a user's __getitem__ run in parallel?
         self.buffers = buffers  # where large columns get their memory
         self.size, self._context = threads, context
-        self._threads: list[threading.Thread] = []
+        self.threads: list[threading.Thread] = []
         self._tasks: queue.SimpleQueue = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a finaliser may call `stop` within `submit`
         self._closed = False
 
     def map(
@@ -70,7 +70,8 @@ class Workers:
                 if errors:
                     return
 
-        helpers = self._submit(work, min(self.size, len(items)) - 1 if parallel else 0)
+        count = min(self.size, len(items)) - 1 if parallel else 0
+        helpers = [self.submit(work, threads=count) for _ in range(count)]
         outermost = (me := threading.get_ident()) not in _mapping
         _mapping.add(me)
         try:
@@ -85,10 +86,14 @@ class Workers:
             raise errors[min(errors)]
         return results
 
-    def _submit(self, work: Callable[[], None], copies: int) -> list[Future]:
-        futures = [Future() for _ in range(copies)]
+    def submit(self, work: Callable[[], T], threads: int) -> Future[T]:
+        """Queue `work`, and see to it that at least so many threads serve the queue."""
+        future: Future[T] = Future()
         with self._lock:
-            while len(self._threads) < copies and not self._closed:
+            if self._closed:
+                future.cancel()
+                return future
+            while len(self.threads) < threads:
                 thread = threading.Thread(
                     target=_serve,
                     args=[self._tasks, self._context],
@@ -96,16 +101,67 @@ class Workers:
                     daemon=True,
                 )
                 thread.start()
-                self._threads.append(thread)
-        for future in futures:
+                self.threads.append(thread)
             self._tasks.put((future, work))
-        return futures
+        return future
+
+    def stop(self) -> None:
+        """Cancel what has not started, and tell the threads to end."""
+        with self._lock:
+            self._closed = True
+        self.buffers = None
+        with contextlib.suppress(queue.Empty):
+            while True:
+                if task := self._tasks.get_nowait():
+                    task[0].cancel()
+        self._tasks.put(None)
 
     def close(self) -> None:
-        """Cancel what has not started, and end the threads."""
-        self._closed, self.buffers = True, None
-        self._tasks.put(None)
-        join(self._threads)
+        """Stop, and wait for the threads."""
+        self.stop()
+        join(self.threads)
+
+
+class DeviceQueues:
+    """A queue of jobs for each device, whose threads wait while the device works.
+
+    Args:
+        context: What the threads run in. With `None`, jobs run in the caller at once.
+    """
+
+    IN_FLIGHT = 2  # jobs under way for each device
+
+    def __init__(self, context: Callable[[], Any] | None) -> None:
+        self._context = context
+        self._queues: dict[Any, Workers] = {}
+        self._closed = False
+
+    @property
+    def threads(self) -> list[threading.Thread]:
+        return [t for workers in list(self._queues.values()) for t in workers.threads]
+
+    def submit(self, device: Any, job: Callable[[], T]) -> Future[T]:
+        if self._context is None:
+            return finished(job())
+        if device not in self._queues:
+            self._queues[device] = Workers(self.IN_FLIGHT, self._context)
+        if self._closed:  # `close` may have missed this queue
+            self._queues[device].stop()
+        return self._queues[device].submit(job, threads=self.IN_FLIGHT)
+
+    def close(self) -> None:
+        """Cancel the jobs that have not started, and wait for the others."""
+        self._closed = True
+        for workers in list(self._queues.values()):
+            workers.stop()
+        join(self.threads)
+
+
+def finished(result: T) -> Future[T]:
+    """A future that has its result already."""
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
 
 
 def _serve(tasks: queue.SimpleQueue, context: Callable[[], Any]) -> None:
@@ -113,7 +169,10 @@ def _serve(tasks: queue.SimpleQueue, context: Callable[[], Any]) -> None:
         while (task := tasks.get()) is not None:
             future, work = task
             if future.set_running_or_notify_cancel():
-                future.set_result(work())
+                try:
+                    future.set_result(work())
+                except BaseException as error:
+                    future.set_exception(error)
             del task, future, work  # an idle thread must not keep a batch alive
     tasks.put(None)
 

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import jax
@@ -108,3 +109,31 @@ def bounds(flags):
     """The `(x0, y0, x1, y1)` box around the True pixels."""
     ys, xs = np.nonzero(flags)
     return np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
+
+
+EVERYTHING = (
+    images.Views(
+        [
+            images.RandomResizedCrop(32),
+            images.ColorJitter(0.2, 0.2, 0.2, 0.1),
+            images.RandomFlip(),
+        ],
+        [images.CenterCrop(32, resize=28), images.TrivialAugment(), images.Grayscale()],
+        [
+            images.Resize(32, interpolation="bicubic"),
+            images.Normalize(0.5, 0.5),
+            images.RandomErasing(),
+        ],
+    ),
+    images.ChannelsFirst(),
+)
+
+
+def our_threads():
+    return [t for t in threading.enumerate() if t.name.startswith("eqloader")]
+
+
+def by_rows():
+    """The sharding that splits rows over every device."""
+    mesh = jax.make_mesh((jax.device_count(),), ("data",))
+    return jax.NamedSharding(mesh, jax.P("data"))

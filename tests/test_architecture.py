@@ -40,6 +40,6 @@ def test_imports_point_left():
 
 def test_dali_stays_in_its_modules_and_nothing_private_is_used():
     users = {module[-1] for module, target in imports() if target[0] == "nvidia"}
-    assert users == {"_dali_engine", "_dali_graph"}
+    assert users == {"dali_pipelines", "dali_graph"}
     outside = [target for _, target in imports() if target[0] != "eqloader"]
     assert not [target for target in outside if any(p.startswith("_") for p in target)]

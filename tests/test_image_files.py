@@ -1,61 +1,17 @@
 """Files as they really are."""
 
-import io
-import struct
 import warnings
 
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same, decoded, difference, encode, photo
-from PIL import Image, ImageOps
+from helpers import assert_same, decoded, difference, encode
+from image_files import BROKEN, GOOD, JPEG, PICTURE, shown, turned
 
 import eqloader as eql
 from eqloader import images
 
 pytestmark = pytest.mark.parametrize("engine", ["cpu", "pillow"])
-PICTURE = photo(40, 56)
-JPEG = encode(photo(200, 200), quality=95)
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return exif.tobytes()
-
-
-def ycck():
-    """Adobe's marker says how the four channels are coded."""
-    data = bytearray(encode(PICTURE.convert("CMYK")))
-    data[data.index(b"Adobe") + 11] = 2
-    return bytes(data)
-
-
-def shown(data):
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
-    return np.asarray(image.convert("RGBA").convert("RGB"))
-
-
-GOOD = {
-    "grey": encode(PICTURE.convert("L")),
-    "CMYK": encode(PICTURE.convert("CMYK")),
-    "YCCK": ycck(),
-    "progressive": encode(PICTURE, progressive=True),
-    "trailing bytes": encode(PICTURE) + b"\0trailer",
-    "XMP orientation": encode(PICTURE, xmp=b'<x tiff:Orientation="6"/>'),
-    "orientation 0": encode(PICTURE, exif=turned(0)),
-    **{
-        f"PNG {m}": encode(PICTURE.convert(m), "PNG")
-        for m in ("RGB", "L", "P", "RGBA", "LA", "1")
-    },
-    "clear palette": encode(
-        PICTURE.convert("P"), "PNG", transparency=bytes(range(200))
-    ),
-    "half clear": encode(np.dstack([PICTURE, PICTURE.convert("L")]), "PNG"),
-    **{format: encode(PICTURE, format) for format in ("WEBP", "BMP", "TIFF", "GIF")},
-    "1 x 1": encode(photo(1, 1)),
-    "10 x 4000": encode(photo(10, 4000)),
-}
 
 
 def test_files_decode_to_what_pillow_shows(engine, key):
@@ -97,27 +53,6 @@ def test_exif_orientations(engine, format, key):
         result = decoded(files, crop, key=key, engine=engine, exif=exif)
         expected = decoded(list(pixels), crop, key=key, engine=engine)
         assert difference(result, expected).mean(axis=(1, 2, 3)).max() < 1
-
-
-def garbled_png():
-    data = bytearray(encode(PICTURE, "PNG"))
-    data[100:140] = bytes(40)
-    return bytes(data)
-
-
-def huge():
-    at = JPEG.index(b"\xff\xc0") + 5
-    return JPEG[:at] + struct.pack(">HH", 14_000, 14_000) + JPEG[at + 4 :]
-
-
-BROKEN = {
-    "it is empty": b"",
-    "not an image": b"<html>404</html>",
-    "truncated JPEG": JPEG[:-200],
-    "sample 2": JPEG[:30],
-    r"\(bad\.jpg\)": garbled_png(),  # only the decoder can tell
-    "14,000 x 14,000 pixels": huge(),
-}
 
 
 @pytest.mark.parametrize("message", BROKEN)

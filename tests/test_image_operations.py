@@ -16,14 +16,14 @@ from helpers import (
 )
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
-from nvidia.dali import fn
+from nvidia.dali import Pipeline, fn
 from PIL import Image, ImageEnhance, ImageOps
 from scipy import stats
 
 import eqloader as eql
 from eqloader import images, transforms
-from eqloader.images import _host_resize
 from eqloader.images._draws import Draws
+from eqloader.images._engines import host_resize
 from eqloader.images._policies import BRANCHES
 
 engines = pytest.mark.parametrize("engine", ["cpu", "pillow"])
@@ -106,7 +106,7 @@ def test_resize_is_antialiased_as_pillow_s(engine, method):
 def test_pillow_stands_in_for_the_fast_resizer(monkeypatch):
     crop = images.CenterCrop((20, 30), resize=25, interpolation="bicubic")
     usual = decoded(FILES, crop)
-    monkeypatch.setattr(_host_resize, "simd", None)
+    monkeypatch.setattr(host_resize, "simd", None)
     assert difference(decoded(FILES, crop), usual).max() <= 2
 
 
@@ -349,31 +349,30 @@ def test_pixels_from_a_store_equal_files(engine, tmp_path, key):
     )
 
 
-def test_no_copy_on_the_way_in_or_out(tmp_path):
+def test_no_copy_on_the_way_in_or_out(tmp_path, monkeypatch):
     store = eql.write_store(tmp_path / "s", FILES)
     loader = eql.Dataloader(
         store, 2, decode=images.Decode(images.Resize(64), engine="cpu")
     )
-    mapped, pointers = [], []
+    mapped, pointers, pipelines = [], [], set()
+    file = store._tree._values
+    run = Pipeline.run
 
-    class Spy:  # passes everything on to the real pipeline
-        def __init__(self, pipeline):
-            self.pipeline = pipeline
+    def spy(pipeline, images0, **feed):  # passes everything on to the real pipeline
+        outputs = run(pipeline, images0=images0, **feed)
+        pipelines.add(pipeline)
+        if images0.ndim() == 1:
+            offsets = [image.data_ptr() - file.ctypes.data for image in images0]
+            mapped.extend(0 <= offset < len(file) for offset in offsets)
+        else:
+            pointers.append(outputs[0].data_ptr())
+        return outputs
 
-        def run(self, images0, **feed):
-            outputs = self.pipeline.run(images0=images0, **feed)
-            if images0[0].ndim == 1:
-                mapped.extend(np.shares_memory(x, store._tree._values) for x in images0)
-            else:
-                pointers.append(outputs[0].data_ptr())
-            return outputs
-
-    loader.warm_up()
-    pipelines = loader._parts.decoder.backend._pipelines
-    pipelines.update({name: Spy(pipeline) for name, pipeline in pipelines.items()})
+    monkeypatch.setattr(Pipeline, "run", spy)
     batches = list(loader.stream(epochs=2))
     assert mapped == [True] * 20
-    assert len(set(pointers)) == 10  # so the same pipelines served both epochs
+    assert len(set(pointers)) == 10
+    assert len(pipelines) == 2  # so the same pipelines served both epochs
     if jax.default_backend() == "cpu":
         assert [batch.data.unsafe_buffer_pointer() for batch in batches] == pointers
 

@@ -10,14 +10,10 @@ import jax
 import numpy as np
 import psutil
 import pytest
-from helpers import Logged, encode, photo, python_command, run_python
+from helpers import Logged, encode, our_threads, photo, python_command, run_python
 
 import eqloader as eql
 from eqloader import images
-
-
-def our_threads():
-    return [t for t in threading.enumerate() if t.name.startswith("eqloader")]
 
 
 def wait_until(condition):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import mmap_ninja
 import numpy as np
 
 from .._workers import Workers
@@ -52,7 +51,7 @@ def as_source(data: Any) -> Source:
             "`__len__` and `__getitem__` for that. Write its samples to a store first: "
             "`store = eql.write_store(path, samples)`."
         )
-    ours = isinstance(data, list | mmap_ninja.RaggedMmap)
+    ours = isinstance(data, list) or _is(data, "mmap_ninja", "RaggedMmap")
     source = Samples(data, thread_safe=ours)
     classes = getattr(data, "classes", None)  # torchvision's convention
     if isinstance(classes, list) and all(isinstance(name, str) for name in classes):
@@ -93,6 +92,12 @@ def _open(path: Path) -> Source:
         return open_store(path)
     if not (path / "type.ninja").is_file():
         return class_folders(path)
+    return _open_mmap_ninja(path)
+
+
+def _open_mmap_ninja(path: Path) -> Source:
+    import mmap_ninja  # here, so that data in memory can be loaded without it
+
     if (path / "type.ninja").read_text() == "string":
         return as_source(mmap_ninja.StringsMmap(path, mode="rb"))
     if np.dtype((path / "dtype.ninja").read_text()).hasobject:

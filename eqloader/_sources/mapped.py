@@ -22,7 +22,7 @@ _thread = threading.local()
 def gather(array: np.ndarray, indices: np.ndarray, workers: Workers) -> np.ndarray:
     """`array[indices]` for indices that are known to be in range."""
     row = array[:1]
-    if row.nbytes >= mmap.PAGESIZE and row.flags.c_contiguous and _disk_was_read():
+    if row.nbytes >= mmap.PAGESIZE and row.flags.c_contiguous and disk_was_read():
         starts = indices.astype(np.int64) * array.strides[0]
         read_ahead(array, starts.tolist(), (starts + row.nbytes).tolist())
     if not (array.flags.c_contiguous and array.flags.aligned):
@@ -55,7 +55,7 @@ def read_ahead(array: np.ndarray, starts: Iterable[int], ends: Iterable[int]) ->
                 file.madvise(mmap.MADV_WILLNEED, page, end + shift - page)
 
 
-def _disk_was_read() -> bool:
+def disk_was_read() -> bool:
     """Whether this process has used a disk since this thread's last few gathers.
 
     On rows that are in memory already, the advice costs a tenth of the copy.

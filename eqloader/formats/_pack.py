@@ -20,6 +20,7 @@ from .._sources.store.reader import Store
 from .._sources.store.writer import write_store
 from .._workers import Workers, cpu_count
 from ..images import _files
+from ..images._headers import MAX_PIXELS, read_header
 from ._read import read
 from ._stream import Record, SampleStream, Stream
 
@@ -153,7 +154,7 @@ def _images(
             if isinstance(sample[field], Path)
             else sample[field]
         )
-        header = _files.read_header(data, _files.MAX_PIXELS)
+        header = read_header(data, MAX_PIXELS)
         if short_side is None or min(header.size) <= short_side:
             _files.load(data, 1, at_least=1)
         else:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._sources.folders import number_classes
-from ..images import _files
+from ..images._headers import MAX_PIXELS, read_header
 from ._stream import Record, Stream, find_column
 
 _ROWS_AT_ONCE = 256
@@ -99,7 +99,7 @@ def _is_picture(name: str, value: Any) -> bool:
         return value.keys() == {"bytes", "path"}  # as Hugging Face writes them
     try:
         return isinstance(value, bytes) and (
-            name == "image" or bool(_files.read_header(value, _files.MAX_PIXELS))
+            name == "image" or bool(read_header(value, MAX_PIXELS))
         )
     except Exception:
         return False

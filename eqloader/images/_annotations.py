@@ -13,7 +13,7 @@ from .. import _geometry
 from .._batch import Padded
 from . import _files
 from ._column import ImageColumn
-from ._files import Header
+from ._headers import Header, read_header
 from ._operations import RandomFlip
 from ._recipe import Recipe
 
@@ -35,7 +35,8 @@ class Annotator:
     """Applies the plan of one column of images to the fields that describe them."""
 
     def __init__(self, column: ImageColumn, recipe: Recipe, frame: str | None) -> None:
-        self._headers, self._recipe = column.headers, recipe
+        self._headers = [column.headers[row] for row in range(len(column.headers))]
+        self._recipe = recipe
         self._frames: list[str | None] = [frame] * len(column.headers)
         self._maps = list(_affine_maps(column, recipe))
 
@@ -50,7 +51,7 @@ class Annotator:
         """One sample's label map, in each view."""
         photo, own = self._headers[row], 1
         if (data := _files.as_encoded(value)) is not None:
-            own = _files.read_header(data, max_pixels, exif).orientation
+            own = read_header(data, max_pixels, exif).orientation
             value = _class_indices(_files.load(data, 1))
         if (value := np.asarray(value)).ndim != 2:
             raise ValueError(

@@ -8,40 +8,40 @@ from PIL import Image
 
 from .._sources.columns import Paletted
 from . import _files
-from ._files import Header
+from ._header_table import HeaderReader
 from ._recipe import Recipe
 
 _GREY = (128, 128, 128)  # stands in for a skipped image, alike on every topology
 
 
 class ImageColumn:
-    """Knows each image's size and plan, and can hand it over in any engine's form."""
+    """The images of one field, with the size and the plan of each.
+
+    Attributes:
+        values: Each image, as a buffer of encoded bytes or as RGB pixels.
+        encoded: Whether any of them is encoded.
+        headers: What is known of each without decoding it.
+        plan: The recipe's draws for them.
+    """
 
     def __init__(
         self,
         values: np.ndarray,
-        recipe: Recipe,
+        indices: np.ndarray,
         seeds: np.ndarray | None,
-        max_pixels: int,
-        exif: bool,
+        recipe: Recipe,
+        header_reader: HeaderReader,
         report: Callable[[int, Exception], None],
     ) -> None:
-        self._report, self._broken = report, set()
-        self._values: list[Any] = [_files.as_encoded(value) for value in values]
-        self.encoded = any(value is not None for value in self._values)
-        self.headers: list[Header] = []
-        for row, data in enumerate(self._values):
-            if data is None:
-                self._values[row] = pixels = _pixels(values[row])
-                self.headers.append(Header(pixels.shape[:2], 1, False))
-                continue
-            try:
-                self.headers.append(_files.read_header(data, max_pixels, exif))
-            except Exception as error:
-                self._fail(row, error)
-                self.headers.append(Header((1, 1), 1, False))
-        sizes = np.array([header.size for header in self.headers], np.int64)
-        self.plan = recipe.plan(sizes, seeds)
+        self._report = report
+        self._broken: set[int] = set()
+        self.values: list[Any] = list(values)
+        self.encoded = True
+        if not set(map(type, self.values)) <= {bytes, memoryview}:
+            self.values = [_file_or_pixels(value) for value in self.values]
+            self.encoded = not all(isinstance(v, np.ndarray) for v in self.values)
+        self.headers = header_reader.read(self.values, indices, self._fail)
+        self.plan = recipe.plan(self.headers.sizes, seeds)
 
     def _fail(self, row: int, error: Exception) -> None:
         if isinstance(error, MemoryError):
@@ -53,7 +53,7 @@ class ImageColumn:
         """The planned region of an image, decoded by Pillow."""
         top, left = self.plan.start[row].tolist()
         height, width = self.plan.shape[row].tolist()
-        value = self._values[row]
+        value = self.values[row]
         if isinstance(value, np.ndarray):
             return Image.fromarray(value[top : top + height, left : left + width])
         if row not in self._broken:
@@ -66,14 +66,10 @@ class ImageColumn:
                 self._fail(row, error)
         return Image.new("RGB", (width, height), _GREY)
 
-    def for_dali(self, row: int, trust: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """What DALI is to read, and the corner of the planned region within it."""
-        value, start = self._values[row], self.plan.start[row]
-        if not self.encoded:
-            return value, start
-        if not (trust and self.headers[row].ordinary):
-            value, start = _files.to_bitmap(self.region(row)), np.zeros_like(start)
-        return np.frombuffer(value, np.uint8), start
+
+def _file_or_pixels(value: Any) -> Any:
+    encoded = _files.as_encoded(value)
+    return _pixels(value) if encoded is None else encoded
 
 
 def _pixels(value: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,23 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt8
 
 from .. import _fields
-from .._checks import one_of, whole_number
+from .._checks import flag, one_of, whole_number
 from .._order import keys
 from .._order.loader import seeds
 from .._order.schedule import host_key
-from .._workers import SERIAL, Workers, cpu_count
+from .._workers import SERIAL, DeviceQueues, Workers, cpu_count
 from ._column import check_pixels
 from ._decoder import Decoder, Options
-from ._files import MAX_PIXELS
+from ._headers import MAX_PIXELS
 from ._recipe import Policy, Recipe
 
+if TYPE_CHECKING:
+    from ._engines.dali_gpu import GpuEngine
+
 _DECODER_DEFAULTS = {
-    "jpeg_fancy_upsampling": True,  # as on the CPU
+    "region_decoding": True,  # ours; the rest are arguments of DALI's GPU decoder
+    # With a region, True sends every subsampled JPEG to the CPU before nvJPEG 13.2.
+    "jpeg_fancy_upsampling": False,
     "hw_decoder_load": 0.65,
     "hybrid_huffman_threshold": 1_000_000,
     "device_memory_padding": 16 << 20,
@@ -58,7 +63,9 @@ class Decode:
             it is `"stored"`, or `"upright"` after its EXIF orientation. By default a
             label map's shape decides, and where it cannot, that is an error.
         max_pixels: A larger image counts as broken, and is never decoded.
-        decoder_options: Tuning for DALI's GPU decoder, such as `hw_decoder_load`.
+        decoder_options: Settings of DALI's decoder, such as `hw_decoder_load`. With
+            `{"region_decoding": False}`, whole images are decoded and then cropped.
+            The manual's page on GPUs lists them all.
     """
 
     def __init__(
@@ -73,6 +80,10 @@ class Decode:
         decoder_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._operations = operations
+        for name in decoder_options or ():
+            one_of("decoder_options", name, *_DECODER_DEFAULTS)
+        gpu_options = {**_DECODER_DEFAULTS, **(decoder_options or {})}
+        region_decoding = flag("region_decoding", gpu_options.pop("region_decoding"))
         self._options = Options(
             Recipe(operations),
             _fields.freeze(fields),
@@ -81,10 +92,9 @@ class Decode:
             one_of("exif", exif, "apply", "ignore") == "apply",
             one_of("annotations", annotations, "stored", "upright", None),
             whole_number("max_pixels", max_pixels, high=2**62),
-            {**_DECODER_DEFAULTS, **(decoder_options or {})},
+            region_decoding,
+            gpu_options,
         )
-        for name in decoder_options or ():
-            one_of("decoder_options", name, *_DECODER_DEFAULTS)
         roles = set((fields or {"image": "image"}).values())
         if "image" not in roles:
             raise ValueError("`fields` must give some field the role 'image'.")
@@ -116,12 +126,9 @@ class Decode:
         """
         if isinstance(pixels, Tracer):
             raise TypeError("DALI cannot run inside `jit`. Use `eqloader.transforms`.")
-        recipe, words = (
-            self._options.recipe,
-            host_key(key if key is None else keys.checked(key)),
-        )
+        recipe = self._options.recipe
+        words = None if key is None else host_key(keys.checked(key))
         recipe.check_key(key is not None)
-        key = None if words is None else cast(Any, words)
         with jax.set_mesh(None):
             pixels = jnp.asarray(pixels)
             if pixels.ndim < 4:
@@ -136,8 +143,9 @@ class Decode:
                 sharding = sharding.update(
                     spec=PartitionSpec(*sharding.spec[: len(leading)])
                 )
-            places = jnp.arange(math.prod(leading), dtype=jnp.uint32).reshape(leading)
-            drawn = np.asarray(seeds(key, jnp.int32(0), places))
+            # In NumPy, since the device would make them only after the running step.
+            places = np.arange(math.prod(leading), dtype=np.uint32).reshape(leading)
+            drawn = seeds(words, np.zeros(1, np.int32), places)
             shards = [
                 self._on_device(shard.data, drawn[shard.index[:-3]].reshape(-1, 2))
                 for shard in pixels.addressable_shards
@@ -157,21 +165,33 @@ class Decode:
         group = len(drawn), device
         if group not in self._decoders:
             options = self._options._replace(fields=None)
-            self._decoders[group] = Decoder(options, [group], cpu_count())
-        decoder, flat = self._decoders[group], pixels.reshape(-1, *pixels.shape[-3:])
-        if decoder.engine == "gpu":
-            rgb = (
-                flat[..., :3] if flat.shape[3] > 2 else flat[..., :1].repeat(3, axis=3)
-            )
+            self._decoders[group] = Decoder(options, [group])
+        decoder = self._decoders[group]
+        flat = _reshape(pixels, (len(drawn), *pixels.shape[-3:]))
+        if decoder.engine.name == "gpu":
             sizes = np.tile(flat.shape[1:3], (len(flat), 1))
             plan = self._options.recipe.plan(sizes, drawn)
-            views = decoder.backend.run(
-                [rgb.block_until_ready()], plan, "from gpu pixels", device
-            )
+            views = cast("GpuEngine", decoder.engine).on_device(_rgb(flat), plan)
         else:
-            prepared = decoder.prepare(
-                np.asarray(flat), np.arange(len(flat)), drawn, None, SERIAL
-            )
+            rows = np.arange(len(flat))
+            prepared = decoder.prepare(jax.device_get(flat), rows, drawn, None, SERIAL)
             with contextlib.closing(Workers(cpu_count())) as workers:
-                views = jax.tree.leaves(decoder.run(prepared, workers)[0])
-        return [view.reshape(*leading, *view.shape[1:]) for view in views]
+                started = decoder.start(prepared, workers, DeviceQueues(None))
+            views = jax.tree.leaves(decoder.collect(started)[0])
+        return [_reshape(view, (*leading, *view.shape[1:])) for view in views]
+
+
+# Each of these launches a computation, behind the running step, only where it must.
+
+
+def _reshape(pixels: Array, shape: tuple[int, ...]) -> Array:
+    return pixels if pixels.shape == shape else pixels.reshape(shape)
+
+
+def _rgb(pixels: Array) -> Array:
+    channels = pixels.shape[-1]
+    if channels == 3:
+        return pixels
+    if channels == 4:
+        return pixels[..., :3]
+    return pixels[..., :1].repeat(3, axis=-1)

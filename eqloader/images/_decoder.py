@@ -1,6 +1,7 @@
 """A `Decode` at work for one loader: fields, broken images and devices."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,11 +11,12 @@ from .. import _fields
 from .._batch import Pieces
 from .._settings import default_device
 from .._sources import columns
-from .._workers import SERIAL, Workers
-from . import _engines
+from .._workers import DeviceQueues, Workers
 from ._annotations import Annotator, UnknownFrameError
 from ._column import ImageColumn
-from ._pillow_engine import PillowEngine
+from ._engines.base import Group, Setup, Views
+from ._engines.choice import make_engine
+from ._header_table import HeaderReader
 from ._recipe import Recipe
 
 Report = Callable[[str, int, Exception], None]
@@ -30,7 +32,8 @@ class Options(NamedTuple):
     exif: bool
     annotations: str | None
     max_pixels: int
-    decoder_options: Mapping[str, Any]
+    region_decoding: bool
+    gpu_options: Mapping[str, Any]
 
 
 class Prepared(NamedTuple):
@@ -41,38 +44,51 @@ class Prepared(NamedTuple):
     broken: dict[int, str]  # why each skipped row was skipped
 
 
+class Started(NamedTuple):
+    """A batch that the engine is working on."""
+
+    prepared: Prepared
+    pixels: dict[int, list[Future[Views]]]  # each group's, by the field's position
+
+
 class Decoder:
-    """Decodes local rows in groups, each for its own device."""
+    """Decodes local rows in groups, each for its own device.
+
+    Args:
+        options: Those of the `Decode`.
+        groups: The number of rows in each group, and its device.
+        threads: The user's `threads`, if given.
+        overlap: Whether a batch may start before the one before it is finished.
+        length: The dataset's length, if an index always gives the same bytes. Each
+            header is then read only once.
+    """
 
     def __init__(
-        self, options: Options, groups: Sequence[tuple[int, Any]], threads: int
+        self,
+        options: Options,
+        groups: Sequence[tuple[int, Any]],
+        threads: int | None = None,
+        overlap: bool = False,
+        length: int | None = None,
     ) -> None:
         self._options = options
-        self._groups, first = [], 0
+        self._length = length
+        self._header_readers: dict[str, HeaderReader] = {}
+        placed = []
+        first = 0
         for size, device in groups:
-            self._groups.append(
-                (range(first, first + size), device or default_device())
-            )
+            placed.append(Group(range(first, first + size), device or default_device()))
             first += size
-        devices = list({device: None for _, device in self._groups})
-        self.engine = _engines.choose(options.engine, devices)
-        if self.engine == "pillow":
-            self.backend: Any = PillowEngine(options.recipe)
-            return
-
-        from ._dali_engine import DaliEngine
-
-        on_gpu = self.engine == "gpu"
-        self.backend = DaliEngine(
+        setup = Setup(
             options.recipe,
-            on_gpu,
-            batch_size=max(size for size, _ in groups),
-            threads=max(1, threads // len(devices)) if on_gpu else threads,
-            decoder_options={
-                **(options.decoder_options if on_gpu else {}),
-                "adjust_orientation": options.exif,
-            },
+            placed,
+            threads,
+            overlap,
+            options.exif,
+            options.region_decoding,
+            options.gpu_options,
         )
+        self.engine = make_engine(options.engine, setup)
 
     def check_key(self, has_key: bool) -> None:
         self._options.recipe.check_key(has_key)
@@ -104,9 +120,14 @@ class Decoder:
             broken.setdefault(row, message)
 
         for at in (at for at, role in enumerate(roles) if role == "image"):
-            limits = options.max_pixels, options.exif
-            blame = partial(report, names[at])
-            values[at] = ImageColumn(values[at], options.recipe, seeds, *limits, blame)
+            values[at] = ImageColumn(
+                values[at],
+                rows,
+                seeds,
+                options.recipe,
+                self._header_reader(names[at]),
+                partial(report, names[at]),
+            )
         try:
             self._annotate(names, values, roles, report, broken, workers)
         except UnknownFrameError as error:
@@ -117,6 +138,10 @@ class Decoder:
                 "are stored, or 'upright' if they match what a viewer shows."
             ) from None
         return Prepared(values, structure, broken)
+
+    def _header_reader(self, name: str) -> HeaderReader:
+        fresh = HeaderReader(self._options.max_pixels, self._options.exif, self._length)
+        return self._header_readers.setdefault(name, fresh)
 
     def _annotate(
         self,
@@ -133,10 +158,12 @@ class Decoder:
         annotator = Annotator(values[roles.index("image")], recipe, options.annotations)
 
         columns_of_images = [v for v in values if isinstance(v, ImageColumn)]
-        for row, headers in enumerate(
-            zip(*(c.headers for c in columns_of_images), strict=True)
-        ):
-            if row not in broken and len(sizes := {h.size for h in headers}) > 1:
+        all_sizes = np.stack([column.headers.sizes for column in columns_of_images])
+        for row in np.flatnonzero(
+            (all_sizes != all_sizes[0]).any(axis=(0, 2))
+        ).tolist():
+            if row not in broken:
+                sizes = set(map(tuple, all_sizes[:, row].tolist()))
                 fault = (
                     f"annotated images need one size, but these have {sorted(sizes)}"
                 )
@@ -171,23 +198,22 @@ class Decoder:
                     annotator.points(role, values[at], set(broken))
                 )
 
-    def run(self, prepared: Prepared, workers: Workers) -> tuple[Any, dict[int, str]]:
-        """The batch, with a list of each group's pixels for each image field."""
+    def start(
+        self, prepared: Prepared, workers: Workers, queues: DeviceQueues
+    ) -> Started:
+        """Give the images to the engine. A GPU works on after this has returned."""
+        pixels = {
+            at: self.engine.start(value, workers, queues)
+            for at, value in enumerate(prepared.values)
+            if isinstance(value, ImageColumn)
+        }
+        return Started(prepared, pixels)
 
-        def decode(column: ImageColumn) -> Any:
-            if self.engine == "gpu":  # the GPUs work side by side
-                pieces = workers.map(
-                    lambda g: self.backend(column, *g, SERIAL), self._groups
-                )
-            else:
-                pieces = [
-                    self.backend(column, *group, workers) for group in self._groups
-                ]
-            return self._options.recipe.pack(
-                [Pieces(view) for view in zip(*pieces, strict=True)]
-            )
-
-        values = [
-            decode(v) if isinstance(v, ImageColumn) else v for v in prepared.values
-        ]
-        return prepared.structure.unflatten(values), prepared.broken
+    def collect(self, started: Started) -> tuple[Any, dict[int, str]]:
+        """Wait for the batch. Also returns why each skipped row was skipped."""
+        values, structure, broken = started.prepared
+        values = list(values)
+        for at, futures in started.pixels.items():
+            by_view = zip(*[future.result() for future in futures], strict=True)
+            values[at] = self._options.recipe.pack([Pieces(view) for view in by_view])
+        return structure.unflatten(values), broken

@@ -4,8 +4,6 @@ DALI's own generators cannot be seeded per sample, so parameters are drawn here,
 each sample's key, and fed in.
 """
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float, UInt32
 
@@ -46,11 +44,14 @@ class Draws:
         """
         areas = sizes.prod(axis=1, keepdims=True) * self.uniform(10, *scale)
         ratios = np.exp(self.uniform(10, *np.log(ratio)))
-        tries = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], axis=-1)))
-        fits: Any = ((tries > 0) & (tries <= sizes[:, None] - margin)).all(axis=-1)
-        sides = tries[np.arange(len(sizes)), fits.argmax(axis=1)]
+        heights = np.rint(np.sqrt(areas / ratios))
+        widths = np.rint(np.sqrt(areas * ratios))
+        fits = (heights > 0) & (heights <= sizes[:, :1] - margin)
+        fits &= (widths > 0) & (widths <= sizes[:, 1:] - margin)
+        first = np.arange(len(sizes)), fits.argmax(axis=1)
+        sides = np.stack([heights[first], widths[first]], axis=1)
         corners = np.floor(self.uniform(2) * (sizes - sides + 1))
-        return corners, sides, fits.any(axis=1, keepdims=True)
+        return corners, sides, fits[first][:, None]
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

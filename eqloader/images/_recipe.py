@@ -96,8 +96,9 @@ class Recipe:
     def plan(self, sizes: Sizes, seeds: np.ndarray | None) -> Plan:
         """Draw the parameters for images of `sizes`."""
         seeds = np.zeros((len(sizes), 2), np.uint32) if seeds is None else seeds
+        # Methods come from the classes: Equinox takes 0.1 ms to bind one to a module.
         windows = [
-            view.crop._window(sizes, Draws(seeds, number, 0))
+            type(view.crop)._window(view.crop, sizes, Draws(seeds, number, 0))  # pyright: ignore[reportArgumentType]
             for number, view in enumerate(self.views)
         ]
         start = np.min([window.start for window in windows], axis=0)
@@ -105,8 +106,8 @@ class Recipe:
         views = []
         for number, (view, window) in enumerate(zip(self.views, windows, strict=True)):
             parameters = tuple(
-                op._draw(Draws(seeds, number, place), view.crop.size)
-                if hasattr(op, "_draw")
+                type(op)._draw(op, Draws(seeds, number, place), view.crop.size)
+                if hasattr(type(op), "_draw")
                 else {}
                 for place, op in enumerate(view.operations, start=1)
             )

@@ -7,7 +7,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import mmap_ninja
 import numpy as np
 
 from ..columns import is_numeric
@@ -54,6 +53,8 @@ class ArrayWriter:
 
 def open_array(folder: Path, entry: dict[str, Any]) -> np.ndarray:
     """Map an array, read-only, once its files agree with the manifest."""
+    import mmap_ninja  # here, so that data in memory can be loaded without it
+
     dtype = np.dtype(entry["dtype"])
     if not is_numeric(dtype):
         raise ValueError(f"has the dtype {dtype}, which a store cannot hold")

@@ -14,7 +14,7 @@ from ..._fields import describe
 from ..._workers import SERIAL, Workers
 from .. import columns
 from ..base import Column, Columns, pick, row_numbers
-from ..mapped import read_ahead
+from ..mapped import disk_was_read, read_ahead
 from . import manifest
 from .arrays import is_intact, open_array
 
@@ -48,7 +48,8 @@ class VaryingColumn(Column, Sequence):
         """A column of views into the map."""
         starts, ends = self._offsets[indices], self._offsets[indices + 1]
         width = self._values.itemsize
-        if width * (ends - starts).sum() >= len(indices) * mmap.PAGESIZE:
+        large = width * (ends - starts).sum() >= len(indices) * mmap.PAGESIZE
+        if large and disk_was_read():
             read_ahead(self._values, (width * starts).tolist(), (width * ends).tolist())
         values = self._values.data if self._shapes is None else self._values
         spans = zip(starts.tolist(), ends.tolist(), strict=True)

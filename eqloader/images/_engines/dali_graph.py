@@ -1,8 +1,8 @@
 """The DALI graph. It is the same on the GPU and the CPU but for device names."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -11,8 +11,8 @@ from nvidia.dali import math as dali_math
 from nvidia.dali.auto_aug.core import select
 from nvidia.dali.pipeline import Pipeline, do_not_convert, pipeline_def
 
-from ._crops import CenterCrop, Crop, Window
-from ._operations import (
+from .._crops import CenterCrop, Crop, Window
+from .._operations import (
     ChannelsFirst,
     ColorJitter,
     Custom,
@@ -21,12 +21,14 @@ from ._operations import (
     RandomErasing,
     RandomFlip,
 )
-from ._policies import BRANCHES
-from ._recipe import Plan, Policy, Recipe, View, ViewPlan
+from .._policies import BRANCHES
+from .._recipe import Plan, Policy, Recipe, View, ViewPlan
+from .device_names import DeviceNames
 
 Node = Any
-# The first three run to the end. The CPU engine runs the last two, and resizes between.
-Stage = Literal[
+# The GPU engine runs the first three. The CPU engine runs the last two, and resizes
+# between them.
+GraphKind = Literal[
     "from bytes", "from pixels", "from gpu pixels", "decode only", "from resized"
 ]
 # A choice among functions of the image, made for each sample. `None` means no choice.
@@ -43,65 +45,106 @@ _FILTERS = {
 }
 
 
-def build(
-    recipe: Recipe,
-    plan: Plan,
-    stage: Stage,
-    decoder_options: Mapping[str, Any],
-    **pipeline_options: Any,
-) -> Pipeline:
-    """A pipeline that takes `images0`, ..., and the leaves of a plan as `p0`, ..."""
-    on_gpu = pipeline_options["device_id"] is not None
+class Graph(NamedTuple):
+    """A recipe's operations in DALI, from one kind of input, for one kind of device."""
 
-    @do_not_convert
-    def prepare() -> tuple[list[tuple[Node, list[Step]]], list[Node]]:
-        leaves, structure = jax.tree.flatten(plan)
-        fed: Plan = structure.unflatten(
-            fn.external_source(
-                name=f"p{n}", dtype=_DTYPES[x.dtype.name], ndim=x.ndim - 1
-            )
-            for n, x in enumerate(leaves)
+    recipe: Recipe
+    kind: GraphKind
+    names: DeviceNames
+    region_decoding: bool
+    decoder_options: Mapping[str, Any]
+
+    def inputs(self, images: Sequence[Any], plan: Plan) -> dict[str, Any]:
+        """The arguments of the pipeline's `run`."""
+        feed = {f"images{n}": batch for n, batch in enumerate(images)}
+        for n, leaf in enumerate(jax.tree.leaves(self._used_part(plan))):
+            feed[f"plan{n}"] = np.ascontiguousarray(leaf)
+        return feed
+
+    def _used_part(self, plan: Plan) -> Plan:
+        """The plan with `None` for what the graph ignores, as each input takes time."""
+        if self.kind == "decode only":
+            return plan._replace(views=())
+        resized = self.kind == "from resized"
+        several = len(plan.views) > 1
+        views = []
+        for view, drawn in zip(self.recipe.views, plan.views, strict=True):
+            if resized or not (several or isinstance(view.crop, CenterCrop)):
+                drawn = drawn._replace(window=None)
+            views.append(drawn)
+        if resized:
+            plan = plan._replace(start=None, shape=None)
+        return plan._replace(views=tuple(views))
+
+    def define(self, example: Plan, **pipeline_options: Any) -> Pipeline:
+        """A pipeline for plans with the structure and the dtypes of `example`."""
+
+        @do_not_convert
+        def prepare() -> tuple[list[tuple[Node, list[Step]]], list[Node]]:
+            leaves, structure = jax.tree.flatten(self._used_part(example))
+            sources = [_plan_input(n, leaf) for n, leaf in enumerate(leaves)]
+            return self._chains(structure.unflatten(sources)), sources
+
+        def graph() -> tuple[Node, ...]:  # DALI rewrites this function, for `select`
+            chains, sources = prepare()
+            outputs = []
+            for start, steps in chains:
+                image = start
+                for choice, functions in steps:
+                    image = select(functions, choice, image)
+                outputs.append(image)
+            return tuple(outputs + sources)  # an unused input would be pruned
+
+        branching = self.kind != "decode only" and any(
+            isinstance(op, ColorJitter | Policy) for op in self.recipe.operations
         )
-        if stage == "decode only":
-            return [
-                (_region(fed, stage, on_gpu, decoder_options), [])
-            ], jax.tree.leaves(fed)
-        views = list(zip(recipe.views, fed.views, strict=True))
-        if stage == "from resized":
+        fixed: Any = {
+            "enable_conditionals": branching,
+            "exec_dynamic": True,  # any other executor overwrites what JAX holds
+            "prefetch_queue_depth": 1,  # as `run(**inputs)` requires
+        }
+        decorate: Any = pipeline_def(**fixed, **pipeline_options)
+        return decorate(graph)()
+
+    def _chains(self, fed: Plan) -> list[tuple[Node, list[Step]]]:
+        """For each output, the image that it starts from and the steps that follow."""
+        if self.kind == "decode only":
+            return [(self._region(fed), [])]
+        views = list(zip(self.recipe.views, fed.views, strict=True))
+        if self.kind == "from resized":
             starts = [
                 _input(n, "cpu", ndim=3, layout="HWC", no_copy=_rewrites(view))
-                for n, view in enumerate(recipe.views)
+                for n, view in enumerate(self.recipe.views)
             ]
         else:
-            region = _region(fed, stage, on_gpu, decoder_options)
+            region = self._region(fed)
             starts = [
-                _resample(v.crop, p.window, len(views) > 1, region) for v, p in views
+                _resample(view.crop, drawn.window, len(views) > 1, region)
+                for view, drawn in views
             ]
-        chains = [
-            (start, list(_steps(*view)))
-            for start, view in zip(starts, views, strict=True)
-        ]
-        return chains, jax.tree.leaves(fed)
+        steps = [list(_steps(view, drawn)) for view, drawn in views]
+        return list(zip(starts, steps, strict=True))
 
-    def graph() -> tuple[Node, ...]:  # DALI rewrites this function, for `select`
-        chains, inputs = prepare()
-        outputs = []
-        for start, steps in chains:
-            image = start
-            for choice, functions in steps:
-                image = select(functions, choice, image)
-            outputs.append(image)
-        return tuple(outputs + inputs)  # an unused input would be pruned
+    def _region(self, fed: Plan) -> Node:
+        """The pixels that some view needs, on the engine's device."""
+        where: Any = {"start": fed.start, "shape": fed.shape, "axes": (0, 1)}
+        if self.kind == "from gpu pixels":
+            pixels = _input(0, self.names.operators, ndim=3, layout="HWC")
+            return fn.slice(pixels, **where)
+        if self.kind == "from pixels":
+            region: Node = fn.slice(_input(0, "cpu", ndim=3, layout="HWC"), **where)
+            return region.gpu() if self.names.is_cuda else region
+        files = _input(0, "cpu", ndim=1, no_copy=True)
+        options: Any = {"device": self.names.decoder, **self.decoder_options}
+        if self.region_decoding:
+            return fn.decoders.image_slice(files, **where, **options)
+        return fn.slice(fn.decoders.image(files, **options), **where)
 
-    branching = stage != "decode only" and any(
-        isinstance(op, ColorJitter | Policy) for op in recipe.operations
+
+def _plan_input(number: int, example: np.ndarray) -> Node:
+    return fn.external_source(
+        name=f"plan{number}", dtype=_DTYPES[example.dtype.name], ndim=example.ndim - 1
     )
-    # With any other executor, or a queue, outputs that JAX holds would be overwritten.
-    fixed = {"exec_dynamic": True, "prefetch_queue_depth": 1}
-    define: Any = pipeline_def(
-        enable_conditionals=branching, **fixed, **pipeline_options
-    )
-    return define(graph)()
 
 
 def _input(number: int, device: str, **options: Any) -> Node:
@@ -113,19 +156,6 @@ def _input(number: int, device: str, **options: Any) -> Node:
 def _rewrites(view: View) -> bool:
     """Whether the output is sure to be new memory, so that the input can be lent."""
     return any(isinstance(op, RandomFlip | Normalize) for op in view.operations)
-
-
-def _region(fed: Plan, stage: Stage, on_gpu: bool, options: Mapping[str, Any]) -> Node:
-    where: Any = {"start": fed.start, "shape": fed.shape, "axes": (0, 1)}
-    if stage in ("from bytes", "decode only"):
-        encoded, device = (
-            _input(0, "cpu", ndim=1, no_copy=True),
-            "mixed" if on_gpu else "cpu",
-        )
-        return fn.decoders.image_slice(encoded, device=device, **where, **options)
-    device = "gpu" if stage == "from gpu pixels" else "cpu"
-    region: Node = fn.slice(_input(0, device, ndim=3, layout="HWC"), **where)
-    return region.gpu() if on_gpu else region
 
 
 def _steps(view: View, fed: ViewPlan) -> Iterator[Step]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from ._crops import Crop, Window
+from .._crops import Crop, Window
 
 try:
     import cykooz_resizer as simd

@@ -1,30 +1,28 @@
 """The engine for machines without DALI."""
 
-from typing import Any
+from concurrent.futures import Future
 
 import jax
 import numpy as np
 from PIL import Image
 
-from .._sources import columns
-from .._workers import Workers
-from ._column import ImageColumn
-from ._crops import Crop
-from ._host_resize import resample
-from ._operations import ChannelsFirst, Grayscale, Normalize, RandomFlip
-from ._recipe import Recipe, View, ViewPlan
-
-INSTALL_DALI = (
-    "Install eqloader's `dali` extra, or `cuda12` or `cuda13` on a GPU. DALI is for "
-    "Linux only."
-)
+from ..._sources import columns
+from ..._workers import DeviceQueues, Workers, finished
+from .._column import ImageColumn
+from .._crops import Crop
+from .._operations import ChannelsFirst, Grayscale, Normalize, RandomFlip
+from .._recipe import View, ViewPlan
+from .base import INSTALL_DALI, Setup, Views
+from .host_resize import resample
 
 
 class PillowEngine:
     """Crops, flips and normalises on the pool's threads, from the same plan as DALI."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        for op in recipe.operations:
+    name = "pillow"
+
+    def __init__(self, setup: Setup) -> None:
+        for op in setup.recipe.operations:
             if not isinstance(
                 op, Crop | RandomFlip | Normalize | Grayscale | ChannelsFirst
             ):
@@ -32,20 +30,23 @@ class PillowEngine:
                     f"`{type(op).__name__}` runs in DALI, and not on the Pillow "
                     f"engine. {INSTALL_DALI} `eqloader.transforms` works everywhere."
                 )
-        self._views = recipe.views
+        self._views = setup.recipe.views
+        self._groups = setup.groups
 
-    def __call__(
-        self, column: ImageColumn, rows: range, device: Any, workers: Workers
-    ) -> list[jax.Array]:
-        """Each view of `rows`."""
-
-        def one(row: int) -> list[np.ndarray]:
+    def start(
+        self, column: ImageColumn, workers: Workers, queues: DeviceQueues
+    ) -> list[Future[Views]]:
+        def render(row: int) -> list[np.ndarray]:
             region = np.asarray(column.region(row))
             plans = zip(self._views, column.plan.views, strict=True)
             return [_render(region, view, plan, row) for view, plan in plans]
 
-        views = zip(*workers.map(one, rows), strict=True)
-        return [jax.device_put(columns.stack(images), device) for images in views]
+        pixels = []
+        for rows, device in self._groups:
+            by_view = zip(*workers.map(render, rows), strict=True)
+            views = [jax.device_put(columns.stack(view), device) for view in by_view]
+            pixels.append(finished(views))
+        return pixels
 
 
 def _render(region: np.ndarray, view: View, plan: ViewPlan, row: int) -> np.ndarray:

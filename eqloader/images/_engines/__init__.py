@@ -1,0 +1,1 @@
+"""What decodes the images. Only the `dali_*` modules import DALI."""
