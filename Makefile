@@ -4,7 +4,7 @@ EXTRAS ?= dali
 VENV ?= .venv$(addprefix -,$(filter cuda%,$(EXTRAS)))
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs notebooks bench
+.PHONY: demo test lint docs notebooks bench gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/python notebooks/mnist.py
@@ -27,11 +27,14 @@ notebooks: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+gpu-check: $(VENV)/.gpu-check
+	@$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 
 # Each dependency group of pyproject.toml is installed when it is first needed.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]" --group $*
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(EXTRAS),[$(EXTRAS)])" --group $*
 	touch $@

@@ -24,6 +24,7 @@ nav:
   - stores.md
   - command-line.md
   - images.md
+  - gpu.md
   - transforms.md
   - sampling.md
   - sharding.md

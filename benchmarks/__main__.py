@@ -6,9 +6,8 @@ from pathlib import Path
 import jax
 
 from . import report
-from .behaviour import MEASUREMENTS
 from .case import Paths, Skip
-from .cases import CASES
+from .cases import CASES, MEASUREMENTS
 from .race import race
 
 ROOT = Path(__file__).parents[1]
@@ -33,7 +32,12 @@ parser.add_argument(
     help="class folders of JPEGs",
 )
 parser.add_argument("--scratch", type=Path, help="a folder on a disk with 4 GB free")
+parser.add_argument(
+    "--brief", action="store_true", help="three rounds, against the GPU's peers alone"
+)
 args = parser.parse_args()
+if args.brief and not args.only:
+    parser.error("--brief needs --only")
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share a GPU
 sections, races = [report.machine()], []
@@ -44,12 +48,15 @@ with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
         title = CASES[name].title if name in CASES else MEASUREMENTS[name][0]
         try:
             if name in CASES:
-                races.append((CASES[name], race(name, CASES[name], paths)))
+                case = CASES[name].brief() if args.brief else CASES[name]
+                races.append((case, race(name, case, paths)))
                 text = report.tables(*races[-1])
             else:
                 text = MEASUREMENTS[name][1](paths)
         except Skip as reason:
             text = f"Skipped: {reason}."
+        except ModuleNotFoundError as missing:
+            text = f"Skipped: {missing.name} is not installed."
         sections.append(f"### {title}\n\n{text}")
         print(f"\n{sections[-1]}", flush=True)
 

@@ -17,17 +17,13 @@ import psutil
 import eqloader as eql
 
 from . import jpegs, large_rows
-from .case import Paths, Skip, streaming
+from .case import Paths, Skip, streaming, verdict
 
 
 def _timed(function):
     start = time.perf_counter()
     result = jax.block_until_ready(function())
     return time.perf_counter() - start, result
-
-
-def _verdict(met):
-    return "met" if met else "**missed**"
 
 
 def waiting(paths):
@@ -42,7 +38,7 @@ def waiting(paths):
     return (
         f"A step that sleeps for twice a JPEG batch's loading time waits for data "
         f"{share:.2%} of the time, over three epochs. The target of under 2% is "
-        f"{_verdict(share < 0.02)}."
+        f"{verdict(share < 0.02)}."
     )
 
 
@@ -69,7 +65,7 @@ def overlap(paths):
         f"With rows of 150 kB, the steps alone take {alone:.2f} s, loading and "
         f"transfer alone {loading:.2f} s, and both together {both:.2f} s. So "
         f"{hidden:.0%} of the shorter overlaps the longer, and the target of 80% is "
-        f"{_verdict(hidden >= 0.8)}."
+        f"{verdict(hidden >= 0.8)}."
     )
 
 
@@ -90,7 +86,7 @@ def buckets(paths):
         f"On 20,000 log-normal lengths (median 90, cut at 1,024), an epoch has {one:,} "
         f"padded tokens with one length, and {four:,} with buckets of 128, 256, 512 "
         f"and 1,024: {one / four:.1f} times fewer. The target of 2 is "
-        f"{_verdict(one >= 2 * four)}."
+        f"{verdict(one >= 2 * four)}."
     )
 
 

@@ -43,6 +43,23 @@ class Case:
     rounds: int = 9
     chart: bool = False
 
+    def brief(self) -> "Case":
+        """Three rounds of our own contenders, and of the peers that a GPU must beat."""
+        targets = [target for target in self.targets if target.on == "gpu"]
+        peers = {target.peer for target in targets}
+        contenders = {
+            name: contender
+            for name, contender in self.contenders.items()
+            if name.startswith("eqloader") or name in peers
+        }
+        return dataclasses.replace(
+            self, contenders=contenders, targets=targets, rounds=3
+        )
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
 
 @jax.jit
 def consume(total, image, label):

@@ -51,6 +51,7 @@ def _pipeline(paths):
     from nvidia.dali import fn, pipeline_def
 
     on_gpu = jax.default_backend() == "gpu"
+    our_settings = images.Decode(images.Resize(SIZE))._options.gpu_options
 
     @pipeline_def(
         batch_size=BATCH, num_threads=THREADS, device_id=0 if on_gpu else None
@@ -63,6 +64,7 @@ def _pipeline(paths):
             device="mixed" if on_gpu else "cpu",
             random_area=(0.08, 1),
             random_aspect_ratio=(3 / 4, 4 / 3),
+            **(our_settings if on_gpu else {}),
         )
         image = fn.resize(image, size=(SIZE, SIZE))
         return fn.flip(

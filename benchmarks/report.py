@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import psutil
 
-from .case import Case
+from .case import Case, verdict
 from .race import Result
 
 _PACKAGES = (
@@ -61,13 +61,13 @@ def tables(case: Case, results: dict[str, Result]) -> str:
         if not (results[ours].skipped or results[peer].skipped):
             ratio = results[peer].median / results[ours].median
             if on == jax.default_backend() and target is not None:
-                verdict = f"{target} x, {'met' if ratio >= target else '**missed**'}"
+                outcome = f"{target} x, {verdict(ratio >= target)}"
             elif on == "cpu":
-                verdict = "none"
+                outcome = "none"
             else:
                 continue
             ratios.append(
-                f"| {ours} | {peer} | {ratio:.{2 if ratio < 10 else 0}f} x | {verdict} "
+                f"| {ours} | {peer} | {ratio:.{2 if ratio < 10 else 0}f} x | {outcome} "
                 "|"
             )
     if ratios:

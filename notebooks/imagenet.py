@@ -14,9 +14,18 @@
 # %%
 DATA = None
 
+# %% [markdown]
+# On a GPU, DALI can break the CUDA graphs that XLA captures of a step. NVIDIA's advice
+# is to turn those off, which must be done before JAX starts.
+
+# %%
+import os
+
+flags = os.environ.get("XLA_FLAGS", "")
+os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_enable_command_buffer=".strip()
+
 # %%
 import argparse
-import os
 import sys
 import tempfile
 from pathlib import Path
