@@ -58,7 +58,7 @@ class Dataloader:
         prefetch: How many batches to load ahead. With 0, all runs in the caller.
         threads: The size of the pool. By default `preprocess` and `decode` use every
             core, and your own `__getitem__`, which may not be thread-safe, uses one.
-            On GPUs it is also DALI's total, which by default is at most 16 a GPU.
+            On GPUs, DALI's pipelines share as many again; by default, up to 16 a GPU.
     """
 
     def __init__(

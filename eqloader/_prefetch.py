@@ -1,15 +1,14 @@
 """Running the stages of a loader ahead of its consumer."""
 
-import atexit
 import contextlib
 import queue
-import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from . import _threads
 from ._settings import Settings
-from ._workers import DeviceQueues, Workers, join, outlast
+from ._workers import DeviceQueues, Workers
 
 END = object()
 
@@ -42,15 +41,11 @@ class Prefetcher:
         for _ in range(depth):
             self._queues[0].put(None)  # one ticket for each item that may be in hand
         jobs = [lambda _: next(items, END), *stages] if depth else []
-        self._threads = [
-            threading.Thread(
-                target=self._serve, args=[n, job], name="eqloader", daemon=True
-            )
-            for n, job in enumerate(jobs)
-        ]
-        _live.add(self)
-        for thread in self._threads:
-            thread.start()
+        self._threads = []
+        _threads.close_at_exit(self)
+        for number, job in enumerate(jobs):
+            serve = partial(self._serve, number, job)
+            self._threads.append(_threads.start("eqloader", serve))
 
     def _serve(self, number: int, job: Callable[[Any], Any]) -> None:
         with self._settings.applied():
@@ -91,18 +86,11 @@ class Prefetcher:
             waiting.put(END)
         self._workers.close()
         self._device_queues.close()
-        join(self._threads)
+        _threads.join(self._threads)
         with contextlib.suppress(queue.Empty):
             while True:
                 self._queues[-1].get_nowait()
         self._queues[-1].put(END)
 
 
-_live: weakref.WeakSet[Prefetcher] = weakref.WeakSet()  # kept alive by their threads
-
-
-@atexit.register  # after JAX's own handler, so it runs before JAX shuts down
-def _stop_all() -> None:
-    for prefetcher in list(_live):
-        prefetcher.close()
-        outlast([*prefetcher._threads, *prefetcher._device_queues.threads])
+_threads.stop_before_libraries_imported_so_far()

@@ -68,7 +68,8 @@ class Run:
             parts.decoder.check_key(key is not None)
 
     def start(self, depth: int, endless: bool = False) -> BatchIterator:
-        queues = DeviceQueues(self._settings.applied if depth else None)
+        threaded = depth > 0 or self._workers.size > 1
+        queues = DeviceQueues(self._settings.applied if threaded else None)
         if (decoder := self._parts.decoder) is None:
             items, stages, engine = map(self._deliver, self._read()), [], None
         else:  # one thread reads, one starts the engine, and one waits for it

@@ -4,19 +4,15 @@ import contextlib
 import os
 import queue
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
+from functools import partial
 from typing import Any, TypeVar
 
+from . import _threads
 from ._buffers import Buffers
 
 T = TypeVar("T")
-
-PATIENCE = 2.0  # seconds to wait for a thread that is stuck in user code
-_PATIENCE_AT_EXIT = 60.0
-
-_mapping: set[int | None] = set()  # the threads that may be waiting for user code
 
 
 def cpu_count() -> int:
@@ -60,8 +56,7 @@ class Workers:
         def work(caller: bool = False) -> None:
             for number in numbers:
                 try:
-                    if self._closed:
-                        raise CancelledError
+                    self.raise_if_stopped()
                     results[number] = function(items[number])
                 except BaseException as error:
                     errors[number] = error
@@ -70,21 +65,25 @@ class Workers:
                 if errors:
                     return
 
+        def help_out() -> None:
+            with _threads.user_code():
+                work()
+
         count = min(self.size, len(items)) - 1 if parallel else 0
-        helpers = [self.submit(work, threads=count) for _ in range(count)]
-        outermost = (me := threading.get_ident()) not in _mapping
-        _mapping.add(me)
-        try:
+        helpers = [self.submit(help_out, threads=count) for _ in range(count)]
+        with _threads.user_code():
             work(caller=True)
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
-        finally:
-            if outermost:
-                _mapping.discard(me)
         if errors:
             raise errors[min(errors)]
         return results
+
+    def raise_if_stopped(self) -> None:
+        """For long work to call between its steps."""
+        if self._closed:
+            raise CancelledError
 
     def submit(self, work: Callable[[], T], threads: int) -> Future[T]:
         """Queue `work`, and see to it that at least so many threads serve the queue."""
@@ -94,14 +93,8 @@ class Workers:
                 future.cancel()
                 return future
             while len(self.threads) < threads:
-                thread = threading.Thread(
-                    target=_serve,
-                    args=[self._tasks, self._context],
-                    name="eqloader-pool",
-                    daemon=True,
-                )
-                thread.start()
-                self.threads.append(thread)
+                serve = partial(_serve, self._tasks, self._context)
+                self.threads.append(_threads.start("eqloader-pool", serve))
             self._tasks.put((future, work))
         return future
 
@@ -119,7 +112,7 @@ class Workers:
     def close(self) -> None:
         """Stop, and wait for the threads."""
         self.stop()
-        join(self.threads)
+        _threads.join(self.threads)
 
 
 class DeviceQueues:
@@ -154,7 +147,7 @@ class DeviceQueues:
         self._closed = True
         for workers in list(self._queues.values()):
             workers.stop()
-        join(self.threads)
+        _threads.join(self.threads)
 
 
 def finished(result: T) -> Future[T]:
@@ -175,24 +168,6 @@ def _serve(tasks: queue.SimpleQueue, context: Callable[[], Any]) -> None:
                     future.set_exception(error)
             del task, future, work  # an idle thread must not keep a batch alive
     tasks.put(None)
-
-
-def join(threads: Sequence[threading.Thread]) -> None:
-    """Wait for threads that were told to stop, but not for ever."""
-    deadline = time.monotonic() + PATIENCE
-    for thread in threads:
-        if thread is not threading.current_thread():
-            thread.join(max(0.0, deadline - time.monotonic()))
-
-
-def outlast(threads: Sequence[threading.Thread]) -> None:
-    """At exit, wait for threads that are inside XLA or DALI, or they would crash it."""
-    deadline = time.monotonic() + _PATIENCE_AT_EXIT
-    for thread in threads:
-        while thread.is_alive() and time.monotonic() < deadline:
-            if thread.ident in _mapping:
-                break
-            thread.join(0.05)
 
 
 SERIAL = Workers()

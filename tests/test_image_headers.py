@@ -39,6 +39,11 @@ FILES = {  # each file, and whether DALI gets it
     "turned by XMP": (with_segments(xmp(3)), False),
     "XMP where EXIF is silent": (with_segments(exif(), xmp(6)), False),
     "two tables that differ": (with_segments(turned(1), turned(3)), False),
+    "EXIF's prefix twice": (with_segments(b"Exif\0\0" + turned(6)), False),
+    "a table in two segments": (
+        with_segments(turned(6)[:18], b"Exif\0\0" + turned(6)[18:]),
+        False,
+    ),
     "a long orientation": (with_segments(exif((0x112, 4, 1, 3))), False),
 }
 
@@ -100,6 +105,13 @@ def test_each_header_is_read_once(kind, headers_read, tmp_path, key):
     batches = list(loader().stream(key, epochs=3))
     assert len(headers_read) == 24
     assert_same(batches[-1], loader().batch(key, 8))
+
+
+def test_a_side_too_long_to_remember():
+    wide = encode(np.arange(70_000).astype("u1")[None], "PNG")
+    decode = images.Decode(images.CenterCrop((1, 4)))
+    for batch in eql.Dataloader({"image": [wide]}, 1, decode=decode).stream(epochs=4):
+        assert batch.data["image"][0, 0, :, 0].tolist() == [182, 183, 184, 185]
 
 
 @pytest.mark.parametrize("kind", ["file", "buffer", "getitem", "preprocess"])

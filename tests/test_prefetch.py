@@ -190,7 +190,7 @@ def test_exit_waits_for_a_thread_that_is_compiling():
         import atexit, threading, time, jax, numpy as np
         atexit.register(lambda: print(threading.active_count()))
         import eqloader as eql
-        eql._workers.PATIENCE = 0  # as if compiling took longer than a close waits
+        eql._threads.PATIENCE = 0  # as if compiling took longer than a close waits
         sampler = eql.Weighted(np.ones(5000))  # only a sampler's order is compiled
         loader = eql.Dataloader(np.arange(5000), 2500, sampler=sampler)
         batches = loader(jax.random.key(0))

@@ -122,7 +122,8 @@ class Decode:
         """Run the operations on a batch of pixels, such as another stage's output.
 
         Each device's rows stay on it, and the result is sharded like them. Call it
-        outside `jit`. Every image gets its own draws from `key`.
+        outside `jit`. Every image gets its own draws from `key`. They are made on the
+        host, so a key that a GPU has yet to compute makes this wait for that GPU.
         """
         if isinstance(pixels, Tracer):
             raise TypeError("DALI cannot run inside `jit`. Use `eqloader.transforms`.")

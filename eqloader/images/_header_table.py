@@ -13,6 +13,7 @@ from ._headers import Header, read_header
 _COLUMNS = 4
 _PILLOW = 1
 _DALI = 2
+_MAX_REMEMBERED = 1 << 25  # samples, whose rows then take 256 MiB
 _STAND_IN = Header((1, 1), 1, ordinary=False)  # for a broken image
 
 
@@ -68,7 +69,7 @@ class HeaderReader:
         if self._known is None:
             table = np.zeros((len(values), _COLUMNS), np.uint32)
         else:
-            table = self._known.take(indices, axis=0)
+            table = self._known.take(indices, axis=0).astype(np.uint32)
         if table.all():
             return HeaderTable(table)
 
@@ -86,7 +87,7 @@ class HeaderReader:
                     fail(row, error)
                     header = _STAND_IN
                 else:
-                    if memoryview(value).readonly:
+                    if _cannot_change(value):
                         lasting.append(row)
             decoder = _DALI if header.ordinary else _PILLOW
             numbers += *header.stored, header.orientation, decoder
@@ -95,8 +96,14 @@ class HeaderReader:
         return HeaderTable(table)
 
     def _remember(self, indices: np.ndarray, table: np.ndarray) -> None:
-        if self._length is None or len(indices) == 0:
+        if self._length is None or self._length > _MAX_REMEMBERED or not len(indices):
             return
         if self._known is None:
-            self._known = np.zeros((self._length, _COLUMNS), np.uint32)
-        self._known[indices] = table
+            self._known = np.zeros((self._length, _COLUMNS), np.uint16)
+        fits = (table <= np.iinfo(np.uint16).max).all(axis=1)
+        self._known[indices[fits]] = table[fits]
+
+
+def _cannot_change(file: Any) -> bool:
+    """`np.bytes_` does not count: it is a copy out of an array or a file, which may."""
+    return type(file) is bytes or (isinstance(file, memoryview) and file.readonly)

@@ -76,7 +76,7 @@ def describe(data: Encoded) -> tuple[tuple[int, int], int, bool] | None:
     turns = [value for value in stated if value and value in _TURNS]
     if not turns:
         return size, 1, True
-    if len(tables) > 1:
+    if len(tables) > 1 or not tables[0].startswith(_TIFF_STARTS):
         return None
     return size, turns[0], _is_sound(tables[0])
 
@@ -99,15 +99,15 @@ def _orientation(tiff: bytes) -> int | None:
             tag, kind, count, value = struct.unpack_from(layout, tiff, entry)
             if tag == ORIENTATION_TAG:
                 return value if (kind, count) == (_SHORT, 1) else _UNREADABLE
-    except struct.error:  # the table is cut short, so no reader gets further
-        pass
+    except struct.error:  # the table may go on in another segment
+        return _UNREADABLE
     return None
 
 
 def _is_sound(tiff: bytes) -> bool:
     """Whether all that DALI reads of an EXIF block lies within it."""
     order, entries = _entries(tiff)
-    if not tiff.startswith(_TIFF_STARTS) or entries.stop > len(tiff):
+    if entries.stop > len(tiff):
         return False
     for entry in entries:
         tag, _, count, offset = struct.unpack_from(f"{order}HHII", tiff, entry)

@@ -203,17 +203,27 @@ if not ON_GPU:
         assert cpu_decoders_at_work(True, tmp_path) == expected
 
 
-@pytest.mark.parametrize("engine", ["cpu", "gpu"])
-@pytest.mark.parametrize("region_decoding", [True, False])
-def test_the_decoder_s_settings(engine, region_decoding, pipelines):
-    options = {} if region_decoding else {"region_decoding": False}
-    decoded([JPEG], images.Resize(4), engine=engine, decoder_options=options)
-    graphs = b"".join(pipeline.serialize() for pipeline in pipelines)
-    assert (b"decoders__ImageSlice" in graphs) == region_decoding
-    assert (
-        images.Decode(images.Resize(4))._options.gpu_options["jpeg_fancy_upsampling"]
-        is False
-    )
+@pytest.mark.parametrize(
+    "options, operator",
+    [
+        ({}, "image_slice"),
+        ({"region_decoding": False, "jpeg_fancy_upsampling": True}, "image"),
+    ],
+)
+def test_the_decoder_gets_its_settings(options, operator, monkeypatch):
+    real, given = getattr(dali.fn.decoders, operator), {}
+
+    def spy(files, **arguments):
+        given.update(arguments)
+        return real(files, **arguments)
+
+    monkeypatch.setattr(dali.fn.decoders, operator, spy)
+    decoded([JPEG], images.Resize(4), engine="gpu", decoder_options=options)
+    assert given["jpeg_fancy_upsampling"] is bool(options)
+    assert given["hw_decoder_load"] == 0.65
+    given.clear()
+    decoded([JPEG], images.Resize(4), engine="cpu", decoder_options=options)
+    assert given["device"] == "cpu"
 
 
 @pytest.mark.parametrize("engine", ["cpu", "gpu"])
@@ -238,6 +248,12 @@ def test_two_batches_are_in_flight_on_every_device(around_run, key):
     assert len(batches) == 6
     for batch in batches:
         assert_stamped(batch)
+
+
+def test_one_batch_is_decoded_on_all_devices_at_once(around_run, key):
+    together = threading.Barrier(DEVICES, timeout=60)
+    around_run(lambda _: contextlib.nullcontext(together.wait()))
+    assert_stamped(sharded_loader(stamped(BATCH), threads=2).batch(key, 0))
 
 
 def test_iterators_are_independent_and_share_two_pipelines_a_device(pipelines, key):
@@ -437,3 +453,28 @@ def test_exit_with_batches_in_flight():
     """
     done = run_python(code)
     assert done.stdout == "(32, 500, 500, 3)\n" and "Traceback" not in done.stderr
+
+
+def test_exit_waits_for_a_batch_that_outlives_its_iterator():
+    code = f"""{PRELUDE}
+        import atexit, gc, threading, time
+        from nvidia.dali import Pipeline
+        eql._threads.PATIENCE = 0  # as if the batch took longer than a close waits
+        atexit.register(lambda: print("DALI may shut down"))
+        running, run = threading.Event(), Pipeline.run
+
+        def slowly(*args, **inputs):
+            running.set()
+            time.sleep(1)
+            outputs = run(*args, **inputs)
+            print("finished")
+            return outputs
+
+        Pipeline.run = slowly
+        decode = images.Decode(images.Resize(4), engine="gpu")
+        batches = eql.Dataloader(np.zeros((1, 9, 9), "u1"), 1, decode=decode)()
+        running.wait()
+        del batches
+        gc.collect()
+    """
+    assert run_python(code).stdout.splitlines() == ["finished", "DALI may shut down"]

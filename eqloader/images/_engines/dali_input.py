@@ -20,6 +20,7 @@ class DaliInput:
 
     def __init__(self, column: ImageColumn, workers: Workers) -> None:
         self._column = column
+        self._workers = workers
         self._images = list(column.values)
         self._plan = column.plan._replace(start=column.plan.start.copy())
         if column.encoded:
@@ -50,5 +51,6 @@ class DaliInput:
         return self._attempt(run, rows)
 
     def _attempt(self, run: Run, rows: range) -> Views:
+        self._workers.raise_if_stopped()
         part = slice(rows.start, rows.stop)
         return run(self._images[part], jax.tree.map(lambda x: x[part], self._plan))

@@ -10,6 +10,7 @@ import numpy as np
 from nvidia.dali import backend, tensors
 from nvidia.dali.pipeline import Pipeline
 
+from ... import _threads
 from ..._settings import put_on
 from .._recipe import Plan
 from .base import Setup, Views
@@ -19,6 +20,8 @@ from .device_names import DeviceNames
 _OUT_OF_MEMORY = re.compile(r"out of memory|MemoryAllocation|Can't allocate|bad_alloc")
 
 _tensors: Any = tensors  # DALI's stubs lack these constructors
+
+_threads.stop_before_libraries_imported_so_far()
 
 
 def can_use(names: DeviceNames) -> bool:
