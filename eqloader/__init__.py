@@ -1,14 +1,14 @@
 """A data loader for Equinox and JAX: a batch is a pure function of `(key, step)`."""
 
-from ._array_dataloader import ArrayDataloader
-from ._batch import Batch, Padded
-from ._dataloader import Dataloader
+from ._core.batch import Batch, Padded
+from ._host.ragged import Buckets, Pad
+from ._loaders.array_dataloader import ArrayDataloader
+from ._loaders.dataloader import Dataloader
 from ._order.argsort import fallback_argsort
-from ._order.loader import IdxDataloader
+from ._order.idx_dataloader import IdxDataloader
 from ._order.samplers import ClassBalanced, Mixture, Weighted
 from ._show import show
 from ._sources.adapters import as_source
-from ._sources.ragged import Buckets, Pad
 from ._sources.store.reader import Store, open_store
 from ._sources.store.writer import write_store
 from ._sources.views import concatenate, split, subset, windows

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from . import _fields
-from ._batch import Batch
-from ._checks import one_of, whole_number
+from ._core import fields as _fields
+from ._core.batch import Batch
+from ._core.checks import one_of, whole_number
+from ._pixels import files
+from ._pixels.headers import MAX_PIXELS, read_header
 from ._sources import columns
 from ._sources.adapters import as_source
-from .images import _files
-from .images._headers import MAX_PIXELS, read_header
 
 _TILE, _CAPTION, _GAP, _PER_ROW = 112, 18, 6, 8
 
@@ -76,7 +76,7 @@ def _pictures(values: list[Any], layout: str) -> list[Image.Image]:
     if all(isinstance(value, bytes) for value in values):
         headers = [read_header(value, MAX_PIXELS) for value in values]
         return [
-            _files.to_rgb(_files.load(value, header.orientation, at_least=_TILE))
+            files.to_rgb(files.load(value, header.orientation, at_least=_TILE))
             for value, header in zip(values, headers, strict=True)
         ]
     arrays = [np.asarray(value) for value in values]

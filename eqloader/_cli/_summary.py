@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _fields
+from .._core import fields as _fields
 from .._sources.store.reader import Store, type_of
 
 _CLASSES_SHOWN = 20

@@ -8,8 +8,8 @@ from jaxtyping import Int32
 
 from . import keys
 from .bijection import permute
+from .idx_dataloader import Slots, seeds
 from .keys import Key
-from .loader import Slots, seeds
 
 
 class BucketOrder(eqx.Module):

@@ -12,7 +12,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, Int32, PRNGKeyArray, UInt32
 
-from .._checks import has_fractions, whole_number
+from .._core.checks import has_fractions, whole_number
 from . import keys, wide
 from .bijection import permute
 

@@ -10,10 +10,10 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from .._checks import INT32_MAX, whole_number
+from .._core.checks import INT32_MAX, whole_number
 from . import keys
 from .buckets import BucketOrder
-from .loader import IdxDataloader, Slots, slots
+from .idx_dataloader import IdxDataloader, Slots, slots
 from .samplers import check_drawn
 
 HostKey = UInt32[np.ndarray, " words"] | None

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._workers import Workers
+from .._core.pool import Workers
 from . import columns
 from .base import Column, Columns, Samples, Source
 from .folders import class_folders

@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from .. import _fields
-from .._workers import SERIAL, Workers
+from .._core import fields as _fields
+from .._core.pool import SERIAL, Workers
 from . import columns
 from .mapped import gather
 

@@ -13,8 +13,8 @@ import ml_dtypes
 import numpy as np
 from PIL import Image
 
-from .. import _fields
-from .._buffers import Buffers
+from .._core import fields as _fields
+from .._core.buffers import Buffers
 
 _ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
 _WORTH_ALIGNING = 1 << 14

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._workers import Workers
+from .._core.pool import Workers
 from . import columns
 from .base import Columns, Source, blame, pick
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._workers import Workers
+from .._core.pool import Workers
 from . import columns
 
 _PIECE_BYTES = 1 << 22  # the least that is worth handing to another thread

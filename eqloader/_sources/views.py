@@ -11,11 +11,11 @@ import jax.random as jr
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .. import _fields
-from .._checks import has_fractions, whole_number
+from .._core import fields as _fields
+from .._core.checks import has_fractions, whole_number
+from .._core.pool import SERIAL, Workers
 from .._order import keys
-from .._order.loader import IdxDataloader
-from .._workers import SERIAL, Workers
+from .._order.idx_dataloader import IdxDataloader
 from . import columns
 from .adapters import as_source
 from .base import Columns, Source, row_numbers

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._checks import one_of
+from .._core.checks import one_of
 from . import _numbers
 from ._labels import number_labels
 from ._stream import Record, Stream, find_column

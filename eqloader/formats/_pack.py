@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .._checks import flag, whole_number
+from .._core.checks import flag, whole_number
+from .._core.pool import Workers, cpu_count
+from .._pixels import files
+from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources.base import Source
 from .._sources.folders import ImageFiles
 from .._sources.store.reader import Store
 from .._sources.store.writer import write_store
-from .._workers import Workers, cpu_count
-from ..images import _files
-from ..images._headers import MAX_PIXELS, read_header
 from ._read import read
 from ._stream import Record, SampleStream, Stream
 
@@ -156,13 +156,13 @@ def _images(
         )
         header = read_header(data, MAX_PIXELS)
         if short_side is None or min(header.size) <= short_side:
-            _files.load(data, 1, at_least=1)
+            files.load(data, 1, at_least=1)
         else:
-            image = _files.load(data, header.orientation, at_least=2 * short_side)
+            image = files.load(data, header.orientation, at_least=2 * short_side)
             height, width = (
                 round(n * short_side / min(header.size)) for n in header.size
             )
-            small = _files.to_rgb(image).resize(
+            small = files.to_rgb(image).resize(
                 (width, height), Image.Resampling.LANCZOS
             )
             small.info.clear()

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources.folders import number_classes
-from ..images._headers import MAX_PIXELS, read_header
 from ._stream import Record, Stream, find_column
 
 _ROWS_AT_ONCE = 256

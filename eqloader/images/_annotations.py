@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .. import _geometry
-from .._batch import Padded
-from . import _files
+from .._core.batch import Padded
+from .._pixels import files, geometry
+from .._pixels.headers import Header, read_header
 from ._column import ImageColumn
-from ._headers import Header, read_header
 from ._operations import RandomFlip
 from ._recipe import Recipe
 
@@ -50,9 +49,9 @@ class Annotator:
     def label_map(self, row: int, value: Any, max_pixels: int, exif: bool) -> list[Any]:
         """One sample's label map, in each view."""
         photo, own = self._headers[row], 1
-        if (data := _files.as_encoded(value)) is not None:
+        if (data := files.as_encoded(value)) is not None:
             own = read_header(data, max_pixels, exif).orientation
-            value = _class_indices(_files.load(data, 1))
+            value = _class_indices(files.load(data, 1))
         if (value := np.asarray(value)).ndim != 2:
             raise ValueError(
                 f"a label map needs 2 axes, but has shape {np.shape(value)}"
@@ -85,7 +84,7 @@ class Annotator:
             matrices[:, 0, 0], matrices[:, 1, 1] = scale[:, 1], scale[:, 0]
             matrices[:, :, 2] = shift[:, ::-1]
             matrices = (matrices @ turns).reshape(-1, *[1] * (values.ndim - 2), 2, 3)
-            moved.append(_geometry.move(np, role, column, matrices, view.crop.size))
+            moved.append(geometry.move(np, role, column, matrices, view.crop.size))
         return moved
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from .._pixels import files
 from .._sources.columns import Paletted
-from . import _files
 from ._header_table import HeaderReader
 from ._recipe import Recipe
 
@@ -58,17 +58,15 @@ class ImageColumn:
             return Image.fromarray(value[top : top + height, left : left + width])
         if row not in self._broken:
             try:
-                image = _files.load(value, self.headers[row].orientation)
-                return _files.to_rgb(
-                    image.crop((left, top, left + width, top + height))
-                )
+                image = files.load(value, self.headers[row].orientation)
+                return files.to_rgb(image.crop((left, top, left + width, top + height)))
             except Exception as error:
                 self._fail(row, error)
         return Image.new("RGB", (width, height), _GREY)
 
 
 def _file_or_pixels(value: Any) -> Any:
-    encoded = _files.as_encoded(value)
+    encoded = files.as_encoded(value)
     return _pixels(value) if encoded is None else encoded
 
 

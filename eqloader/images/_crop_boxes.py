@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Real, Shaped
 
-from .. import _resampling
-from .._batch import Padded
-from .._checks import height_and_width
+from .._core.batch import Padded
+from .._core.checks import height_and_width
+from .._pixels import resampling
 
 
 def crop_boxes(
@@ -75,7 +75,7 @@ def _crop_all(
         low, high = corners.clip(0, jnp.array([image.shape[:2]], jnp.float32))
         padded = padded | ~(high > low).all() | ~jnp.isfinite(corners).all()
         low, high = jnp.where(padded, 0, low), jnp.where(padded, 1, high)
-        crop = _resampling.resize_box(image, low, high, size)
+        crop = resampling.resize_box(image, low, high, size)
         return Padded(jnp.where(padded, jnp.zeros_like(crop), crop), padded)
 
     return jax.vmap(jax.vmap(one, in_axes=(None, 0, 0)))(images, boxes, padding)

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
-from .._checks import height_and_width, interval, one_of, whole_number
+from .._core.checks import height_and_width, interval, one_of, whole_number
 from ._draws import Draws
 
 Size = int | tuple[int, int]

@@ -12,15 +12,15 @@ from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt8
 
-from .. import _fields
-from .._checks import flag, one_of, whole_number
+from .._core import fields as _fields
+from .._core.checks import flag, one_of, whole_number
+from .._core.pool import SERIAL, DeviceQueues, Workers, cpu_count
 from .._order import keys
-from .._order.loader import seeds
+from .._order.idx_dataloader import seeds
 from .._order.schedule import host_key
-from .._workers import SERIAL, DeviceQueues, Workers, cpu_count
+from .._pixels.headers import MAX_PIXELS
 from ._column import check_pixels
 from ._decoder import Decoder, Options
-from ._headers import MAX_PIXELS
 from ._recipe import Policy, Recipe
 
 if TYPE_CHECKING:

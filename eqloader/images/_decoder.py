@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _fields
-from .._batch import Pieces
-from .._settings import default_device
+from .._core import fields as _fields
+from .._core.batch import Pieces
+from .._core.pool import DeviceQueues, Workers
+from .._core.settings import default_device
 from .._sources import columns
-from .._workers import DeviceQueues, Workers
 from ._annotations import Annotator, UnknownFrameError
 from ._column import ImageColumn
 from ._engines.base import Group, Setup, Views

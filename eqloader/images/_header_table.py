@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int64, UInt32
 
-from ._headers import Header, read_header
+from .._pixels.headers import Header, read_header
 
 # A row is (height, width, orientation, decoder). None of these is ever 0, so a row that
 # was never written, or that another thread is still writing, can be told by its zeros.

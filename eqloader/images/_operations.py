@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from .._checks import interval, mean_and_std, number, one_of, whole_number
+from .._core.checks import interval, mean_and_std, number, one_of, whole_number
 from ._draws import Draws
 
 Parameters = dict[str, np.ndarray]  # each has one row for each sample

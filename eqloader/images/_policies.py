@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import equinox as eqx
 import numpy as np
 
-from .._checks import one_of, whole_number
+from .._core.checks import one_of, whole_number
 from ._draws import Draws
 from ._operations import Parameters
 

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import jax.random as jr
 from jaxtyping import Array, PRNGKeyArray
 
-from .. import _resampling
-from .._checks import height_and_width, interval, number, one_of, whole_number
-from .._fields import Fields, FrozenFields, freeze
+from .._core.checks import height_and_width, interval, number, one_of, whole_number
+from .._core.fields import Fields, FrozenFields, freeze
+from .._pixels import resampling
 from ._sample import Sample, constant, required
 
 Size = int | tuple[int, int]
@@ -56,7 +56,7 @@ class RandomFlip(eqx.Module):
         places = jnp.arange(parts.size[axis], dtype="int32")
         places = jnp.where(flip, places[::-1], places)
         return parts.move(
-            lambda grid, _: _resampling.take(grid, places, axis),
+            lambda grid, _: resampling.take(grid, places, axis),
             _matrix(scale, shift),
             parts.size,
         )
@@ -291,7 +291,7 @@ class RandomAffine(eqx.Module):
 
         def resample(grid: Array, is_labels: bool) -> Array:
             method = "nearest" if is_labels else self.interpolation
-            return _resampling.warp(grid, inverse, _fill(self, grid, is_labels), method)
+            return resampling.warp(grid, inverse, _fill(self, grid, is_labels), method)
 
         return parts.move(resample, forward, parts.size)
 
@@ -334,7 +334,7 @@ def _stretch(
 ) -> Any:
     def resample(grid: Array, is_labels: bool) -> Array:
         method = "nearest" if is_labels else crop.interpolation
-        return _resampling.resize_box(grid, low, high, crop.size, method)
+        return resampling.resize_box(grid, low, high, crop.size, method)
 
     scale = jnp.array(crop.size, "float32") / (high - low)
     return parts.move(resample, _matrix(scale, -low * scale), crop.size)

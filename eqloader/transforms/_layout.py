@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from .._fields import Fields, FrozenFields, freeze
+from .._core.fields import Fields, FrozenFields, freeze
 from ._sample import Sample
 
 

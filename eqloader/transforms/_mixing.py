@@ -10,10 +10,10 @@ import jax.random as jr
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from .. import _fields
-from .._batch import Batch
-from .._checks import number, one_of, whole_number
-from .._resampling import as_float, to_dtype
+from .._core import fields as _fields
+from .._core.batch import Batch
+from .._core.checks import number, one_of, whole_number
+from .._pixels.resampling import as_float, to_dtype
 from ._photometric import rectangle
 from ._sample import required
 

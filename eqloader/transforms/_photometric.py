@@ -14,9 +14,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, PRNGKeyArray
 
-from .._checks import height_and_width, interval, mean_and_std, number
-from .._fields import Fields, FrozenFields, freeze
-from .._resampling import as_float, to_dtype
+from .._core.checks import height_and_width, interval, mean_and_std, number
+from .._core.fields import Fields, FrozenFields, freeze
+from .._pixels.resampling import as_float, to_dtype
 from ._sample import Sample, constant, required
 
 

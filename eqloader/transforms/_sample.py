@@ -6,9 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .. import _fields, _geometry
-from .._batch import Batch
-from .._checks import fill_value
+from .._core import fields as _fields
+from .._core.batch import Batch
+from .._core.checks import fill_value
+from .._pixels import geometry
 
 
 class Sample:
@@ -63,9 +64,7 @@ class Sample:
             if role in ("image", "labels"):
                 return resample(value, role == "labels")
             return (
-                value
-                if role is None
-                else _geometry.move(jnp, role, value, matrix, size)
+                value if role is None else geometry.move(jnp, role, value, matrix, size)
             )
 
         return self._structure.unflatten(map(one, self._values, self._roles))

@@ -11,7 +11,8 @@ import pytest
 from helpers import assert_same, by_rows, compilations, difference, encode, photo
 
 import eqloader as eql
-from eqloader import _small_arrays, images, transforms
+from eqloader import images, transforms
+from eqloader._device import small_arrays
 
 LENGTH = 1003
 BATCH = 2 * jax.device_count()
@@ -77,7 +78,7 @@ def test_transforms_are_the_cpu_s(loader):
 def road_of_an_accelerator(monkeypatch):
     """Small arrays take the road that they take to a GPU, even on the CPU."""
     if jax.default_backend() == "cpu":
-        monkeypatch.setattr(_small_arrays, "_JITTED_PLATFORM", None)
+        monkeypatch.setattr(small_arrays, "_JITTED_PLATFORM", None)
 
 
 @pytest.mark.parametrize("sharded", [False, True], ids=["one device", "sharded"])

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..._batch import Padded
+from ..._core.batch import Padded
 
 FORMAT = "eqloader-store"
 VERSION = 1

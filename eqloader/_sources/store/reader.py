@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._fields import describe
-from ..._workers import SERIAL, Workers
+from ..._core.fields import describe
+from ..._core.pool import SERIAL, Workers
 from .. import columns
 from ..base import Column, Columns, pick, row_numbers
 from ..mapped import disk_was_read, read_ahead

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ..._checks import flag
-from ..._fields import describe
-from ..._workers import SERIAL
+from ..._core.checks import flag
+from ..._core.fields import describe
+from ..._core.pool import SERIAL
 from .. import columns
 from ..adapters import as_source, is_indexable
 from ..base import Source

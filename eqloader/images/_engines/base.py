@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 
-from ..._workers import DeviceQueues, Workers
+from ..._core.pool import DeviceQueues, Workers
 from .._column import ImageColumn
 from .._recipe import Recipe
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._workers import DeviceQueues, Workers, cpu_count, finished
+from ..._core.pool import DeviceQueues, Workers, cpu_count, finished
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from ..._workers import DeviceQueues, Workers, cpu_count
+from ..._core.pool import DeviceQueues, Workers, cpu_count
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names

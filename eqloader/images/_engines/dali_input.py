@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._workers import Workers
-from .. import _files
+from ..._core.pool import Workers
+from ..._pixels import files
 from .._column import ImageColumn
 from .._recipe import Plan
 from .base import Views
@@ -29,7 +29,7 @@ class DaliInput:
 
     def _decode_with_pillow(self, row: int) -> None:
         """Replace a file by a bitmap of its planned region."""
-        self._images[row] = _files.to_bitmap(self._column.region(row))
+        self._images[row] = files.to_bitmap(self._column.region(row))
         self._plan.start[row] = 0
 
     def through(self, run: Run, rows: range) -> Views:

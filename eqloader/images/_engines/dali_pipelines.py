@@ -10,8 +10,8 @@ import numpy as np
 from nvidia.dali import backend, tensors
 from nvidia.dali.pipeline import Pipeline
 
-from ... import _threads
-from ..._settings import put_on
+from ..._core import threads as _threads
+from ..._core.settings import put_on
 from .._recipe import Plan
 from .base import Setup, Views
 from .dali_graph import Graph, GraphKind

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from PIL import Image
 
+from ..._core.pool import DeviceQueues, Workers, finished
 from ..._sources import columns
-from ..._workers import DeviceQueues, Workers, finished
 from .._column import ImageColumn
 from .._crops import Crop
 from .._operations import ChannelsFirst, Grayscale, Normalize, RandomFlip

@@ -1,0 +1,1 @@
+"""The stages that work on NumPy columns: read, preprocess, pad and conform."""

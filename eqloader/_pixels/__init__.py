@@ -1,0 +1,1 @@
+"""Image files, geometry and resampling, for the packages that handle pixels."""
