@@ -8,9 +8,11 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from ._core import fields as _fields
 from ._core.batch import Batch
 from ._core.checks import one_of, whole_number
+from ._core.fields import (
+    Fields,
+)
 from ._pixels import files
 from ._pixels.headers import MAX_PIXELS, read_header
 from ._sources import columns
@@ -55,15 +57,13 @@ def show(
     if not samples:
         raise ValueError("There are no samples to show.")
 
-    names = _fields.flatten(samples[0])[0]
+    names = Fields.of(samples[0]).names
     default = next((n for n in ("", "image", "0") if n in names), "image")
     if (wanted := default if field is None else str(field)) not in names:
         raise ValueError(
             f"There is no field {wanted!r} to draw, only {names}. Pass `--field`."
         )
-    fields = [
-        dict(zip(*_fields.flatten(sample)[:2], strict=True)) for sample in samples
-    ]
+    fields = [dict(Fields.of(sample).items()) for sample in samples]
     pictures = _pictures([sample[wanted] for sample in fields], layout)
     labels = [sample.get("label", sample.get("1")) for sample in fields]
     return _grid(

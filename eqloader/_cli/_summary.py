@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core import fields as _fields
+from .._core.fields import (
+    Fields,
+)
 from .._sources.store.reader import Store, type_of
 
 _CLASSES_SHOWN = 20
@@ -37,7 +39,7 @@ def summarise(store: Store) -> dict[str, Any]:
 
 
 def _class_counts(store: Store) -> list[dict[str, Any]] | None:
-    labels = dict(zip(*_fields.flatten(store._tree)[:2], strict=True)).get("label")
+    labels = dict(Fields.of(store._tree).items()).get("label")
     if (
         not isinstance(labels, np.ndarray)
         or labels.ndim > 1

@@ -1,14 +1,42 @@
 """Host memory for batches, used again once nothing refers to it."""
 
 import contextlib
+import contextvars
+import math
 import weakref
 from collections import deque
+from collections.abc import Iterator
 
 import numpy as np
 
-_SMALLEST = 1 << 21  # `malloc` keeps smaller ones by itself
+_ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
+_WORTH_ALIGNING = 1 << 14  # bytes
+_WORTH_KEEPING = 1 << 21  # bytes; `malloc` keeps smaller buffers by itself
 _SPARE_BUFFERS = 4
 _SPARE_BYTES = 1 << 27
+
+_lender: contextvars.ContextVar["Buffers | None"] = contextvars.ContextVar(
+    "eqloader_buffers", default=None
+)
+
+
+def empty(
+    shape: tuple[int, ...], dtype: np.dtype, *, reuse: bool = False
+) -> np.ndarray:
+    """A new array that JAX can take over without a copy.
+
+    With `reuse`, its memory comes from the `Buffers` that are lending in this thread,
+    if there are any.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_ALIGNING or dtype.hasobject:
+        return np.empty(shape, dtype)
+    if reuse and (buffers := _lender.get()):
+        memory = buffers.allocate(size + _ALIGNMENT)
+    else:
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+    first = -memory.ctypes.data % _ALIGNMENT
+    return memory[first : first + size].view(dtype).reshape(shape)
 
 
 class Buffers:
@@ -22,9 +50,18 @@ class Buffers:
     def __init__(self) -> None:
         self._spare: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
 
+    @contextlib.contextmanager
+    def lending(self) -> Iterator[None]:
+        """Serve this thread's calls of `empty(..., reuse=True)`."""
+        token = _lender.set(self)
+        try:
+            yield
+        finally:
+            _lender.reset(token)
+
     def allocate(self, size: int) -> np.ndarray:
         """At least `size` bytes that nothing else refers to."""
-        if size < _SMALLEST:
+        if size < _WORTH_KEEPING:
             return np.empty(size, np.uint8)
         memory = self._take(size)
         lease = np.frombuffer(memory.data, np.uint8)  # every view of it keeps it alive
@@ -42,9 +79,11 @@ class Buffers:
         return np.empty(size, np.uint8)
 
 
-def _give_back(owner: weakref.ref, memory: np.ndarray) -> None:
-    if (spare := owner()) is not None:
-        spare.append(memory)
-        with contextlib.suppress(IndexError):
-            while len(spare) > 1 and sum(map(len, spare.copy())) > _SPARE_BYTES:
-                spare.popleft()
+def _give_back(owner: weakref.ref[deque[np.ndarray]], memory: np.ndarray) -> None:
+    spare = owner()
+    if spare is None:
+        return
+    spare.append(memory)
+    with contextlib.suppress(IndexError):  # another thread took the last one
+        while len(spare) > 1 and sum(map(len, spare.copy())) > _SPARE_BYTES:
+            spare.popleft()

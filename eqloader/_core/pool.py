@@ -1,4 +1,4 @@
-"""A pool of threads for per-sample work."""
+"""Running per-sample work side by side."""
 
 import contextlib
 import os
@@ -7,72 +7,78 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from . import threads as _threads
-from .buffers import Buffers
+from . import threads
 
 T = TypeVar("T")
+U = TypeVar("U")
+
+Context = Callable[[], contextlib.AbstractContextManager[None]]
+_Task = tuple[Future[Any], Callable[[], Any]]
 
 
-def cpu_count() -> int:
-    """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+class Pool(Protocol):
+    """Maps a function over items, and can be stopped between them."""
+
+    @property
+    def size(self) -> int:
+        """How many items can be worked on at once."""
+        ...
+
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """`[function(item) for item in items]`. The earliest item's error is raised."""
+        ...
+
+    def raise_if_stopped(self) -> None:
+        """For long work to call between its steps."""
+        ...
 
 
-class Workers:
-    """Maps a function over samples, in order, and can be stopped between samples.
+class ThreadPool:
+    """A `Pool` of threads, which start on first use. The caller counts as one.
 
     `ThreadPoolExecutor` would hold the interpreter's exit up until its queue is empty,
-    and for ever if a sample never returns. These threads start on first use.
+    and for ever if a sample never returns.
+
+    Args:
+        size: The number of threads.
+        context: What the threads run in.
     """
 
-    def __init__(
-        self,
-        threads: int = 1,
-        context: Callable[[], Any] = contextlib.nullcontext,
-        *,
-        share_sources: bool = False,
-        buffers: Buffers | None = None,
-    ) -> None:
-        self.share_sources = share_sources  # may a user's __getitem__ run in parallel?
-        self.buffers = buffers  # where large columns get their memory
-        self.size, self._context = threads, context
+    def __init__(self, size: int, context: Context = contextlib.nullcontext) -> None:
+        self.size = size
         self.threads: list[threading.Thread] = []
-        self._tasks: queue.SimpleQueue = queue.SimpleQueue()
+        self._context = context
+        self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._lock = threading.RLock()  # a finaliser may call `stop` within `submit`
-        self._closed = False
+        self._stopped = False
 
-    def map(
-        self, function: Callable[[Any], T], items: Sequence[Any], parallel: bool = True
-    ) -> list[T]:
-        """`[function(item) for item in items]`. The earliest item's error is raised."""
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
         results: list[Any] = [None] * len(items)
         errors: dict[int, BaseException] = {}
-        numbers = iter(range(len(items)))
+        unclaimed = iter(range(len(items)))
 
-        def work(caller: bool = False) -> None:
-            for number in numbers:
+        def work(is_caller: bool) -> None:
+            for number in unclaimed:
                 try:
                     self.raise_if_stopped()
                     results[number] = function(items[number])
                 except BaseException as error:
                     errors[number] = error
-                    if isinstance(error, KeyboardInterrupt) and caller:
+                    if is_caller and isinstance(error, KeyboardInterrupt):
                         raise
                 if errors:
                     return
 
         def help_out() -> None:
-            with _threads.user_code():
-                work()
+            with threads.user_code():
+                work(is_caller=False)
 
-        count = min(self.size, len(items)) - 1 if parallel else 0
-        helpers = [self.submit(help_out, threads=count) for _ in range(count)]
-        with _threads.user_code():
-            work(caller=True)
+        count = min(self.size, len(items)) - 1
+        helpers = [self.submit(help_out, at_least=count) for _ in range(count)]
+        with threads.user_code():
+            work(is_caller=True)
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
@@ -81,83 +87,40 @@ class Workers:
         return results
 
     def raise_if_stopped(self) -> None:
-        """For long work to call between its steps."""
-        if self._closed:
+        if self._stopped:
             raise CancelledError
 
-    def submit(self, work: Callable[[], T], threads: int) -> Future[T]:
+    def submit(self, work: Callable[[], T], at_least: int) -> Future[T]:
         """Queue `work`, and see to it that at least so many threads serve the queue."""
         future: Future[T] = Future()
         with self._lock:
-            if self._closed:
+            if self._stopped:
                 future.cancel()
                 return future
-            while len(self.threads) < threads:
+            while len(self.threads) < at_least:
                 serve = partial(_serve, self._tasks, self._context)
-                self.threads.append(_threads.start("eqloader-pool", serve))
+                self.threads.append(threads.start("eqloader-pool", serve))
             self._tasks.put((future, work))
         return future
 
     def stop(self) -> None:
         """Cancel what has not started, and tell the threads to end."""
         with self._lock:
-            self._closed = True
-        self.buffers = None
+            self._stopped = True
         with contextlib.suppress(queue.Empty):
             while True:
                 if task := self._tasks.get_nowait():
-                    task[0].cancel()
+                    future, _ = task
+                    future.cancel()
         self._tasks.put(None)
 
     def close(self) -> None:
         """Stop, and wait for the threads."""
         self.stop()
-        _threads.join(self.threads)
+        threads.join(self.threads)
 
 
-class DeviceQueues:
-    """A queue of jobs for each device, whose threads wait while the device works.
-
-    Args:
-        context: What the threads run in. With `None`, jobs run in the caller at once.
-    """
-
-    IN_FLIGHT = 2  # jobs under way for each device
-
-    def __init__(self, context: Callable[[], Any] | None) -> None:
-        self._context = context
-        self._queues: dict[Any, Workers] = {}
-        self._closed = False
-
-    @property
-    def threads(self) -> list[threading.Thread]:
-        return [t for workers in list(self._queues.values()) for t in workers.threads]
-
-    def submit(self, device: Any, job: Callable[[], T]) -> Future[T]:
-        if self._context is None:
-            return finished(job())
-        if device not in self._queues:
-            self._queues[device] = Workers(self.IN_FLIGHT, self._context)
-        if self._closed:  # `close` may have missed this queue
-            self._queues[device].stop()
-        return self._queues[device].submit(job, threads=self.IN_FLIGHT)
-
-    def close(self) -> None:
-        """Cancel the jobs that have not started, and wait for the others."""
-        self._closed = True
-        for workers in list(self._queues.values()):
-            workers.stop()
-        _threads.join(self.threads)
-
-
-def finished(result: T) -> Future[T]:
-    """A future that has its result already."""
-    future: Future[T] = Future()
-    future.set_result(result)
-    return future
-
-
-def _serve(tasks: queue.SimpleQueue, context: Callable[[], Any]) -> None:
+def _serve(tasks: queue.SimpleQueue[_Task | None], context: Context) -> None:
     with context():
         while (task := tasks.get()) is not None:
             future, work = task
@@ -167,7 +130,14 @@ def _serve(tasks: queue.SimpleQueue, context: Callable[[], Any]) -> None:
                 except BaseException as error:
                     future.set_exception(error)
             del task, future, work  # an idle thread must not keep a batch alive
-    tasks.put(None)
+    tasks.put(None)  # tell the next thread to end too
 
 
-SERIAL = Workers()
+def cpu_count() -> int:
+    """The number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+SERIAL: Pool = ThreadPool(1)  # does all its work in the caller

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+from jaxtyping import ArrayLike
+
+Device = Any  # `jax.Device`, which pyright does not accept as a type
 
 
 class Settings:
@@ -25,15 +28,16 @@ class Settings:
             yield
 
 
-def put_on(array: Any, device: Any) -> jax.Array:
+def put_on(array: ArrayLike, device: Device) -> jax.Array:
     """`jax.device_put`, without its cost for an array that is in place already."""
     if isinstance(array, jax.Array) and array.committed and array.devices() == {device}:
         return array
     return jax.device_put(array, device)
 
 
-def default_device() -> Any:
+def default_device() -> Device:
     """The device that JAX puts a new array on, here and now."""
     device = jax.default_device.value
-    named = device is None or isinstance(device, str)
-    return jax.local_devices(backend=device)[0] if named else device
+    if device is None or isinstance(device, str):
+        return jax.local_devices(backend=device)[0]
+    return device

@@ -10,8 +10,10 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, Sharding
 
-from .._core import fields as _fields
 from .._core.batch import Batch, Pieces
+from .._core.fields import (
+    Fields,
+)
 
 
 @dataclasses.dataclass(init=False, unsafe_hash=True)
@@ -133,8 +135,8 @@ def _shardings(
         parts = prefix.flatten_up_to(data)
     except (ValueError, TypeError):
         raise ValueError(
-            f"`sharding` has the fields {_fields.flatten(prefix.unflatten(given))[0]}, "
-            f"but the batch has {_fields.flatten(data)[0]}. Give one sharding for all, "
+            f"`sharding` has the fields {Fields.of(prefix.unflatten(given)).names}, "
+            f"but the batch has {Fields.of(data).names}. Give one sharding for all, "
             "or one for each, in the same structure."
         ) from None
     fitted = [

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, UInt32
 
 from .._core.batch import Batch
-from .._core.pool import Workers
+from .._core.pool import Pool
 from .._sources import columns
 from .._sources.base import blame
 from .placement import Placement
@@ -27,7 +27,7 @@ def preprocess_all(
     samples: Sequence[Any],
     rows: np.ndarray,
     seeds: np.ndarray | None,
-    workers: Workers,
+    pool: Pool,
 ) -> Any:
     """The columns of `preprocess(sample, rng=...)` for each sample."""
 
@@ -39,7 +39,7 @@ def preprocess_all(
                 raise TypeError("`preprocess` returned None, and not a sample.")
             return columns.plain(result)
 
-    return columns.collate(workers.map(one, range(len(samples))), rows)
+    return columns.collate(pool.map(one, range(len(samples))), rows)
 
 
 class _NoGenerator:

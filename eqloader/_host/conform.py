@@ -6,8 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core import fields as _fields
-from .._core.pool import SERIAL, Workers
+from .._core.fields import (
+    Fields,
+    describe,
+)
+from .._core.pool import SERIAL, Pool
 from .._device.transform import preprocess_all
 from .._order.bijection import permute
 from .._sources.base import Source
@@ -35,18 +38,16 @@ class Reader:
             self.buckets = self._padder.assign(source, preprocess is not None)
         self._types: dict[int, tuple[int, _Types]] = {}
 
-    def read(self, rows: np.ndarray, seeds: np.ndarray | None, workers: Workers) -> Any:
+    def read(self, rows: np.ndarray, seeds: np.ndarray | None, pool: Pool) -> Any:
         """The padded columns of `rows`. Images are still encoded."""
-        tree = self._columns(rows, seeds, workers)
+        tree = self._columns(rows, seeds, pool)
         return self._padder(tree, rows, self._examples, self._boundary(rows))
 
-    def _columns(
-        self, rows: np.ndarray, seeds: np.ndarray | None, workers: Workers
-    ) -> Any:
+    def _columns(self, rows: np.ndarray, seeds: np.ndarray | None, pool: Pool) -> Any:
         if self._preprocess is None:
-            return self.source._columns(rows, workers)
-        samples = self.source._samples(rows, workers)
-        return preprocess_all(self._preprocess, samples, rows, seeds, workers)
+            return self.source._columns(rows, pool)
+        samples = self.source._samples(rows, pool)
+        return preprocess_all(self._preprocess, samples, rows, seeds, pool)
 
     def _examples(self) -> Iterator[Any]:
         """Every sample, in an order that is shuffled and always the same."""
@@ -63,7 +64,8 @@ class Reader:
 
     def finish(self, tree: Any, rows: np.ndarray) -> Any:
         """Make columns ready for JAX, unless they would make the step compile anew."""
-        names, values, structure = _fields.flatten(tree)
+        flat = Fields.of(tree)
+        names, values, structure = flat.names, flat.values, flat.structure
         ready = structure.unflatten(ready_fields(names, values, rows))
         found = dict(zip(names, map(_type_of, values), strict=True))
         row, known = self._types.setdefault(self._boundary(rows), (rows[0], found))
@@ -109,7 +111,7 @@ def _mismatch(row: int, types: _Types, other_row: int, others: _Types) -> ValueE
         for kind in (ours, theirs)
     )
     return ValueError(
-        f"In sample {row}, {_fields.describe(name)} is {here}, but in sample "
+        f"In sample {row}, {describe(name)} is {here}, but in sample "
         f"{other_row} it is {there}. Every sample needs the same fields, dtypes and "
         f"shapes. {fix}"
     )

@@ -5,14 +5,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core import fields as _fields
 from .._core.batch import Padded, Pieces
+from .._core.buffers import empty
+from .._core.fields import (
+    Fields,
+    describe,
+)
 from .._sources import columns
 
 
 def jax_ready(tree: Any, rows: np.ndarray) -> Any:
     """The columns of `rows` in the dtypes that JAX will use, or an error."""
-    names, values, structure = _fields.flatten(tree)
+    flat = Fields.of(tree)
+    names, values, structure = flat.names, flat.values, flat.structure
     return structure.unflatten(ready_fields(names, values, rows))
 
 
@@ -37,7 +42,7 @@ def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     dtype = jax.dtypes.canonicalize_dtype(column.dtype)
     if dtype == column.dtype:
         return column
-    narrow = columns.empty(column.shape, dtype)
+    narrow = empty(column.shape, dtype)
     with np.errstate(over="ignore"):
         narrow[...] = column
     rounds = dtype.kind in "fc"
@@ -45,7 +50,7 @@ def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if lost.any():
         place = tuple(np.argwhere(lost)[0])
         raise OverflowError(
-            f"In sample {rows[place[0]]}, {_fields.describe(name)} holds "
+            f"In sample {rows[place[0]]}, {describe(name)} holds "
             f"{column[place]}, which does not fit JAX's {dtype}. Turn on 64 bits with "
             "`jax.config.update('jax_enable_x64', True)`, or leave the field out with "
             "`select`."

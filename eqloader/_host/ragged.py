@@ -7,11 +7,14 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from .._core import fields as _fields
 from .._core.batch import Padded
+from .._core.buffers import empty
 from .._core.checks import fill_value, flag, whole_number
+from .._core.fields import (
+    Fields,
+    describe,
+)
 from .._core.pool import SERIAL
-from .._sources import columns
 from .._sources.base import Source
 
 _READ_AT_ONCE = 256
@@ -124,12 +127,13 @@ class Padder:
         """Pad `tree`, the columns of `rows`. `examples()` yields other such trees."""
         if self._only is None and not self._named:
             return tree
-        names, values, structure = _fields.flatten(tree)
+        flat = Fields.of(tree)
+        names, values, structure = flat.names, flat.values, flat.structure
         for name, rule in self._rules(names, values).items():
             at = names.index(name)
             if not _has_length(values[at]):
                 raise ValueError(
-                    f"Cannot pad {_fields.describe(name)}: it is not an array with an "
+                    f"Cannot pad {describe(name)}: it is not an array with an "
                     "axis. Turn text into tokens first, in `preprocess`."
                 )
             like = _typical(values[at])
@@ -148,7 +152,7 @@ class Padder:
         limit = None if (empty.shape, empty.dtype) == ((0,), float) else _EXAMPLES
         if (name, limit) not in self._examples:
             trees = (
-                dict(zip(*_fields.flatten(tree)[:2], strict=True))
+                dict(Fields.of(tree).items())
                 for tree in itertools.islice(examples(), limit)
             )
             values = (_typical(tree[name]) for tree in trees)
@@ -179,7 +183,8 @@ class Padder:
         return np.searchsorted(boundaries[:-1], lengths).astype(np.int32)
 
     def _measure(self, source: Source) -> list[np.ndarray]:
-        names, values, _ = _fields.flatten(source._columns(np.array([0]), SERIAL))
+        flat = Fields.of(source._columns(np.array([0]), SERIAL))
+        names, values, _ = flat.names, flat.values, flat.structure
         found = []
         for name, rule in self._rules(names, values).items():
             if isinstance(rule, Buckets):
@@ -192,7 +197,8 @@ def _read_lengths(source: Source, name: str) -> np.ndarray:
     lengths = np.empty(len(source), np.int64)
     for first in range(0, len(source), _READ_AT_ONCE):
         rows = np.arange(first, min(first + _READ_AT_ONCE, len(source)))
-        names, values, _ = _fields.flatten(source._columns(rows, SERIAL))
+        flat = Fields.of(source._columns(rows, SERIAL))
+        names, values, _ = flat.names, flat.values, flat.structure
         lengths[rows] = [len(item) for item in values[names.index(name)]]
     return lengths
 
@@ -217,9 +223,9 @@ def _pad(
     length: int,
     like: np.ndarray,
 ) -> Padded:
-    field = _fields.describe(name)
+    field = describe(name)
     fill = fill_value("The padding value", rule.value, like.dtype, field)
-    values = columns.empty((len(column), length, *like.shape[1:]), like.dtype)
+    values = empty((len(column), length, *like.shape[1:]), like.dtype)
     values[...] = fill
     lengths = np.fromiter(map(len, column), np.int64, len(column))
     may_cut = rule.truncate and (isinstance(rule, Pad) or length == rule.boundaries[-1])

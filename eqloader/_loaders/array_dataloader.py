@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
-from .._core.pool import SERIAL, Workers
+from .._core.pool import SERIAL, ThreadPool
 from .._core.settings import Settings
 from .._device.agreement import check_agreement
 from .._device.batch_function import BatchFunction, is_traced
@@ -131,7 +131,7 @@ class ArrayDataloader(eqx.Module):
         steps, meter = rest_of_epoch(len(self), epoch, start), Meter()
         self._agree(words, steps)
         deliveries = _deliveries(self, words, steps, meter)
-        prefetcher = Prefetcher(deliveries, [], 0, Workers(), Settings())
+        prefetcher = Prefetcher(deliveries, [], 0, ThreadPool(1), Settings())
         return BatchIterator(prefetcher, steps, meter)
 
     def scan(

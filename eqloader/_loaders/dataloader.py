@@ -86,6 +86,8 @@ class Dataloader:
         prefetch = whole_number("prefetch", prefetch, low=0, high=1 << 16)
         threads = None if threads is None else whole_number("threads", threads)
         source = as_source(source)
+        if threads is not None and threads > 1:
+            source = source._assume_thread_safe()
         order = self._order = order_for(
             len(source), batch_size, drop_last, shuffle, sampler
         )

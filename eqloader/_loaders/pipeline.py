@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core.batch import Batch
 from .._core.buffers import Buffers
-from .._core.pool import DeviceQueues, Workers, cpu_count
+from .._core.pool import ThreadPool, cpu_count
 from .._core.settings import Settings
 from .._device.batch_function import BatchFunction
 from .._device.mover import Transfer
@@ -20,6 +20,7 @@ from .._host.conform import Reader
 from .._order.idx_dataloader import Slots
 from .._order.schedule import HostKey, Schedule
 from ..images._decoder import Decoder
+from ..images._engines.device_queues import DeviceQueues
 from .iterator import BatchIterator, Delivery
 from .prefetch import Prefetcher
 from .stats import Meter
@@ -55,11 +56,9 @@ class Run:
         self._parts, self._key, self._steps = parts, key, steps
         self._meter, self._settings = Meter(), Settings()
         size = parts.threads or (cpu_count() if parts.prefetch else 1)
-        self._workers = Workers(
+        self._workers = ThreadPool(
             size,
             self._settings.applied,
-            share_sources=(parts.threads or 1) > 1,
-            buffers=parts.buffers,
         )
         if parts.transform is not None:
             fixed = parts.transform, parts.placement, key is not None
@@ -107,7 +106,7 @@ class Run:
     def _read_rows(self, slots: Slots, batches: int) -> Any:
         reader, decoder = self._parts.reader, self._parts.decoder
         rows, seeds = slots.rows, None if self._key is None else slots.seeds
-        with self._meter.stage("read", batches):
+        with self._meter.stage("read", batches), self._parts.buffers.lending():
             self._parts.schedule.check(rows)
             data = reader.read(rows, seeds, self._workers)
             if decoder is None:

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._core import threads as _threads
-from .._core.pool import DeviceQueues, Workers
+from .._core.pool import ThreadPool
 from .._core.settings import Settings
+from ..images._engines.device_queues import DeviceQueues
 
 END = object()
 
@@ -29,13 +30,13 @@ class Prefetcher:
         items: Iterator[Any],
         stages: Sequence[Callable[[Any], Any]],
         depth: int,
-        workers: Workers,
+        pool: ThreadPool,
         settings: Settings,
         device_queues: DeviceQueues | None = None,
     ) -> None:
         self._device_queues = device_queues or DeviceQueues(None)
         self._items, self._stages = items, stages
-        self._workers, self._settings = workers, settings
+        self._workers, self._settings = pool, settings
         self._closed = False
         self._queues = [queue.SimpleQueue() for _ in range(len(stages) + 2)]
         for _ in range(depth):

@@ -8,8 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
-from .._core.pool import Workers
+from .._core.fields import (
+    FieldType,
+)
+from .._core.pool import Pool
 from . import columns
 from .base import Column, Columns, Samples, Source
 from .folders import class_folders
@@ -169,9 +173,16 @@ class _SortedColumn(Column):
     def __len__(self) -> int:
         return len(self._dataset)
 
-    def _read(self, indices: np.ndarray, workers: Workers) -> np.ndarray:
+    def _read(self, indices: np.ndarray, pool: Pool) -> np.ndarray:
         ascending, back = np.unique(indices, return_inverse=True)
         return self._dataset[ascending][back]
+
+    def _type(self) -> FieldType:
+        dtype = self._dataset.dtype
+        item = (dtype.metadata or {}).get("vlen")  # how h5py marks a ragged dataset
+        if isinstance(item, np.dtype):
+            return FieldType(item, (None,))
+        return FieldType(dtype, self._dataset.shape[1:])
 
 
 class _SourceColumn(Column):
@@ -183,5 +194,11 @@ class _SourceColumn(Column):
     def __len__(self) -> int:
         return len(self._source)
 
-    def _read(self, indices: np.ndarray, workers: Workers) -> Any:
-        return self._source._columns(indices, workers)
+    def _read(self, indices: np.ndarray, pool: Pool) -> Any:
+        return self._source._columns(indices, pool)
+
+    def _type(self) -> PyTree[FieldType]:
+        return self._source._types()
+
+    def _assume_thread_safe(self) -> Column:
+        return _SourceColumn(self._source._assume_thread_safe())

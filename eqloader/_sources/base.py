@@ -1,6 +1,7 @@
 """The interface that loaders read through, and its two plainest forms."""
 
 import abc
+import copy
 import operator
 import threading
 import weakref
@@ -10,9 +11,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
-from .._core import fields as _fields
-from .._core.pool import SERIAL, Workers
+from .._core import threads
+from .._core.fields import (
+    UNKNOWN_TYPE,
+    Fields,
+    FieldType,
+    describe,
+)
+from .._core.pool import SERIAL, Pool
 from . import columns
 from .mapped import gather
 
@@ -38,16 +46,24 @@ class Source(abc.ABC):
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
         """The rows at `indices`, which are in range, as a pytree of columns."""
 
-    def _samples(self, indices: np.ndarray, workers: Workers) -> list[Any]:
+    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
         """The rows at `indices`, which are in range, one by one."""
-        return columns.separate(self._columns(indices, workers))
+        return columns.separate(self._columns(indices, pool))
 
     def _lengths(self, name: str) -> np.ndarray | None:
         """The length of a field in every sample, if that is known without reading."""
         return None
+
+    def _types(self) -> PyTree[FieldType]:
+        """The type of each field, as far as it is known without reading."""
+        return UNKNOWN_TYPE
+
+    def _assume_thread_safe(self) -> "Source":
+        """The same data, with leave to call users' `__getitem__` from many threads."""
+        return self
 
     def __getitem__(self, item: Any) -> Any:
         """A sample for an integer, a field for a name, and rows as `take` otherwise."""
@@ -90,12 +106,20 @@ class Column(abc.ABC):
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
-    def _read(self, indices: np.ndarray, workers: Workers) -> Any:
+    def _read(self, indices: np.ndarray, pool: Pool) -> Any:
         """The rows at `indices`, which are in range."""
 
     def _lengths(self) -> np.ndarray | None:
         """The length of every row, if that is known without reading."""
         return None
+
+    def _type(self) -> PyTree[FieldType]:
+        """The type of a row, as far as it is known without reading."""
+        return UNKNOWN_TYPE
+
+    def _assume_thread_safe(self) -> "Column":
+        """The same data, with leave to call users' `__getitem__` from many threads."""
+        return self
 
 
 class Columns(Source):
@@ -110,18 +134,26 @@ class Columns(Source):
     def __len__(self) -> int:
         return self._length
 
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
         return self._structure.unflatten(
-            gather(leaf, indices, workers)
+            gather(leaf, indices, pool)
             if isinstance(leaf, np.ndarray)
-            else leaf._read(indices, workers)
+            else leaf._read(indices, pool)
             for leaf in self._leaves
         )
 
     def _lengths(self, name: str) -> np.ndarray | None:
-        names, leaves, _ = _fields.flatten(self._tree)
-        column = dict(zip(names, leaves, strict=True)).get(name)
+        column = dict(Fields.of(self._tree).items()).get(name)
         return column._lengths() if isinstance(column, Column) else None
+
+    def _types(self) -> PyTree[FieldType]:
+        return jax.tree.map(_type_of, self._tree)
+
+    def _assume_thread_safe(self) -> Source:
+        view = Columns(jax.tree.map(_assume_thread_safe, self._tree))
+        view.classes = self.classes
+        view.names = self.names
+        return view
 
     def select(self, *fields: str | int) -> Source:
         view = Columns(pick(self._tree, fields))
@@ -136,6 +168,25 @@ class Columns(Source):
         return field if usable else super()._field(name)
 
 
+def _type_of(column: np.ndarray | Column) -> PyTree[FieldType]:
+    if isinstance(column, Column):
+        return column._type()
+    if column.dtype != object:
+        return FieldType(column.dtype, column.shape[1:])
+    for item in column:
+        if not isinstance(item, np.ndarray) or item.ndim == 0:
+            break
+        if len(item):  # an empty sample's dtype and shape are often accidents
+            return FieldType(item.dtype, (None, *item.shape[1:]))
+    return UNKNOWN_TYPE
+
+
+def _assume_thread_safe(column: np.ndarray | Column) -> np.ndarray | Column:
+    if isinstance(column, Column):
+        return column._assume_thread_safe()
+    return column
+
+
 class Samples(Source):
     """Any object with `__len__` and `__getitem__`."""
 
@@ -148,21 +199,29 @@ class Samples(Source):
     def __len__(self) -> int:
         return self._length
 
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
-        return columns.collate(self._samples(indices, workers), indices)
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
+        return columns.collate(self._samples(indices, pool), indices)
 
-    def _samples(self, indices: np.ndarray, workers: Workers) -> list[Any]:
-        if self._thread_safe or workers.share_sources:
-            return workers.map(self._read, indices.tolist())
-        return workers.map(self._read_alone, indices.tolist(), parallel=False)
+    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
+        if self._thread_safe:
+            return pool.map(self._read, indices.tolist())
+        samples = []
+        with threads.user_code():
+            for index in indices.tolist():
+                pool.raise_if_stopped()
+                with self._lock:  # each iterator, of each loader, has its own thread
+                    samples.append(self._read(index))
+        return samples
+
+    def _assume_thread_safe(self) -> Source:
+        view = Samples(self._dataset, thread_safe=True)
+        view._length = self._length
+        view.classes = self.classes
+        return view
 
     def _read(self, index: int) -> Any:
         with blame(f"reading sample {index}"):
             return columns.plain(self._dataset[index])
-
-    def _read_alone(self, index: int) -> Any:
-        with self._lock:  # each iterator, of each loader, has its own thread
-            return self._read(index)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Samples, thread_safe=self._thread_safe), (self._dataset,)
@@ -180,11 +239,16 @@ class Selection(Source):
     def __len__(self) -> int:
         return len(self._source)
 
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
-        return columns.collate(self._samples(indices, workers), indices)
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
+        return columns.collate(self._samples(indices, pool), indices)
 
-    def _samples(self, indices: np.ndarray, workers: Workers) -> list[Any]:
-        return [pick(s, self._fields) for s in self._source._samples(indices, workers)]
+    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
+        return [pick(s, self._fields) for s in self._source._samples(indices, pool)]
+
+    def _assume_thread_safe(self) -> Source:
+        view = copy.copy(self)
+        view._source = self._source._assume_thread_safe()
+        return view
 
 
 class blame:
@@ -226,12 +290,12 @@ def pick(sample: Any, fields: Sequence[Any]) -> Any:
 def common_length(tree: Any) -> int:
     """The length that all the columns in `tree` share."""
     lengths = {}
-    for name, column in zip(*_fields.flatten(tree)[:2], strict=True):
+    for name, column in Fields.of(tree).items():
         column = column[0] if isinstance(column, tuple) else column  # a Padded
         if not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:
             raise TypeError(
                 f"Expected a column with one row for each sample, but "
-                f"{_fields.describe(name)} is {column!r}."
+                f"{describe(name)} is {column!r}."
             )
         lengths[name] = len(column)
     if not lengths:

@@ -4,7 +4,6 @@ A column holds one field of several samples. It is an ordinary array where they 
 shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`.
 """
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +12,13 @@ import ml_dtypes
 import numpy as np
 from PIL import Image
 
-from .._core import fields as _fields
-from .._core.buffers import Buffers
+from .._core.buffers import empty
+from .._core.fields import (
+    Fields,
+    describe,
+    is_field,
+)
 
-_ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
-_WORTH_ALIGNING = 1 << 14
 TEXT = (str, bytes, bytearray, memoryview)
 _PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
 
@@ -25,19 +26,6 @@ _PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
 def is_numeric(dtype: np.dtype) -> bool:
     """Whether `dtype` holds bools or numbers, bfloat16 and its relatives included."""
     return dtype.kind in "biufc" or dtype.type.__module__ == ml_dtypes.__name__
-
-
-def empty(
-    shape: tuple[int, ...], dtype: np.dtype, buffers: Buffers | None = None
-) -> np.ndarray:
-    """A new array that JAX can take over without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _WORTH_ALIGNING or dtype.hasobject:
-        return np.empty(shape, dtype)
-    room = size + _ALIGNMENT
-    raw = buffers.allocate(room) if buffers else np.empty(room, np.uint8)
-    skip = -raw.ctypes.data % _ALIGNMENT
-    return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
 def objects(values: Sequence[Any]) -> np.ndarray:
@@ -138,13 +126,15 @@ def stack(values: Sequence[Any]) -> np.ndarray:
 def collate(samples: Sequence[Any], indices: Iterable[int]) -> Any:
     """Samples as columns. Errors refer to the samples by `indices`."""
     indices = list(indices)
-    names, _, structure = _fields.flatten(samples[0])
+    first = Fields.of(samples[0])
+    names = first.names
+    structure = first.structure
     rows = []
     for index, sample in zip(indices, samples, strict=True):
-        values, found = jax.tree.flatten(sample, _fields.is_field)
+        values, found = jax.tree.flatten(sample, is_field)
         if found != structure:
             raise ValueError(
-                f"Sample {index} has the fields {_fields.flatten(sample)[0]} in "
+                f"Sample {index} has the fields {Fields.of(sample).names} in "
                 f"{found}, but sample {indices[0]} has {names} in {structure}. Every "
                 "sample needs the same structure, and `None` is not a value."
             )
@@ -152,13 +142,13 @@ def collate(samples: Sequence[Any], indices: Iterable[int]) -> Any:
     columns = []
     for name, values in zip(names, zip(*rows, strict=True), strict=True):
         try:
-            if _fields.is_field(values[0]) and not isinstance(values[0], list):
+            if is_field(values[0]) and not isinstance(values[0], list):
                 columns.append(jax.tree.map(lambda *parts: stack(parts), *values))
             else:
                 columns.append(stack(values))
         except ValueError as error:
             raise ValueError(
-                f"Cannot batch {_fields.describe(name)} of the samples "
+                f"Cannot batch {describe(name)} of the samples "
                 f"{np.array2string(np.array(indices), threshold=8)}: {error}."
             ) from None
     return structure.unflatten(columns)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.pool import Workers
+from .._core.pool import Pool
 from . import columns
 from .base import Columns, Source, blame, pick
 
@@ -40,8 +40,8 @@ class ImageFiles(Source):
     def __len__(self) -> int:
         return len(self._files)
 
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
-        images = workers.map(self._read, indices.tolist())
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
+        images = pool.map(self._read, indices.tolist())
         return {"image": columns.objects(images), "label": self._labels[indices]}
 
     def _read(self, index: int) -> bytes:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.pool import Workers
+from .._core.pool import Pool
 from . import columns
 from .base import Selection, Source, blame, pick
 
@@ -30,10 +30,10 @@ class HuggingFaceSource(Source):
         pick(dict(self._dataset.features), fields)
         return HuggingFaceSource(self._dataset.select_columns(list(fields)))
 
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
-        return columns.collate(self._samples(indices, workers), indices)
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
+        return columns.collate(self._samples(indices, pool), indices)
 
-    def _samples(self, indices: np.ndarray, workers: Workers) -> list[Any]:
+    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
         with blame(f"reading the samples {indices.tolist()}"):
             batch = self._dataset[indices.tolist()]
         return [

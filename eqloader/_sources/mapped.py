@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from .._core.pool import Workers
-from . import columns
+from .._core.buffers import empty
+from .._core.pool import Pool
 
 _PIECE_BYTES = 1 << 22  # the least that is worth handing to another thread
 _CAN_ADVISE = hasattr(mmap, "MADV_WILLNEED")
 _thread = threading.local()
 
 
-def gather(array: np.ndarray, indices: np.ndarray, workers: Workers) -> np.ndarray:
+def gather(array: np.ndarray, indices: np.ndarray, pool: Pool) -> np.ndarray:
     """`array[indices]` for indices that are known to be in range."""
     row = array[:1]
     if row.nbytes >= mmap.PAGESIZE and row.flags.c_contiguous and disk_was_read():
@@ -27,18 +27,18 @@ def gather(array: np.ndarray, indices: np.ndarray, workers: Workers) -> np.ndarr
         read_ahead(array, starts.tolist(), (starts + row.nbytes).tolist())
     if not (array.flags.c_contiguous and array.flags.aligned):
         return array[indices]  # `take` would copy all of `array` first
-    out = columns.empty((len(indices), *array.shape[1:]), array.dtype, workers.buffers)
+    out = empty((len(indices), *array.shape[1:]), array.dtype, reuse=True)
     if out.nbytes <= 2 * _PIECE_BYTES:
         return array.take(indices, axis=0, out=out, mode="clip")
     # One piece for each thread, since each new piece has to wait for the GIL.
-    step = -(-len(indices) // min(workers.size, out.nbytes // _PIECE_BYTES))
+    step = -(-len(indices) // min(pool.size, out.nbytes // _PIECE_BYTES))
 
     def piece(at: int) -> None:
         array.take(
             indices[at : at + step], axis=0, out=out[at : at + step], mode="clip"
         )
 
-    workers.map(piece, range(0, len(indices), step))
+    pool.map(piece, range(0, len(indices), step))
     return out
 
 

@@ -1,5 +1,6 @@
 """Datasets made of other datasets, with no copy of the data."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +10,16 @@ from typing import Any
 import jax
 import jax.random as jr
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import PRNGKeyArray, PyTree
 
-from .._core import fields as _fields
 from .._core.checks import has_fractions, whole_number
-from .._core.pool import SERIAL, Workers
+from .._core.fields import (
+    Fields,
+    FieldType,
+    describe,
+    name_of,
+)
+from .._core.pool import SERIAL, Pool
 from .._order import keys
 from .._order.idx_dataloader import IdxDataloader
 from . import columns
@@ -49,15 +55,21 @@ class Subset(Source):
     def _name(self, index: int) -> str:
         return self._all_names[int(self._rows[index])]
 
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
-        return self._source._columns(self.rows(indices), workers)
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
+        return self._source._columns(self.rows(indices), pool)
 
-    def _samples(self, indices: np.ndarray, workers: Workers) -> list[Any]:
-        return self._source._samples(self.rows(indices), workers)
+    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
+        return self._source._samples(self.rows(indices), pool)
 
     def _lengths(self, name: str) -> np.ndarray | None:
         lengths = self._source._lengths(name)
         return None if lengths is None else lengths[self.rows(np.arange(len(self)))]
+
+    def _types(self) -> PyTree[FieldType]:
+        return self._source._types()
+
+    def _assume_thread_safe(self) -> Source:
+        return Subset(self._source._assume_thread_safe(), self._rows)
 
 
 class Concatenation(Source):
@@ -98,26 +110,40 @@ class Concatenation(Source):
         requests = [(self._parts[n], rows[parts == n]) for n in np.unique(parts)]
         return requests, np.argsort(np.argsort(parts, kind="stable"))
 
-    def _columns(self, indices: np.ndarray, workers: Workers) -> Any:
+    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
         requests, order = self._requests(indices)
-        trees = [part._columns(rows, workers) for part, rows in requests]
+        trees = [part._columns(rows, pool) for part, rows in requests]
 
         def join(path: Any, *pieces: np.ndarray) -> np.ndarray:
-            dtype = self._dtypes.get(_fields.name_of(path))
+            dtype = self._dtypes.get(name_of(path))
             return columns.join(
                 pieces if dtype is None else [_widen(x, dtype) for x in pieces]
             )[order]
 
         return jax.tree.map_with_path(join, *trees)
 
-    def _samples(self, indices: np.ndarray, workers: Workers) -> list[Any]:
+    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
         requests, order = self._requests(indices)
-        samples = [s for part, rows in requests for s in part._samples(rows, workers)]
+        samples = [s for part, rows in requests for s in part._samples(rows, pool)]
         return [samples[place] for place in order]
 
     def _lengths(self, name: str) -> np.ndarray | None:
         known = [n for part in self._parts if (n := part._lengths(name)) is not None]
         return np.concatenate(known) if len(known) == len(self._parts) else None
+
+    def _types(self) -> PyTree[FieldType]:
+        first = next(filter(len, self._parts), self._parts[0])
+
+        def widen(path: Any, kind: FieldType) -> FieldType:
+            dtype = self._dtypes.get(name_of(path), kind.dtype)
+            return FieldType(dtype, kind.shape)
+
+        return jax.tree.map_with_path(widen, first._types())
+
+    def _assume_thread_safe(self) -> Source:
+        view = copy.copy(self)
+        view._parts = [part._assume_thread_safe() for part in self._parts]
+        return view
 
 
 class _Lookup(Sequence):
@@ -140,7 +166,7 @@ def _common_dtypes(parts: Sequence[Source]) -> dict[str, np.dtype]:
     found: dict[str, set[np.dtype]] = {}
     for part in filter(len, parts):
         first = part._samples(np.array([0]), SERIAL)[0]
-        for name, value in zip(*_fields.flatten(first)[:2], strict=True):
+        for name, value in Fields.of(first).items():
             if isinstance(value, int | float | np.number):
                 value = np.asarray(value)
             if (
@@ -157,7 +183,7 @@ def _common_dtypes(parts: Sequence[Source]) -> dict[str, np.dtype]:
         ):
             raise ValueError(
                 f"The parts have {sorted(map(str, dtypes))} for "
-                f"{_fields.describe(name)}. Convert them to one dtype first."
+                f"{describe(name)}. Convert them to one dtype first."
             )
     return {name: np.result_type(*dtypes) for name, dtypes in mixed.items()}
 
@@ -194,12 +220,12 @@ def concatenate(parts: Sequence[Any]) -> Concatenation:
         raise TypeError("`concatenate` takes a list of one or more datasets.")
     sources = [as_source(part) for part in parts]
     firsts = {
-        number: _fields.flatten(source._samples(np.array([0]), SERIAL)[0])
+        number: Fields.of(source._samples(np.array([0]), SERIAL)[0])
         for number, source in enumerate(sources)
         if len(source)
     }
-    if len({structure for _, _, structure in firsts.values()}) > 1:
-        found = {number: names for number, (names, _, _) in firsts.items()}
+    if len({first.structure for first in firsts.values()}) > 1:
+        found = {number: first.names for number, first in firsts.items()}
         raise ValueError(
             f"The parts need the same structure, but their fields are {found}. Make "
             "them agree with `select`."

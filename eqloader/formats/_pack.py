@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from .._core.checks import flag, whole_number
-from .._core.pool import Workers, cpu_count
+from .._core.pool import ThreadPool, cpu_count
 from .._pixels import files
 from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources.base import Source
@@ -132,16 +132,16 @@ def _checked(
             return {"name": name or f"sample {number}", "reason": str(error)}
 
     records = enumerate(stream.records())
-    workers = Workers(cpu_count() if stream.image_fields else 1)
+    pool = ThreadPool(cpu_count() if stream.image_fields else 1)
     try:
         while chunk := list(itertools.islice(records, _PER_THREAD * cpu_count())):
-            for result in workers.map(check, chunk):
+            for result in pool.map(check, chunk):
                 if isinstance(result, dict):
                     broken.append(result)
                 else:
                     yield result
     finally:
-        workers.close()
+        pool.close()
 
 
 def _images(

@@ -12,15 +12,16 @@ from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt8
 
-from .._core import fields as _fields
 from .._core.checks import flag, one_of, whole_number
-from .._core.pool import SERIAL, DeviceQueues, Workers, cpu_count
+from .._core.pool import SERIAL, ThreadPool, cpu_count
+from .._core.roles import Roles, freeze_roles
 from .._order import keys
 from .._order.idx_dataloader import seeds
 from .._order.schedule import host_key
 from .._pixels.headers import MAX_PIXELS
 from ._column import check_pixels
 from ._decoder import Decoder, Options
+from ._engines.device_queues import DeviceQueues
 from ._recipe import Policy, Recipe
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class Decode:
     def __init__(
         self,
         *operations: Any,
-        fields: _fields.Fields | None = None,
+        fields: Roles | None = None,
         engine: Literal["auto", "gpu", "cpu", "pillow"] = "auto",
         on_error: Literal["raise", "skip"] = "raise",
         exif: Literal["apply", "ignore"] = "apply",
@@ -86,7 +87,7 @@ class Decode:
         region_decoding = flag("region_decoding", gpu_options.pop("region_decoding"))
         self._options = Options(
             Recipe(operations),
-            _fields.freeze(fields),
+            freeze_roles(fields),
             one_of("engine", engine, "auto", "gpu", "cpu", "pillow"),
             one_of("on_error", on_error, "raise", "skip") == "skip",
             one_of("exif", exif, "apply", "ignore") == "apply",
@@ -176,8 +177,8 @@ class Decode:
         else:
             rows = np.arange(len(flat))
             prepared = decoder.prepare(jax.device_get(flat), rows, drawn, None, SERIAL)
-            with contextlib.closing(Workers(cpu_count())) as workers:
-                started = decoder.start(prepared, workers, DeviceQueues(None))
+            with contextlib.closing(ThreadPool(cpu_count())) as pool:
+                started = decoder.start(prepared, pool, DeviceQueues(None))
             views = jax.tree.leaves(decoder.collect(started)[0])
         return [_reshape(view, (*leading, *view.shape[1:])) for view in views]
 

@@ -7,15 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import fields as _fields
 from .._core.batch import Pieces
-from .._core.pool import DeviceQueues, Workers
+from .._core.fields import (
+    Fields,
+    describe,
+)
+from .._core.pool import Pool
+from .._core.roles import FrozenRoles, roles_of
 from .._core.settings import default_device
 from .._sources import columns
 from ._annotations import Annotator, UnknownFrameError
 from ._column import ImageColumn
 from ._engines.base import Group, Setup, Views
 from ._engines.choice import make_engine
+from ._engines.device_queues import DeviceQueues
 from ._header_table import HeaderReader
 from ._recipe import Recipe
 
@@ -26,7 +31,7 @@ class Options(NamedTuple):
     """The checked arguments of a `Decode`."""
 
     recipe: Recipe
-    fields: _fields.FrozenFields
+    fields: FrozenRoles
     engine: str
     skip: bool
     exif: bool
@@ -99,21 +104,20 @@ class Decoder:
         rows: np.ndarray,
         seeds: np.ndarray | None,
         files: Sequence[str] | None,
-        workers: Workers,
+        pool: Pool,
     ) -> Prepared:
         """Read the headers, draw the parameters, and move the annotations."""
         options, broken = self._options, {}
-        names, values, structure = _fields.flatten(tree)
-        roles = _fields.roles(names, options.fields)
+        flat = Fields.of(tree)
+        names, values, structure = flat.names, flat.values, flat.structure
+        roles = roles_of(names, options.fields)
 
         def sample(row: int) -> str:
             file = "" if files is None else f" ({files[int(rows[row])]})"
             return f"sample {rows[row]}{file}"
 
         def report(name: str, row: int, error: Exception) -> None:
-            message = (
-                f"Cannot decode {_fields.describe(name)} of {sample(row)}: {error}."
-            )
+            message = f"Cannot decode {describe(name)} of {sample(row)}: {error}."
             if not options.skip:
                 hint = "To pass over broken images, use `Decode(..., on_error='skip')`."
                 raise ValueError(f"{message} {hint}") from error
@@ -129,7 +133,7 @@ class Decoder:
                 partial(report, names[at]),
             )
         try:
-            self._annotate(names, values, roles, report, broken, workers)
+            self._annotate(names, values, roles, report, broken, pool)
         except UnknownFrameError as error:
             raise ValueError(
                 f"EXIF turns the photograph of {sample(error.row)}, and nothing tells "
@@ -150,7 +154,7 @@ class Decoder:
         roles: list[Any],
         report: Report,
         broken: dict[int, str],
-        workers: Workers,
+        pool: Pool,
     ) -> None:
         if set(roles) <= {"image", None}:
             return
@@ -186,7 +190,7 @@ class Decoder:
 
         # Label maps go first, since their shapes can tell which way up the boxes are.
         for at in (at for at, role in enumerate(roles) if role == "labels"):
-            maps = workers.map(
+            maps = pool.map(
                 partial(label_map, names[at], values[at]), range(len(values[at]))
             )
             values[at] = recipe.pack(
@@ -198,12 +202,10 @@ class Decoder:
                     annotator.points(role, values[at], set(broken))
                 )
 
-    def start(
-        self, prepared: Prepared, workers: Workers, queues: DeviceQueues
-    ) -> Started:
+    def start(self, prepared: Prepared, pool: Pool, queues: DeviceQueues) -> Started:
         """Give the images to the engine. A GPU works on after this has returned."""
         pixels = {
-            at: self.engine.start(value, workers, queues)
+            at: self.engine.start(value, pool, queues)
             for at, value in enumerate(prepared.values)
             if isinstance(value, ImageColumn)
         }

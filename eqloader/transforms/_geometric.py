@@ -14,7 +14,7 @@ import jax.random as jr
 from jaxtyping import Array, PRNGKeyArray
 
 from .._core.checks import height_and_width, interval, number, one_of, whole_number
-from .._core.fields import Fields, FrozenFields, freeze
+from .._core.roles import FrozenRoles, Roles, freeze_roles
 from .._pixels import resampling
 from ._sample import Sample, constant, required
 
@@ -34,18 +34,18 @@ class RandomFlip(eqx.Module):
 
     p: float = eqx.field(static=True)
     axis: str = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
         p: float = 0.5,
         *,
         axis: Literal["horizontal", "vertical"] = "horizontal",
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.p = number("p", p, 0, 1)
         self.axis = one_of("axis", axis, "horizontal", "vertical")
-        self.fields = freeze(fields)
+        self.fields = freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts, axis = Sample(sample, self.fields), int(self.axis == "horizontal")
@@ -77,7 +77,7 @@ class RandomCrop(eqx.Module):
     padding: int = eqx.field(static=True)
     fill: float = eqx.field(static=True)
     label_fill: int = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -86,11 +86,11 @@ class RandomCrop(eqx.Module):
         *,
         fill: float = 0,
         label_fill: int = 0,
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.size = height_and_width("size", size)
         self.padding = whole_number("padding", padding, low=0)
-        self.fill, self.label_fill, self.fields = fill, label_fill, freeze(fields)
+        self.fill, self.label_fill, self.fields = fill, label_fill, freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)
@@ -122,7 +122,7 @@ class CenterCrop(eqx.Module):
     size: tuple[int, int] = eqx.field(static=True)
     fill: float = eqx.field(static=True)
     label_fill: int = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -130,10 +130,10 @@ class CenterCrop(eqx.Module):
         *,
         fill: float = 0,
         label_fill: int = 0,
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.size = height_and_width("size", size)
-        self.fill, self.label_fill, self.fields = fill, label_fill, freeze(fields)
+        self.fill, self.label_fill, self.fields = fill, label_fill, freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)
@@ -154,18 +154,18 @@ class Resize(eqx.Module):
 
     size: tuple[int, int] = eqx.field(static=True)
     interpolation: str = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
         size: Size,
         *,
         interpolation: Interpolation = "bilinear",
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.size = height_and_width("size", size)
         self.interpolation = one_of("interpolation", interpolation, *_INTERPOLATIONS)
-        self.fields = freeze(fields)
+        self.fields = freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)
@@ -189,7 +189,7 @@ class RandomResizedCrop(eqx.Module):
     scale: tuple[float, float] = eqx.field(static=True)
     ratio: tuple[float, float] = eqx.field(static=True)
     interpolation: str = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -198,13 +198,13 @@ class RandomResizedCrop(eqx.Module):
         ratio: tuple[float, float] = (3 / 4, 4 / 3),
         *,
         interpolation: Interpolation = "bilinear",
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.size = height_and_width("size", size)
         self.scale = interval("scale", scale, 0, 1)
         self.ratio = interval("ratio", ratio, 1e-6)
         self.interpolation = one_of("interpolation", interpolation, *_INTERPOLATIONS)
-        self.fields = freeze(fields)
+        self.fields = freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)
@@ -247,7 +247,7 @@ class RandomAffine(eqx.Module):
     interpolation: str = eqx.field(static=True)
     fill: float = eqx.field(static=True)
     label_fill: int = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -259,7 +259,7 @@ class RandomAffine(eqx.Module):
         interpolation: Literal["nearest", "bilinear"] = "bilinear",
         fill: float = 0,
         label_fill: int = 0,
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         x, y = translate if isinstance(translate, tuple | list) else (translate,) * 2
         self.translate = number("translate", x, 0, 1), number("translate", y, 0, 1)
@@ -269,7 +269,7 @@ class RandomAffine(eqx.Module):
         self.interpolation = one_of(
             "interpolation", interpolation, "nearest", "bilinear"
         )
-        self.fill, self.label_fill, self.fields = fill, label_fill, freeze(fields)
+        self.fill, self.label_fill, self.fields = fill, label_fill, freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from .._core.fields import Fields, FrozenFields, freeze
+from .._core.roles import FrozenRoles, Roles, freeze_roles
 from ._sample import Sample
 
 
@@ -16,10 +16,10 @@ class ChannelsFirst(eqx.Module):
     It comes last. Label maps stay as they are.
     """
 
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
-    def __init__(self, *, fields: Fields | None = None) -> None:
-        self.fields = freeze(fields)
+    def __init__(self, *, fields: Roles | None = None) -> None:
+        self.fields = freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)
@@ -29,10 +29,10 @@ class ChannelsFirst(eqx.Module):
 class ChannelsLast(eqx.Module):
     """Turns CHW images into the HWC that the other transforms take."""
 
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
-    def __init__(self, *, fields: Fields | None = None) -> None:
-        self.fields = freeze(fields)
+    def __init__(self, *, fields: Roles | None = None) -> None:
+        self.fields = freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)

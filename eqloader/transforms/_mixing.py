@@ -10,9 +10,12 @@ import jax.random as jr
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from .._core import fields as _fields
 from .._core.batch import Batch
 from .._core.checks import number, one_of, whole_number
+from .._core.fields import (
+    Fields,
+)
+from .._core.roles import FrozenRoles, Roles, freeze_roles, roles_of
 from .._pixels.resampling import as_float, to_dtype
 from ._photometric import rectangle
 from ._sample import required
@@ -39,7 +42,7 @@ class Mixup(eqx.Module):
     alpha: float = eqx.field(static=True)
     classes: int = eqx.field(static=True)
     label: str | int | None = eqx.field(static=True)
-    fields: _fields.FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -47,13 +50,13 @@ class Mixup(eqx.Module):
         classes: int,
         *,
         label: str | int | None = None,
-        fields: _fields.Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.alpha, self.classes = (
             number("alpha", alpha, 1e-6),
             whole_number("classes", classes),
         )
-        self.label, self.fields = label, _fields.freeze(fields)
+        self.label, self.fields = label, freeze_roles(fields)
 
     def __call__(self, batch: Batch, *, key: PRNGKeyArray | None = None) -> Batch:
         def blend(
@@ -83,7 +86,7 @@ class CutMix(eqx.Module):
     classes: int = eqx.field(static=True)
     layout: str = eqx.field(static=True)
     label: str | int | None = eqx.field(static=True)
-    fields: _fields.FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -92,14 +95,14 @@ class CutMix(eqx.Module):
         *,
         layout: Literal["CHW", "HWC"],
         label: str | int | None = None,
-        fields: _fields.Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.alpha, self.classes = (
             number("alpha", alpha, 1e-6),
             whole_number("classes", classes),
         )
         self.layout = one_of("layout", layout, "CHW", "HWC")
-        self.label, self.fields = label, _fields.freeze(fields)
+        self.label, self.fields = label, freeze_roles(fields)
 
     def __call__(self, batch: Batch, *, key: PRNGKeyArray | None = None) -> Batch:
         def paste(
@@ -133,8 +136,9 @@ def _mix(
             f"`{type(mixer).__name__}` mixes the rows of a Batch. Call it in the train "
             "step, and not as the loader's `transform`."
         )
-    names, values, structure = _fields.flatten(batch.data)
-    roles = _fields.roles(names, mixer.fields)
+    flat = Fields.of(batch.data)
+    names, values, structure = flat.names, flat.values, flat.structure
+    roles = roles_of(names, mixer.fields)
     if not set(roles) <= {"image", None}:
         raise ValueError(
             "Only images and class labels mix: give `fields` no other role."

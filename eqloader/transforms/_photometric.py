@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, PRNGKeyArray
 
 from .._core.checks import height_and_width, interval, mean_and_std, number
-from .._core.fields import Fields, FrozenFields, freeze
+from .._core.roles import FrozenRoles, Roles, freeze_roles
 from .._pixels.resampling import as_float, to_dtype
 from ._sample import Sample, constant, required
 
@@ -29,12 +29,12 @@ class ToFloat(eqx.Module):
     """
 
     dtype: str = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
-        self, dtype: DTypeLike = "float32", *, fields: Fields | None = None
+        self, dtype: DTypeLike = "float32", *, fields: Roles | None = None
     ) -> None:
-        self.dtype, self.fields = _float_name(dtype), freeze(fields)
+        self.dtype, self.fields = _float_name(dtype), freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         parts = Sample(sample, self.fields)
@@ -54,7 +54,7 @@ class Normalize(eqx.Module):
     mean: tuple[float, ...] = eqx.field(static=True)
     std: tuple[float, ...] = eqx.field(static=True)
     dtype: str | None = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -62,11 +62,11 @@ class Normalize(eqx.Module):
         std: float | Sequence[float],
         dtype: DTypeLike | None = None,
         *,
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.mean, self.std = mean_and_std(mean, std)
         self.dtype = None if dtype is None else _float_name(dtype)
-        self.fields = freeze(fields)
+        self.fields = freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         return Sample(sample, self.fields).map_images(self._normalize)
@@ -104,7 +104,7 @@ class ColorJitter(eqx.Module):
     brightness: tuple[float, float] = eqx.field(static=True)
     contrast: tuple[float, float] = eqx.field(static=True)
     saturation: tuple[float, float] = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -112,12 +112,12 @@ class ColorJitter(eqx.Module):
         contrast: float | tuple[float, float] = 0,
         saturation: float | tuple[float, float] = 0,
         *,
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.brightness = interval("brightness", brightness, 0, centre=1)
         self.contrast = interval("contrast", contrast, 0, centre=1)
         self.saturation = interval("saturation", saturation, 0, centre=1)
-        self.fields = freeze(fields)
+        self.fields = freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         draws = jr.uniform(required(key, self), (3,), "float32")
@@ -152,7 +152,7 @@ class Cutout(eqx.Module):
     size: tuple[int, int] = eqx.field(static=True)
     p: float = eqx.field(static=True)
     fill: float = eqx.field(static=True)
-    fields: FrozenFields = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
         self,
@@ -160,10 +160,10 @@ class Cutout(eqx.Module):
         p: float = 1.0,
         *,
         fill: float = 0,
-        fields: Fields | None = None,
+        fields: Roles | None = None,
     ) -> None:
         self.size, self.p = height_and_width("size", size), number("p", p, 0, 1)
-        self.fill, self.fields = fill, freeze(fields)
+        self.fill, self.fields = fill, freeze_roles(fields)
 
     def __call__(self, sample: Any, *, key: PRNGKeyArray | None = None) -> Any:
         draws = jr.uniform(required(key, self), (3,), "float32")

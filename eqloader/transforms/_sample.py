@@ -6,23 +6,32 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core import fields as _fields
 from .._core.batch import Batch
 from .._core.checks import fill_value
+from .._core.fields import (
+    Fields,
+    describe,
+)
+from .._core.roles import FrozenRoles, roles_of
 from .._pixels import geometry
 
 
 class Sample:
     """Applies one change to all the fields that it concerns."""
 
-    def __init__(self, sample: Any, fields: _fields.FrozenFields) -> None:
+    def __init__(self, sample: Any, fields: FrozenRoles) -> None:
         if isinstance(sample, Batch):
             raise TypeError(
                 "A transform takes one sample, and not a Batch. Give it to the loader "
                 "as `transform=`, or `jax.vmap` it over `batch.data`."
             )
-        self._names, self._values, self._structure = _fields.flatten(sample)
-        self._roles = _fields.roles(self._names, fields)
+        found = Fields.of(sample)
+        self._names, self._values, self._structure = (
+            found.names,
+            found.values,
+            found.structure,
+        )
+        self._roles = roles_of(self._names, fields)
         self._grids = {}
         for at, role in enumerate(self._roles):
             if role in ("image", "labels"):
@@ -31,7 +40,7 @@ class Sample:
                 if grid.ndim not in (2, 3):
                     raise ValueError(
                         f"Expected one HW or HWC image, but "
-                        f"{_fields.describe(self._names[at])} has shape {grid.shape}. "
+                        f"{describe(self._names[at])} has shape {grid.shape}. "
                         "For a batch, use `jax.vmap`."
                     )
 

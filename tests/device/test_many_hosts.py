@@ -1,6 +1,7 @@
 """Real `jax.distributed` processes on loopback, which share four CPU devices."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import ROOT
 
 pytestmark = pytest.mark.xdist_group("hosts")
 
@@ -18,13 +20,15 @@ def launch(world):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     script = Path(__file__).with_name("hosts_worker.py")
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    env = {**os.environ, "PYTHONPATH": path}
     with ExitStack() as stack:
         children = []
         for rank in range(world):
             log = stack.enter_context(tempfile.TemporaryFile("w+"))
             command = [sys.executable, script, *map(str, (rank, world, port))]
             child = stack.enter_context(
-                subprocess.Popen(command, stdout=log, stderr=log)
+                subprocess.Popen(command, stdout=log, stderr=log, env=env)
             )
             stack.callback(child.kill)
             children.append((child, log))

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._core.fields import describe
-from ..._core.pool import SERIAL, Workers
+from ..._core.fields import UNKNOWN_TYPE, FieldType, describe
+from ..._core.pool import SERIAL, Pool
 from .. import columns
 from ..base import Column, Columns, pick, row_numbers
 from ..mapped import disk_was_read, read_ahead
@@ -22,8 +22,9 @@ from .arrays import is_intact, open_array
 class VaryingColumn(Column, Sequence):
     """A mapped field whose samples differ in size: ragged arrays, bytes or strings."""
 
-    def __init__(self, kind: str, arrays: dict[str, np.ndarray]) -> None:
-        self._kind = kind
+    def __init__(self, entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self._kind = entry["kind"]
+        self._shape = tuple(entry["shape"])
         self._values, self._offsets = arrays["values"], arrays["offsets"]
         self._shapes = arrays.get("shapes")
 
@@ -44,7 +45,12 @@ class VaryingColumn(Column, Sequence):
         """The size of each sample's first axis, or its number of bytes."""
         return np.diff(self._offsets) if self._shapes is None else self._shapes[:, 0]
 
-    def _read(self, indices: np.ndarray, workers: Workers) -> np.ndarray:
+    def _type(self) -> FieldType:
+        if self._shapes is None:
+            return UNKNOWN_TYPE
+        return FieldType(self._values.dtype, self._shape)
+
+    def _read(self, indices: np.ndarray, pool: Pool) -> np.ndarray:
         """A column of views into the map."""
         starts, ends = self._offsets[indices], self._offsets[indices + 1]
         width = self._values.itemsize
@@ -107,7 +113,7 @@ class Store(Columns):
                 self._mapped.append((label, arrays[part], array))
         if entry["kind"] == "fixed":
             return arrays["values"]
-        return VaryingColumn(entry["kind"], arrays)
+        return VaryingColumn(entry, arrays)
 
     def select(self, *fields: str | int) -> "Store":
         """The same store with only these keys of a dict, or positions of a tuple."""

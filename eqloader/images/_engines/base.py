@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 
-from ..._core.pool import DeviceQueues, Workers
+from ..._core.pool import Pool
 from .._column import ImageColumn
 from .._recipe import Recipe
+from .device_queues import DeviceQueues
 
 INSTALL_DALI = (
     "Install eqloader's `dali` extra, or `cuda12` or `cuda13` on a GPU. DALI is for "
@@ -53,7 +54,7 @@ class Engine(Protocol):
     name: str
 
     def start(
-        self, column: ImageColumn, workers: Workers, queues: DeviceQueues
+        self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Views]]:
         """Each group's pixels. Only a GPU's may still be unfinished on return."""
         ...

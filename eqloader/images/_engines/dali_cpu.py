@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.pool import DeviceQueues, Workers, cpu_count, finished
+from ..._core.pool import Pool, cpu_count
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names
 from .base import Setup, Views
 from .dali_input import DaliInput
 from .dali_pipelines import Pipelines
+from .device_queues import DeviceQueues, finished
 from .host_resize import resample
 
 
@@ -32,19 +33,19 @@ class CpuEngine:
         )
 
     def start(
-        self, column: ImageColumn, workers: Workers, queues: DeviceQueues
+        self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Views]]:
-        source = DaliInput(column, workers)
+        source = DaliInput(column, pool)
         pixels = []
         for rows, device in self._setup.groups:
-            run = partial(self._run, column.encoded, workers, device)
+            run = partial(self._run, column.encoded, pool, device)
             pixels.append(finished(source.through(run, rows)))
         return pixels
 
     def _run(
         self,
         encoded: bool,
-        workers: Workers,
+        pool: Pool,
         device: Any,
         images: list[Any],
         plan: Plan,
@@ -63,7 +64,7 @@ class CpuEngine:
                 for view, drawn in views
             ]
 
-        by_row = workers.map(resize, range(len(images)))
+        by_row = pool.map(resize, range(len(images)))
         by_view = [list(view) for view in zip(*by_row, strict=True)]
         outputs = self._pipelines.run("from resized", by_view, plan)
         return self._pipelines.hand_over(outputs, device)

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from ..._core.pool import DeviceQueues, Workers, cpu_count
+from ..._core.pool import Pool, cpu_count
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names
@@ -20,6 +20,7 @@ from .base import Setup, Views
 from .dali_graph import GraphKind
 from .dali_input import DaliInput
 from .dali_pipelines import Pipelines
+from .device_queues import IN_FLIGHT, DeviceQueues
 
 _MAX_DEFAULT_THREADS = 16  # for each GPU, where every thread takes 16 MiB
 
@@ -32,7 +33,7 @@ class GpuEngine:
     def __init__(self, setup: Setup) -> None:
         self._groups = setup.groups
         gpus = len({group.device for group in setup.groups})
-        copies = DeviceQueues.IN_FLIGHT if setup.overlap else 1
+        copies = IN_FLIGHT if setup.overlap else 1
         self._pipelines = Pipelines(
             setup,
             device_names.GPU,
@@ -42,9 +43,9 @@ class GpuEngine:
         )
 
     def start(
-        self, column: ImageColumn, workers: Workers, queues: DeviceQueues
+        self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Views]]:
-        source = DaliInput(column, workers)
+        source = DaliInput(column, pool)
         kind = "from bytes" if column.encoded else "from pixels"
         pixels = []
         for rows, device in self._groups:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._core.pool import Workers
+from ..._core.pool import Pool
 from ..._pixels import files
 from .._column import ImageColumn
 from .._recipe import Plan
@@ -18,14 +18,14 @@ Run = Callable[[list[Any], Plan], Views]
 class DaliInput:
     """The images and the plan of one column. Unusual files are decoded on the pool."""
 
-    def __init__(self, column: ImageColumn, workers: Workers) -> None:
+    def __init__(self, column: ImageColumn, pool: Pool) -> None:
         self._column = column
-        self._workers = workers
+        self._workers = pool
         self._images = list(column.values)
         self._plan = column.plan._replace(start=column.plan.start.copy())
         if column.encoded:
             unusual = np.flatnonzero(~column.headers.ordinary)
-            workers.map(self._decode_with_pillow, unusual.tolist())
+            pool.map(self._decode_with_pillow, unusual.tolist())
 
     def _decode_with_pillow(self, row: int) -> None:
         """Replace a file by a bitmap of its planned region."""

@@ -6,13 +6,14 @@ import jax
 import numpy as np
 from PIL import Image
 
-from ..._core.pool import DeviceQueues, Workers, finished
+from ..._core.pool import Pool
 from ..._sources import columns
 from .._column import ImageColumn
 from .._crops import Crop
 from .._operations import ChannelsFirst, Grayscale, Normalize, RandomFlip
 from .._recipe import View, ViewPlan
 from .base import INSTALL_DALI, Setup, Views
+from .device_queues import DeviceQueues, finished
 from .host_resize import resample
 
 
@@ -34,7 +35,7 @@ class PillowEngine:
         self._groups = setup.groups
 
     def start(
-        self, column: ImageColumn, workers: Workers, queues: DeviceQueues
+        self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Views]]:
         def render(row: int) -> list[np.ndarray]:
             region = np.asarray(column.region(row))
@@ -43,7 +44,7 @@ class PillowEngine:
 
         pixels = []
         for rows, device in self._groups:
-            by_view = zip(*workers.map(render, rows), strict=True)
+            by_view = zip(*pool.map(render, rows), strict=True)
             views = [jax.device_put(columns.stack(view), device) for view in by_view]
             pixels.append(finished(views))
         return pixels
