@@ -1,42 +1,91 @@
 """Checking, once for each run, that all processes mean the same batches."""
 
 import hashlib
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import UInt32
 
-from .._order.idx_dataloader import IdxDataloader
-from .._order.schedule import HostKey, Schedule
+from .._core.settings import Device, Settings
+from .._order.base import Order, numbers_of, steps_at_once
+from .._order.keys import HostKey
+from .._order.samplers import Sampler
 from .placement import Placement
 
 
 def check_agreement(
-    placement: Placement,
-    order: IdxDataloader,
-    schedule: Schedule,
-    key: HostKey,
-    steps: range,
+    placement: Placement, order: Order, key: HostKey | None, steps: range
 ) -> None:
     """Raise in every process of `placement` unless they all agree. A collective."""
-    # The first difference is the one reported, so causes come before their effects.
-    facts = {
+    if placement.is_local:
+        return
+    devices = sorted(placement.leaves[0].device_set, key=lambda device: device.id)
+    with Settings().applied():
+        facts = _facts(order, key, steps)
+        mine = np.array([_digest(fact) for fact in facts.values()], np.uint32)
+        differs = _from_every_device(mine, devices) != mine
+    for (name, fact), by_device in zip(facts.items(), differs.T, strict=True):
+        if not by_device.any():
+            continue
+        others = sorted({devices[at].process_index for at in np.flatnonzero(by_device)})
+        here = "" if isinstance(fact, list) else f" (here {fact})"
+        raise ValueError(
+            f"Process {jax.process_index()} and processes {others} disagree on "
+            f"{name}{here}. Every process must build and call the loader alike, "
+            "with the same key: it picks each process's rows itself."
+        )
+
+
+def _facts(order: Order, key: HostKey | None, steps: range) -> dict[str, object]:
+    """What to compare. A fact that is a list is too long to show in an error.
+
+    Every kind of order has the same names here, since the processes exchange one
+    number for each. The first difference is reported, so causes come before effects.
+    """
+    basis = order.basis
+    first_steps = numbers_of(range(steps_at_once(basis.batch_size)))
+    return {
         "the key": key,
-        "the dataset's length": order.length,
-        "`batch_size`": order.batch_size,
-        "`drop_last`": order.drop_last,
-        "the sampler": _describe(order.sampler),
+        "the dataset's length": basis.length,
+        "`batch_size`": basis.batch_size,
+        "`drop_last`": basis.drop_last,
+        "the sampler": _describe(basis.sampler),
         "the first step": steps.start,
         "the last step": steps.stop,
         "the order (`shuffle`, the sampler or the buckets)": [
-            *_describe(schedule.order),
-            next(schedule.blocks(key, range(schedule.chunk), schedule.chunk))[1].rows,
+            type(order).__name__,
+            *basis.tables,
+            order.slots(key, first_steps).to_read,
         ],
     }
-    mine = np.array([_digest(fact) for fact in facts.values()], np.uint32)
-    devices = sorted(placement.leaves[0].device_set, key=lambda device: device.id)
+
+
+def _describe(sampler: Sampler | None) -> list[object]:
+    if sampler is None:
+        return []
+    leaves = jax.tree.leaves(sampler)
+    arrays = [np.asarray(leaf) for leaf in leaves if eqx.is_array_like(leaf)]
+    return [type(sampler).__name__, sampler.epoch_length, *arrays]
+
+
+def _digest(fact: object) -> int:
+    """32 bits that stand for `fact`."""
+    parts = fact if isinstance(fact, list) else [fact]
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(part.tobytes())
+        else:
+            digest.update(repr(part).encode())
+    return int.from_bytes(digest.digest()[:4], "little")
+
+
+def _from_every_device(
+    mine: UInt32[np.ndarray, " facts"], devices: list[Device]
+) -> UInt32[np.ndarray, "devices facts"]:
+    """What the process of each device has as `mine`."""
     mesh = Mesh(np.array(devices), "devices")
     spread = jax.make_array_from_callback(
         (len(devices), len(mine)),
@@ -44,31 +93,8 @@ def check_agreement(
         lambda _: mine[None],
     )
     gather = jax.jit(_identity, out_shardings=NamedSharding(mesh, PartitionSpec()))
-    differs = np.asarray(gather(spread)) != mine
-    for (name, fact), column in zip(facts.items(), differs.T, strict=True):
-        if column.any():
-            others = sorted({devices[i].process_index for i in np.flatnonzero(column)})
-            here = "" if isinstance(fact, list) else f" (here {fact})"
-            raise ValueError(
-                f"Process {jax.process_index()} and processes {others} disagree on "
-                f"{name}{here}. Every process must build and call the loader alike, "
-                "with the same key: it picks each process's rows itself."
-            )
+    return np.asarray(gather(spread))
 
 
-def _identity(x: jax.Array) -> jax.Array:
-    return x
-
-
-def _describe(tree: Any) -> list[Any]:
-    arrays = [np.asarray(x) for x in jax.tree.leaves(tree) if eqx.is_array_like(x)]
-    return [type(tree).__name__, getattr(tree, "epoch_length", None), *arrays]
-
-
-def _digest(fact: Any) -> int:
-    digest = hashlib.sha256()
-    for part in fact if isinstance(fact, list) else [fact]:
-        digest.update(
-            part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
-        )
-    return int.from_bytes(digest.digest()[:4], "little")
+def _identity(array: jax.Array) -> jax.Array:
+    return array

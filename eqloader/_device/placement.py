@@ -4,16 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, Sharding
+from jaxtyping import PyTree
 
 from .._core.batch import Batch, Pieces
-from .._core.fields import (
-    Fields,
-)
+from .._core.fields import Fields, Structure
 
 
 @dataclasses.dataclass(init=False, unsafe_hash=True)
@@ -21,49 +19,54 @@ class Placement:
     """A loader's `sharding=` argument, checked against its batch size. Never changed.
 
     It is not an `eqx.Module`, whose methods are too slow to look up at every step.
+
+    Attributes:
+        leaves: The shardings. With none, batches go to the default device.
+        structure: The pytree that holds them, which is a prefix of the data's.
+        batch_size: The number of rows in the global batch.
     """
 
     leaves: tuple[Sharding, ...]
-    structure: Any
+    structure: Structure
     batch_size: int
 
-    def __init__(self, sharding: Any, batch_size: int) -> None:
+    def __init__(self, sharding: PyTree[Sharding] | None, batch_size: int) -> None:
         if sharding is None and jax.process_count() > 1:
             raise ValueError(
                 "With several processes a loader needs `sharding=`, or each would load "
                 "the same batch. Pass `NamedSharding(mesh, P('data'))`, with a mesh of "
                 "this process's own devices if it is to work alone."
             )
-        is_leaf = None if sharding is None else lambda leaf: leaf is None
-        leaves, self.structure = jax.tree.flatten(sharding, is_leaf=is_leaf)
-        self.leaves, self.batch_size = tuple(leaves), batch_size
-        for leaf in leaves:
-            if not isinstance(leaf, Sharding) or (
-                len(leaf.device_set) > 1 and not isinstance(leaf, NamedSharding)
-            ):
-                raise TypeError(
-                    "`sharding` must be a `NamedSharding(mesh, spec)`, a single "
-                    f"device's sharding, or a pytree of those, but holds {leaf!r}."
-                )
-        if len({getattr(s, "mesh", frozenset(s.device_set)) for s in leaves}) > 1:
-            raise ValueError("Every field's sharding must use the same mesh or device.")
-        ways = math.lcm(*(_ways(leaf) for leaf in leaves))
-        if batch_size % ways:
-            below = batch_size - batch_size % ways
-            nearest = f"{below} or {below + ways}" if below else ways
-            raise ValueError(
-                f"`batch_size={batch_size}` does not divide over the {ways} devices "
-                f"that split its rows. It is the global batch size: use {nearest}."
-            )
+        if sharding is None:
+            leaves, self.structure = jax.tree.flatten(None)
+        else:  # a `None` among the shardings is a mistake, so it must not vanish
+            leaves, self.structure = jax.tree.flatten(sharding, lambda x: x is None)
+        _check_shardings(leaves)
+        _check_divides(batch_size, math.lcm(*map(_ways, leaves)))
+        self.leaves = tuple(leaves)
+        self.batch_size = batch_size
 
     @property
     def rows(self) -> Sharding | None:
         """The sharding of `indices`: the first field's, along its rows only."""
-        return first_axes(self.leaves[0], 1) if self.leaves else None
+        if not self.leaves:
+            return None
+        return first_axes(self.leaves[0], 1)
+
+    @property
+    def row_spec(self) -> PartitionSpec:
+        """The mesh axes that split the rows."""
+        rows = self.rows
+        if not isinstance(rows, NamedSharding):
+            return PartitionSpec()
+        return rows.spec
 
     @property
     def replicated(self) -> Sharding | None:
-        return first_axes(self.leaves[0], 0) if self.leaves else None
+        """The sharding of `step`: whole on every device."""
+        if not self.leaves:
+            return None
+        return first_axes(self.leaves[0], 0)
 
     @property
     def is_local(self) -> bool:
@@ -77,7 +80,7 @@ class Placement:
     def shardings(self, batch: Batch) -> tuple[Sharding, ...]:
         """The sharding of each leaf of `batch`, where `Pieces` count as one."""
         leaves, structure = jax.tree.flatten(batch.data, is_leaf=is_pieces)
-        ranks = tuple((x[0] if is_pieces(x) else x).ndim for x in leaves)
+        ranks = tuple(map(_rank, leaves))
         return _shardings(self.leaves, self.structure, structure, ranks)
 
     def constrain(self, batch: Batch) -> Batch:
@@ -87,7 +90,9 @@ class Placement:
         leaves, structure = jax.tree.flatten(batch)
         return structure.unflatten(map(_constrain, leaves, self.shardings(batch)))
 
-    def map_rows(self, function: Callable[..., Any], *specs: PartitionSpec) -> Any:
+    def map_rows(
+        self, function: Callable[..., PyTree], *specs: PartitionSpec
+    ) -> Callable[..., PyTree]:
         """Run `function` on each device's own rows, whatever the mesh's axis types."""
         rows = self.rows
         if not isinstance(rows, NamedSharding):
@@ -109,8 +114,41 @@ class Placement:
         )
 
 
-def is_pieces(leaf: Any) -> bool:
+def is_pieces(leaf: object) -> bool:
     return isinstance(leaf, Pieces)
+
+
+def _rank(leaf: np.ndarray | Pieces) -> int:
+    if isinstance(leaf, Pieces):
+        return leaf[0].ndim
+    return leaf.ndim
+
+
+def _check_shardings(leaves: list[Sharding]) -> None:
+    places = set()
+    for leaf in leaves:
+        if isinstance(leaf, NamedSharding):
+            places.add(leaf.mesh)
+        elif isinstance(leaf, Sharding) and len(leaf.device_set) == 1:
+            places.add(frozenset(leaf.device_set))
+        else:
+            raise TypeError(
+                "`sharding` must be a `NamedSharding(mesh, spec)`, a single "
+                f"device's sharding, or a pytree of those, but holds {leaf!r}."
+            )
+    if len(places) > 1:
+        raise ValueError("Every field's sharding must use the same mesh or device.")
+
+
+def _check_divides(batch_size: int, ways: int) -> None:
+    if batch_size % ways == 0:
+        return
+    below = batch_size - batch_size % ways
+    nearest = f"{below} or {below + ways}" if below else ways
+    raise ValueError(
+        f"`batch_size={batch_size}` does not divide over the {ways} devices "
+        f"that split its rows. It is the global batch size: use {nearest}."
+    )
 
 
 def _ways(sharding: Sharding) -> int:
@@ -120,6 +158,7 @@ def _ways(sharding: Sharding) -> int:
 
 
 def first_axes(sharding: Sharding, count: int) -> Sharding:
+    """`sharding` with only its first `count` axes split."""
     if not isinstance(sharding, NamedSharding):
         return sharding
     return sharding.update(spec=PartitionSpec(*sharding.spec[:count]))
@@ -127,7 +166,10 @@ def first_axes(sharding: Sharding, count: int) -> Sharding:
 
 @lru_cache(maxsize=256)
 def _shardings(
-    given: tuple[Sharding, ...], prefix: Any, structure: Any, ranks: tuple[int, ...]
+    given: tuple[Sharding, ...],
+    prefix: Structure,
+    structure: Structure,
+    ranks: tuple[int, ...],
 ) -> tuple[Sharding, ...]:
     """One for each leaf of the data, then for `indices` and for `step`."""
     data = structure.unflatten(ranks)
@@ -159,18 +201,24 @@ def _fit(sharding: Sharding, ndim: int) -> Sharding:
     return first_axes(sharding, ndim)
 
 
-def _constrain(leaf: jax.Array, sharding: Any) -> jax.Array:
+def _constrain(leaf: jax.Array, sharding: Sharding) -> jax.Array:
     """Explicit axes are part of an array's type, and Auto axes are a constraint."""
-    mesh = sharding.mesh
-    types = dict(zip(mesh.axis_names, mesh.axis_types, strict=True))
-
-    def only(kind: AxisType) -> NamedSharding:
-        axes = [(a,) if isinstance(a, str) else a or () for a in sharding.spec]
-        kept = [tuple(a for a in names if types[a] == kind) or None for names in axes]
-        return sharding.update(spec=PartitionSpec(*kept))
-
-    if AxisType.Explicit in mesh.axis_types:
-        leaf = jax.sharding.reshard(leaf, only(AxisType.Explicit))
-    if AxisType.Auto in mesh.axis_types:
-        leaf = jax.lax.with_sharding_constraint(leaf, only(AxisType.Auto))
+    assert isinstance(sharding, NamedSharding)
+    if AxisType.Explicit in sharding.mesh.axis_types:
+        leaf = jax.sharding.reshard(leaf, _only(AxisType.Explicit, sharding))
+    if AxisType.Auto in sharding.mesh.axis_types:
+        leaf = jax.lax.with_sharding_constraint(leaf, _only(AxisType.Auto, sharding))
     return leaf
+
+
+def _only(kind: AxisType, sharding: NamedSharding) -> NamedSharding:
+    """`sharding` without the mesh axes of other kinds."""
+    mesh = sharding.mesh
+    kind_of = dict(zip(mesh.axis_names, mesh.axis_types, strict=True))
+    spec = []
+    for names in sharding.spec:
+        if isinstance(names, str):
+            names = (names,)
+        kept = tuple(name for name in names or () if kind_of[name] == kind)
+        spec.append(kept or None)
+    return sharding.update(spec=PartitionSpec(*spec))

@@ -1,85 +1,112 @@
-"""Calling a user's per-sample functions with each sample's own randomness."""
+"""The stage that calls a user's `transform`, with each sample's own key."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
-import jax.random as jr
-import numpy as np
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
 
 from .._core.batch import Batch
+from .._core.chunk import Chunk, DeviceBatch, Stage
 from .._core.pool import Pool
-from .._sources import columns
+from .._core.settings import Settings
+from .._order import keys
 from .._sources.base import blame
+from .batch_function import BatchFunction
 from .placement import Placement
 
-_NEEDS_KEY = (
-    "The loader was called without a key, so there is no randomness. Call "
-    "`loader(key)`; with `shuffle=False` that still keeps the order."
-)
+TransformFunction = Callable[..., PyTree]  # `transform(sample, *, key)`
 
 
-def preprocess_all(
-    preprocess: Callable[..., Any],
-    samples: Sequence[Any],
-    rows: np.ndarray,
-    seeds: np.ndarray | None,
-    pool: Pool,
-) -> Any:
-    """The columns of `preprocess(sample, rng=...)` for each sample."""
+class Transform(Stage):
+    """Launches `function` on each batch as the user's loop takes it.
 
-    def one(at: int) -> Any:
-        rng = _NoGenerator() if seeds is None else np.random.default_rng(seeds[at])
-        with blame(f"preprocessing sample {rows[at]}"):
-            result = preprocess(columns.copy(samples[at]), rng=rng)
-            if result is None:
-                raise TypeError("`preprocess` returned None, and not a sample.")
-            return columns.plain(result)
+    The computation may span processes, and those must start in the same order in all
+    of them. So it is launched by the thread that launches the train step.
 
-    return columns.collate(pool.map(one, range(len(samples))), rows)
+    Args:
+        function: The user's `transform`.
+        placement: Where the fields of the result go.
+        keyed: Whether the loader was called with a key.
+        settings: Those of the call to the loader.
+    """
+
+    thread = "consumer"
+
+    def __init__(
+        self,
+        function: TransformFunction,
+        placement: Placement,
+        keyed: bool,
+        settings: Settings,
+    ) -> None:
+        self._jitted = BatchFunction(_transform, placement, function, placement, keyed)
+        self._settings = settings
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        return chunk._replace(on_device=map(self._launch, chunk.on_device))
+
+    def _launch(self, moved: DeviceBatch) -> DeviceBatch:
+        with self._settings.applied():
+            return DeviceBatch(self._jitted(moved.batch, moved.seeds))
 
 
-class _NoGenerator:
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise ValueError(f"`preprocess` used `rng.{name}`. {_NEEDS_KEY}")
+def _transform(
+    function: TransformFunction,
+    placement: Placement,
+    keyed: bool,
+    batch: Batch,
+    seeds: UInt32[Array, "batch 2"],
+) -> Batch:
+    """Transform each device's rows of a batch, and give the result its sharding."""
+    arrays, rest = eqx.partition(function, eqx.is_array)
+
+    def on_each_device(arrays: PyTree, data: PyTree, seeds: Array) -> PyTree:
+        return transform_rows(eqx.combine(arrays, rest), data, seeds, keyed)
+
+    by_rows = placement.row_spec
+    mapped = placement.map_rows(on_each_device, PartitionSpec(), by_rows, by_rows)
+    data = mapped(arrays, batch.data, seeds)
+    return placement.constrain(Batch(data, batch.indices, batch.step))
 
 
-def transform_all(
-    transform: Callable[..., Any], data: Any, seeds: UInt32[Array, "batch 2"] | None
-) -> Any:
-    """`transform(sample, key=...)` for each row of `data`."""
-    keys = None if seeds is None else jr.wrap_key_data(seeds, impl="threefry2x32")
+def transform_rows(
+    function: TransformFunction,
+    data: PyTree,
+    seeds: UInt32[Array, "batch 2"],
+    keyed: bool,
+) -> PyTree:
+    """`function(sample, key=...)` for each row of `data`. Unless `keyed`, with None."""
+    if keyed:
+        return _map(function, data, keys.from_words(seeds))
     try:
-        with blame("tracing `transform`, which sees one sample at a time"):
-            return jax.vmap(lambda sample, key: transform(sample, key=key))(data, keys)
+        return _map(function, data, None)
     except Exception as error:
-        if keys is None and "key" in str(error).lower():
-            error.add_note(_NEEDS_KEY)
+        if _works_with_keys(function, data, keys.from_words(seeds)):
+            error.add_note(keys.NO_KEY)
         raise
 
 
-def transform_batch(
-    transform: Callable[..., Any], placement: Placement, keyed: bool, batch: Batch
-) -> Batch:
-    """Transform a batch whose data is `(rows, seeds)`, and give it its sharding."""
-    arrays, rest = eqx.partition(transform, eqx.is_array)
-
-    def local(arrays: Any, rows: Any, seeds: Array) -> Any:
-        return transform_all(eqx.combine(arrays, rest), rows, seeds if keyed else None)
-
-    by_rows = getattr(placement.rows, "spec", PartitionSpec())
-    mapped = placement.map_rows(local, PartitionSpec(), by_rows, by_rows)
-    return placement.constrain(
-        Batch(mapped(arrays, *batch.data), batch.indices, batch.step)
-    )
+def _map(
+    function: TransformFunction, data: PyTree, row_keys: PRNGKeyArray | None
+) -> PyTree:
+    with blame("tracing `transform`, which sees one sample at a time"):
+        return jax.vmap(lambda sample, key: function(sample, key=key))(data, row_keys)
 
 
-def check_callable(name: str, function: Any) -> None:
+def _works_with_keys(
+    function: TransformFunction, data: PyTree, row_keys: PRNGKeyArray
+) -> bool:
+    """Whether a missing key is all that is wrong. This only picks an error's note."""
+    try:
+        _map(function, data, row_keys)
+    except Exception:
+        return False
+    return True
+
+
+def check_callable(name: str, function: object) -> None:
     if function is not None and not callable(function):
         raise TypeError(
             f"`{name}` must be one callable, but is a {type(function).__name__}. "
@@ -87,10 +114,11 @@ def check_callable(name: str, function: Any) -> None:
         )
 
 
-def check_transform(transform: Any) -> None:
+def check_transform(transform: object) -> None:
     check_callable("transform", transform)
+    static = [leaf for leaf in jax.tree.leaves(transform) if not eqx.is_array(leaf)]
     try:
-        hash(tuple(x for x in jax.tree.leaves(transform) if not eqx.is_array(x)))
+        hash(tuple(static))
     except TypeError:
         raise TypeError(
             "`transform` goes through `jit`, so it must be a function, an `eqx.Module` "

@@ -1,56 +1,51 @@
-"""The last check on the host: columns must reach JAX with their values intact."""
-
-from typing import Any
+"""Giving columns the dtypes that JAX will use, with their values intact."""
 
 import jax
 import numpy as np
 
 from .._core.batch import Padded, Pieces
 from .._core.buffers import empty
-from .._core.fields import (
-    Fields,
-    describe,
-)
+from .._core.fields import Fields, describe
 from .._sources import columns
 
-
-def jax_ready(tree: Any, rows: np.ndarray) -> Any:
-    """The columns of `rows` in the dtypes that JAX will use, or an error."""
-    flat = Fields.of(tree)
-    names, values, structure = flat.names, flat.values, flat.structure
-    return structure.unflatten(ready_fields(names, values, rows))
+_Column = np.ndarray | Padded | Pieces
 
 
-def ready_fields(names: list[str], values: list[Any], rows: np.ndarray) -> list[Any]:
-    """`jax_ready` for a tree that is flattened already."""
+def jax_ready(fields: Fields, indices: np.ndarray) -> Fields:
+    """The columns of the samples `indices` as JAX needs them, or an error."""
 
-    def convert(name: str, column: Any) -> Any:
+    def convert(name: str, column: _Column) -> _Column:
         if isinstance(column, Padded):
             return Padded(convert(name, column.values), column.padding)
         if isinstance(column, Pieces):  # decoded already, and on its devices
             return column
         if column.dtype == object and isinstance(column[0], columns.Paletted):
             column = columns.stack([np.asarray(picture) for picture in column])
-        if not columns.is_numeric(column.dtype):
-            raise _not_an_array(name, column, rows, names)
-        return _narrow(name, columns.to_array(column), rows)
+        if columns.is_numeric(column.dtype):
+            return _narrow(name, columns.to_array(column), indices)
+        if all(map(_is_numbers, column)):
+            raise _arrays_differ(name, column, indices)
+        raise _not_numbers(name, column, fields.names)
 
-    return list(map(convert, names, values))
+    return fields.with_values(convert(name, column) for name, column in fields.items())
 
 
-def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _narrow(name: str, column: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Go from 64 bits to 32 where JAX would, but refuse to lose a value."""
     dtype = jax.dtypes.canonicalize_dtype(column.dtype)
     if dtype == column.dtype:
         return column
     narrow = empty(column.shape, dtype)
     with np.errstate(over="ignore"):
         narrow[...] = column
-    rounds = dtype.kind in "fc"
-    lost = np.isinf(narrow) & ~np.isinf(column) if rounds else narrow != column
+    if np.issubdtype(dtype, np.inexact):  # it may round, but not overflow
+        lost = np.isinf(narrow) & ~np.isinf(column)
+    else:
+        lost = narrow != column
     if lost.any():
         place = tuple(np.argwhere(lost)[0])
         raise OverflowError(
-            f"In sample {rows[place[0]]}, {describe(name)} holds "
+            f"In sample {indices[place[0]]}, {describe(name)} holds "
             f"{column[place]}, which does not fit JAX's {dtype}. Turn on 64 bits with "
             "`jax.config.update('jax_enable_x64', True)`, or leave the field out with "
             "`select`."
@@ -58,33 +53,57 @@ def _narrow(name: str, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return narrow
 
 
-def _not_an_array(
-    name: str, column: np.ndarray, rows: np.ndarray, names: list[str]
-) -> Exception:
-    field = f"Field {name!r}" if name else "The only field"
-    arrays = [v for v in column if isinstance(v, np.ndarray | np.generic)]
-    if len(arrays) == len(column) and all(columns.is_numeric(a.dtype) for a in arrays):
-        dtypes = {
-            str(a.dtype): row for a, row in zip(arrays, rows, strict=True) if a.size
-        }
-        if len(dtypes) > 1:
-            found = " and ".join(f"{d} in sample {row}" for d, row in dtypes.items())
-            return TypeError(f"{field} is {found}. Give every sample one dtype.")
-        rule = f"eql.Pad({max(1, *(len(np.atleast_1d(a)) for a in arrays))})"
-        rule = f"{{{name!r}: {rule}}}" if name else rule
-        return ValueError(
-            f"{field} is ragged: its shape differs between samples. Pad it to a length "
-            f"that holds them all, as in `ragged={rule}`. Pictures of different sizes "
-            "need `decode=images.Decode(...)`."
+def _is_numbers(value: object) -> bool:
+    is_array = isinstance(value, np.ndarray | np.generic)
+    return is_array and columns.is_numeric(value.dtype)
+
+
+def _arrays_differ(name: str, column: np.ndarray, indices: np.ndarray) -> Exception:
+    sample_with = {}
+    for array, index in zip(column, indices, strict=True):
+        if array.size:
+            sample_with[str(array.dtype)] = index
+    if len(sample_with) > 1:
+        found = [f"{dtype} in sample {index}" for dtype, index in sample_with.items()]
+        return TypeError(
+            f"{_subject(name)} is {' and '.join(found)}. Give every sample one dtype."
         )
+    longest = max(len(np.atleast_1d(array)) for array in column)
+    rule = f"eql.Pad({max(1, longest)})"
+    if name:
+        rule = f"{{{name!r}: {rule}}}"
+    return ValueError(
+        f"{_subject(name)} is ragged: its shape differs between samples. Pad it to a "
+        f"length that holds them all, as in `ragged={rule}`. Pictures of different "
+        "sizes need `decode=images.Decode(...)`."
+    )
+
+
+def _not_numbers(name: str, column: np.ndarray, names: list[str]) -> TypeError:
     odd = next((v for v in column if not isinstance(v, np.ndarray)), column[0])
+    fix = "Turn it into numbers with `preprocess=`"
     if isinstance(odd, bytes | memoryview):
-        held, fix = "bytes", "If they are images, pass `decode=images.Decode(...)`"
+        held = "bytes"
+        fix = "If they are images, pass `decode=images.Decode(...)`"
+    elif isinstance(odd, str):
+        held = "text"
     else:
-        held = "text" if isinstance(odd, str) else f"a {type(odd).__name__}"
-        fix = "Turn it into numbers with `preprocess=`"
-    others = dict.fromkeys(n.partition(".")[0] for n in names if n != name)
-    if others:
-        listed = ", ".join(n if n.isdigit() else repr(n) for n in others)
+        held = f"a {type(odd).__name__}"
+    if others := [_top_level(other) for other in names if other != name]:
+        listed = ", ".join(dict.fromkeys(others))
         fix += f". To leave it out, load `eql.as_source(data).select({listed})`"
-    return TypeError(f"{field} holds {held}, which cannot become a JAX array. {fix}.")
+    return TypeError(
+        f"{_subject(name)} holds {held}, which cannot become a JAX array. {fix}."
+    )
+
+
+def _top_level(name: str) -> str:
+    """The argument of `select` that keeps the field `name`."""
+    top = name.partition(".")[0]
+    return top if top.isdigit() else repr(top)
+
+
+def _subject(name: str) -> str:
+    """`describe(name)` at the start of a sentence."""
+    described = describe(name)
+    return described[0].upper() + described[1:]

@@ -1,24 +1,14 @@
-"""Giving fields of varying length a static shape."""
+"""The rules that give fields of varying length a static shape."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import ArrayLike, Int
 
 from .._core.batch import Padded
-from .._core.buffers import empty
-from .._core.checks import fill_value, flag, whole_number
-from .._core.fields import (
-    Fields,
-    describe,
-)
-from .._core.pool import SERIAL
-from .._sources.base import Source
-
-_READ_AT_ONCE = 256
-_EXAMPLES = 1000
+from .._core.checks import flag, whole_number
+from .._core.fields import Fields
 
 
 class Pad(eqx.Module):
@@ -32,8 +22,13 @@ class Pad(eqx.Module):
 
     Args:
         length: The length after padding.
-        value: What to pad with.
-        truncate: Cut a longer sample short, in place of raising an error.
+        value: What to pad with. The field's dtype must hold it exactly.
+        truncate: Cut a longer sample short. Without it, the batch that holds such a
+            sample raises a `ValueError`.
+
+    Raises:
+        TypeError: If `length` is not a whole number.
+        ValueError: If `length` is below 1.
     """
 
     length: int
@@ -44,7 +39,8 @@ class Pad(eqx.Module):
         self, length: int, value: float = 0, *, truncate: bool = False
     ) -> None:
         self.length = whole_number("length", length)
-        self.value, self.truncate = value, flag("truncate", truncate)
+        self.value = value
+        self.truncate = flag("truncate", truncate)
 
 
 class Buckets(eqx.Module):
@@ -54,6 +50,12 @@ class Buckets(eqx.Module):
     once an epoch, each bucket pads its own last batch, and the batches of all buckets
     are shuffled together. A jitted step compiles once for each bucket.
 
+    ```python
+    sentences = [{"tokens": np.arange(n)} for n in range(1, 9)]
+    loader = eql.Dataloader(sentences, 4, ragged={"tokens": eql.Buckets([4, 8])})
+    widths = {batch.data["tokens"].values.shape[1] for batch in loader()}  # 4 and 8
+    ```
+
     Args:
         boundaries: The lengths to pad to, in ascending order.
         value: What to pad with.
@@ -61,6 +63,9 @@ class Buckets(eqx.Module):
             raising an error.
         lengths: The length of every sample. A store knows them. Any other source is
             read once to find them, and with `preprocess` they must be given.
+
+    Raises:
+        ValueError: If `boundaries` is empty or does not ascend.
     """
 
     boundaries: tuple[int, ...]
@@ -74,12 +79,13 @@ class Buckets(eqx.Module):
         value: float = 0,
         *,
         truncate: bool = False,
-        lengths: Any = None,
+        lengths: Int[ArrayLike, " length"] | Sequence[int] | None = None,
     ) -> None:
         self.boundaries = tuple(whole_number("boundaries", n) for n in boundaries)
         if not self.boundaries or (np.diff(self.boundaries) <= 0).any():
             raise ValueError(f"`boundaries` must ascend, but are {list(boundaries)}.")
-        self.value, self.truncate = value, flag("truncate", truncate)
+        self.value = value
+        self.truncate = flag("truncate", truncate)
         self.lengths = None if lengths is None else np.asarray(lengths)
 
 
@@ -87,15 +93,24 @@ Rule = Pad | Buckets
 Ragged = Rule | Mapping[str | int, Rule] | None
 
 
-class Padder:
-    """Applies a loader's `ragged=` argument to columns."""
+class Rules:
+    """A loader's `ragged=` argument, checked.
+
+    Attributes:
+        buckets: Those of its rules that are `Buckets`. They share their boundaries.
+    """
 
     def __init__(self, ragged: Ragged) -> None:
-        self._examples: dict[tuple[str, int | None], np.ndarray | None] = {}
-        self._only = ragged if isinstance(ragged, Rule) else None
-        named = ragged if isinstance(ragged, Mapping) else {}
-        self._named = {str(name): rule for name, rule in named.items()}
-        rules = [*named.values()] if isinstance(ragged, Mapping | None) else [ragged]
+        self._bare: Rule | None = None  # a rule that was given without a field's name
+        self._named: dict[str, Rule] = {}
+        if isinstance(ragged, Mapping):
+            self._named = {str(name): rule for name, rule in ragged.items()}
+            rules = list(ragged.values())
+        elif ragged is not None:
+            self._bare = ragged
+            rules = [ragged]
+        else:
+            rules = []
         if not all(isinstance(rule, Rule) for rule in rules):
             raise TypeError(
                 "`ragged` must map field names to rules, as in "
@@ -105,105 +120,33 @@ class Padder:
         if len({rule.boundaries for rule in self.buckets}) > 1:
             raise ValueError("Every field's `Buckets` needs the same boundaries.")
 
-    def _rules(self, names: list[str], values: list[Any]) -> dict[str, Rule]:
-        if self._only is None:
-            for name in self._named.keys() - set(names):
+    def __bool__(self) -> bool:
+        return self._bare is not None or bool(self._named)
+
+    def get(self, name: str) -> Rule | None:
+        """The rule that applies to the field `name`, if that field has an axis."""
+        return self._named.get(name, self._bare)
+
+    def match(self, fields: Fields) -> dict[str, Rule]:
+        """The rule for each of these columns that has one."""
+        if self._bare is None:
+            if unknown := sorted(self._named.keys() - set(fields.names)):
                 raise ValueError(
-                    f"`ragged` names {name!r}, but the sample has {names}."
+                    f"`ragged` names {unknown[0]!r}, but the sample has {fields.names}."
                 )
             return self._named
-        fitting = [n for n, v in zip(names, values, strict=True) if _has_length(v)]
+        fitting = [name for name, column in fields.items() if has_length(column)]
         if len(fitting) != 1:
             raise ValueError(
                 f"A rule on its own needs one field with an axis, but there are "
                 f"{fitting}. Name the fields, as in "
                 f"`ragged={{'tokens': eql.Pad(128)}}`."
             )
-        return {fitting[0]: self._only}
-
-    def __call__(
-        self, tree: Any, rows: np.ndarray, examples: Any, boundary: int = 0
-    ) -> Any:
-        """Pad `tree`, the columns of `rows`. `examples()` yields other such trees."""
-        if self._only is None and not self._named:
-            return tree
-        flat = Fields.of(tree)
-        names, values, structure = flat.names, flat.values, flat.structure
-        for name, rule in self._rules(names, values).items():
-            at = names.index(name)
-            if not _has_length(values[at]):
-                raise ValueError(
-                    f"Cannot pad {describe(name)}: it is not an array with an "
-                    "axis. Turn text into tokens first, in `preprocess`."
-                )
-            like = _typical(values[at])
-            if not len(like):  # an empty sample's dtype and shape are often accidents
-                like = self._example(name, examples, like)
-            length = rule.length if isinstance(rule, Pad) else boundary
-            values[at] = _pad(name, values[at], rows, rule, length, like)
-        return structure.unflatten(values)
-
-    def _example(self, name: str, examples: Any, empty: np.ndarray) -> np.ndarray:
-        """Some sample's value that is not empty, looked for only once.
-
-        What `[]` becomes says nothing of the field's type, so then the search goes on
-        through the whole dataset if need be.
-        """
-        limit = None if (empty.shape, empty.dtype) == ((0,), float) else _EXAMPLES
-        if (name, limit) not in self._examples:
-            trees = (
-                dict(Fields.of(tree).items())
-                for tree in itertools.islice(examples(), limit)
-            )
-            values = (_typical(tree[name]) for tree in trees)
-            self._examples[name, limit] = next((x for x in values if len(x)), None)
-        return empty if (found := self._examples[name, limit]) is None else found
-
-    def assign(self, source: Source, preprocessed: bool) -> np.ndarray:
-        """The number of each sample's bucket."""
-        given = [rule.lengths for rule in self.buckets if rule.lengths is not None]
-        if preprocessed and not given:
-            raise ValueError(
-                "`preprocess` may change a sample's length, so buckets need the final "
-                "ones: pass `Buckets(..., lengths=...)`."
-            )
-        for lengths in given:
-            if lengths.shape != (len(source),):
-                raise ValueError(
-                    f"`lengths` has shape {lengths.shape}, but the dataset has "
-                    f"{len(source):,} samples."
-                )
-        lengths = np.max(given or self._measure(source), axis=0)
-        boundaries = self.buckets[0].boundaries
-        longest = int(lengths.argmax())
-        if lengths[longest] > boundaries[-1] and not any(
-            r.truncate for r in self.buckets
-        ):
-            raise _too_long(f"Sample {longest}", lengths[longest], boundaries[-1])
-        return np.searchsorted(boundaries[:-1], lengths).astype(np.int32)
-
-    def _measure(self, source: Source) -> list[np.ndarray]:
-        flat = Fields.of(source._columns(np.array([0]), SERIAL))
-        names, values, _ = flat.names, flat.values, flat.structure
-        found = []
-        for name, rule in self._rules(names, values).items():
-            if isinstance(rule, Buckets):
-                known = source._lengths(name)
-                found.append(_read_lengths(source, name) if known is None else known)
-        return found
+        return {fitting[0]: self._bare}
 
 
-def _read_lengths(source: Source, name: str) -> np.ndarray:
-    lengths = np.empty(len(source), np.int64)
-    for first in range(0, len(source), _READ_AT_ONCE):
-        rows = np.arange(first, min(first + _READ_AT_ONCE, len(source)))
-        flat = Fields.of(source._columns(rows, SERIAL))
-        names, values, _ = flat.names, flat.values, flat.structure
-        lengths[rows] = [len(item) for item in values[names.index(name)]]
-    return lengths
-
-
-def _has_length(column: Any) -> bool:
+def has_length(column: np.ndarray | Padded) -> bool:
+    """Whether each sample in `column` is an array with an axis that can be padded."""
     if isinstance(column, Padded):
         return False
     if column.dtype == object:
@@ -211,40 +154,7 @@ def _has_length(column: Any) -> bool:
     return column.ndim > 1
 
 
-def _typical(column: np.ndarray) -> np.ndarray:
-    return next((item for item in column if len(item)), column[0])
-
-
-def _pad(
-    name: str,
-    column: np.ndarray,
-    rows: np.ndarray,
-    rule: Rule,
-    length: int,
-    like: np.ndarray,
-) -> Padded:
-    field = describe(name)
-    fill = fill_value("The padding value", rule.value, like.dtype, field)
-    values = empty((len(column), length, *like.shape[1:]), like.dtype)
-    values[...] = fill
-    lengths = np.fromiter(map(len, column), np.int64, len(column))
-    may_cut = rule.truncate and (isinstance(rule, Pad) or length == rule.boundaries[-1])
-    if lengths.max() > length and not may_cut:
-        subject = f"In sample {rows[lengths.argmax()]}, {field}"
-        raise _too_long(subject, lengths.max(), length)
-    for row, item in enumerate(column):
-        if len(item):
-            if item.shape[1:] != like.shape[1:] or item.dtype != like.dtype:
-                raise ValueError(
-                    f"In sample {rows[row]}, {field} is {item.dtype} with shape "
-                    f"{item.shape}, and in another {like.dtype} with shape "
-                    f"{like.shape}. Only the first axis may differ."
-                )
-            values[row, : len(item)] = item[:length]
-    return Padded(values, np.arange(length) >= lengths[:, None])
-
-
-def _too_long(subject: str, length: int, limit: int) -> ValueError:
+def too_long(subject: str, length: int, limit: int) -> ValueError:
     return ValueError(
         f"{subject} has length {length}, more than the {limit} that it is padded to. "
         "Pad to more, or pass `truncate=True`."

@@ -1,46 +1,43 @@
 """`ArrayDataloader`."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
-from .._core.pool import SERIAL, ThreadPool
+from .._core.chunk import Chunk
+from .._core.pool import SERIAL
 from .._core.settings import Settings
 from .._device.agreement import check_agreement
 from .._device.batch_function import BatchFunction, is_traced
 from .._device.placement import Placement
-from .._device.transform import check_transform, transform_all
+from .._device.transform import check_transform
+from .._host.examples import Examples
 from .._host.jax_ready import jax_ready
-from .._host.ragged import Padder, Ragged
-from .._order.idx_dataloader import (
-    IdxDataloader,
-    Slots,
-    checked_key,
-    counter,
-    dataset_length,
-    order_for,
-    slots,
-)
+from .._host.padder import Padder
+from .._host.ragged import Ragged, Rules
+from .._host.read import Read
+from .._order.base import Order
+from .._order.choice import dataset_length, make_indexer, make_order
+from .._order.idx_dataloader import IdxDataloader, checked_key
+from .._order.keys import Key, host_key
 from .._order.samplers import Sampler
-from .._order.schedule import HostKey, Schedule, host_key, rest_of_epoch
-from .._pixels.resampling import take
+from .._order.steps import counter, rest_of_epoch
 from .._sources.adapters import as_source
 from .._sources.base import common_length
-from .iterator import BatchIterator, Delivery
-from .prefetch import Prefetcher
+from .gather import Resident, batch_at, gathered_chunks
+from .iterator import BatchIterator
+from .pipeline import Pipeline
+from .scan import as_carry, scan
 from .stats import Meter
 
 Carry = TypeVar("Carry")
-
-_SLOTS_AHEAD = 1 << 22  # `scan` computes its order in advance, up to this size
 
 
 class ArrayDataloader(eqx.Module):
@@ -64,47 +61,55 @@ class ArrayDataloader(eqx.Module):
         batch_size: The number of rows in the global batch.
         drop_last: Leave out the tail of each epoch's order in place of padding it.
         shuffle: With `False` the order is kept, and the key only drives `transform`.
-        sampler: Draws the indices in place of a permutation.
+        sampler: Draws the indices in place of a permutation: `Weighted`,
+            `ClassBalanced`, `Mixture` or your own `Sampler`.
         ragged: A `Pad` for each field of varying length, by name.
         transform: `transform(sample, *, key)`, written in JAX for one sample.
         sharding: The sharding of `batch.data`, or a pytree prefix of shardings.
 
     Attributes:
         data: The whole dataset, on the devices.
+
+    Raises:
+        TypeError: If an argument is of the wrong kind, or a field is not numbers.
+        ValueError: If the dataset is empty, its fields differ in length, `ragged` has
+            `Buckets`, or `batch_size` does not divide over the devices.
     """
 
     data: PyTree[Array]
-    _transform: Callable[..., Any] | None
-    _order: IdxDataloader
+    _transform: Callable[..., PyTree] | None
+    _indexer: IdxDataloader
     _shuffle: bool = eqx.field(static=True)
     _placement: Placement = eqx.field(static=True)
 
     def __init__(
         self,
-        data: Any,
+        data: object,
         batch_size: int,
         drop_last: bool = False,
         *,
         shuffle: bool = True,
         sampler: Sampler | None = None,
         ragged: Ragged = None,
-        transform: Callable[..., Any] | None = None,
+        transform: Callable[..., PyTree] | None = None,
         sharding: PyTree[jax.sharding.Sharding] | None = None,
     ) -> None:
         check_transform(transform)
         self._placement = Placement(sharding, whole_number("batch_size", batch_size))
-        leaves = jax.tree.leaves(data, is_leaf=lambda node: isinstance(node, list))
-        on_device = bool(leaves) and all(isinstance(x, jax.Array) for x in leaves)
-        if not on_device or ragged is not None:
-            data = _read_whole(data, Padder(ragged))
-        order = order_for(common_length(data), batch_size, drop_last, shuffle, sampler)
-        self.data, self._order = jax.tree.map(self._replicate, (data, order))
-        self._transform, self._shuffle = transform, shuffle
+        if ragged is not None or not _is_on_device(data):
+            data = _read_whole(data, Rules(ragged))
+        length = common_length(data)
+        indexer = make_indexer(length, batch_size, drop_last, shuffle, sampler)
+        self.data = jax.tree.map(self._replicate, data)
+        self._indexer = jax.tree.map(self._replicate, indexer)
+        self._transform = transform
+        self._shuffle = shuffle
 
-    def _replicate(self, leaf: Any) -> Any:
-        everywhere = self._placement.replicated
+    def _replicate(self, leaf: object) -> object:
+        """Put a leaf whole on every device, if it is an array."""
         if isinstance(leaf, np.ndarray):
             return self._placement.replicate(leaf)
+        everywhere = self._placement.replicated
         if everywhere is None or not isinstance(leaf, jax.Array) or is_traced(leaf):
             return leaf
         if leaf.is_fully_addressable and not everywhere.is_fully_addressable:
@@ -113,36 +118,69 @@ class ArrayDataloader(eqx.Module):
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return len(self._order)
+        return len(self._indexer)
 
     def __iter__(self) -> NoReturn:
+        """Raise a `TypeError`, since batches come from calling the loader."""
         raise not_iterable()
 
     def batch(self, key: PRNGKeyArray | None, step: Int[ArrayLike, ""]) -> Batch:
-        """The batch of one step, counted from the run's start. Works inside `jit`."""
-        key, step = self._key(key), counter("step", step)
-        return BatchFunction(_batch, self._placement, self)(key, step)
+        """The batch of one step. It works inside `jit`.
+
+        Args:
+            key: The run's key, or `None` to keep the order.
+            step: The step, counted from the run's start and across epochs. It may be
+                traced.
+
+        Returns:
+            The batch that `scan` and the iterator give at that step.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or `step` is not a whole number.
+            ValueError: If `step` is negative, or something random has no key.
+        """
+        draw = BatchFunction(batch_at, self._placement, _resident(self))
+        return draw(_usable_key(self, key), counter("step", step))
 
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
     ) -> BatchIterator:
-        """Iterate over an epoch, from its batch number `start`. No key, no shuffle."""
-        words = host_key(checked_key(self._order, key))
-        steps, meter = rest_of_epoch(len(self), epoch, start), Meter()
-        self._agree(words, steps)
-        deliveries = _deliveries(self, words, steps, meter)
-        prefetcher = Prefetcher(deliveries, [], 0, ThreadPool(1), Settings())
-        return BatchIterator(prefetcher, steps, meter)
+        """Iterate over one epoch in Python. `scan` is faster.
+
+        Args:
+            key: The run's key, the same in every epoch. It drives the shuffle and
+                `transform`. Without one the order is kept, and nothing may be random.
+            epoch: The epoch's number, from 0.
+            start: The number of batches to pass over.
+
+        Returns:
+            An iterator of `Batch`.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or is traced.
+            ValueError: If `epoch` or `start` is out of range, a sampler has no key, or
+                the processes disagree on what to load.
+        """
+        words = host_key(checked_key(key, self._indexer.sampler))
+        steps = rest_of_epoch(len(self), epoch, start)
+        order = _host_order(self)
+        check_agreement(self._placement, order, words, steps)
+        meter = Meter(steps.start)
+        chunks = gathered_chunks(_resident(self), order, words, steps, meter)
+        pipeline = Pipeline(
+            chunks, [], depth=0, pool_size=1, settings=Settings(), meter=meter
+        )
+        return BatchIterator(pipeline, steps, meter)
 
     def scan(
         self,
-        step_fn: Callable[[Carry, Batch], tuple[Carry, Any]],
+        step_fn: Callable[[Carry, Batch], tuple[Carry, PyTree]],
         carry: Carry,
         key: PRNGKeyArray | None = None,
         epoch: Int[ArrayLike, ""] = 0,
         start: Int[ArrayLike, ""] = 0,
         steps: int | None = None,
-    ) -> tuple[Carry, Any]:
+    ) -> tuple[Carry, PyTree]:
         """Run many steps as one jitted `lax.scan`.
 
         Like any jitted function, it compiles again for a new `step_fn` object, so
@@ -159,153 +197,81 @@ class ArrayDataloader(eqx.Module):
 
         Returns:
             The last carry, and the outputs stacked on a leading axis.
+
+        Raises:
+            TypeError: If `step_fn` does not return a pair, or `start` is traced and
+                `steps` is not given.
+            ValueError: If `step_fn` changes more of the carry than its arrays, a number
+                is out of range, or the processes disagree on what to load.
         """
         if steps is None:
             if is_traced(start):
                 raise TypeError("With a traced `start`, say how many `steps` to run.")
             steps = len(rest_of_epoch(len(self), 0, start))
         steps = whole_number("steps", steps, low=0)
-        key, epoch, start = (
-            self._key(key),
-            counter("epoch", epoch),
-            counter("start", start),
-        )
+        usable_key = _usable_key(self, key)
+        epoch = counter("epoch", epoch)
+        start = counter("start", start)
         if is_traced((epoch, start)):
             first = jnp.asarray(epoch) * len(self) + start
         else:
-            first = counter("step", np.asarray(epoch, np.int64) * len(self) + start)
-            if not is_traced((self, key, carry)):
-                self._agree(key, range(first, int(first) + steps))
-        return _scan(self, step_fn, _as_carry(carry), key, first, steps)
-
-    def _key(self, key: Any) -> Any:
-        key = checked_key(self._order, key)
-        # On the host, a key is not tied to devices other than the data's.
-        here = (
-            self._placement.leaves
-            and not is_traced(key)
-            and getattr(key, "committed", False)
-        )
-        return host_key(key) if here else key
-
-    def _agree(self, key: Any, steps: range) -> None:
-        if not self._placement.is_local:
-            with Settings().applied():
-                schedule, words = _schedule(self), host_key(key)
-                check_agreement(self._placement, self._order, schedule, words, steps)
+            first = counter("step", int(epoch) * len(self) + int(start))
+            if not self._placement.is_local and not is_traced((self, key, carry)):
+                numbers = range(int(first), int(first) + steps)
+                words = host_key(usable_key)
+                check_agreement(self._placement, _host_order(self), words, numbers)
+        return scan(_resident(self), step_fn, as_carry(carry), usable_key, first, steps)
 
 
-def _schedule(loader: ArrayDataloader) -> Schedule:
-    order = jax.device_get(loader._order)
-    return Schedule(order, loader._shuffle, seeded=loader._transform is not None)
+# These are not methods, since Equinox takes 0.1 ms to bind one.
 
 
-def _deliveries(
-    loader: ArrayDataloader, key: HostKey, steps: range, meter: Meter
-) -> Iterator[Delivery]:
-    """The order comes from the host, many steps at a time, so a step only gathers."""
-    schedule, placement = _schedule(loader), loader._placement
-    size = min(schedule.chunk, 1 << len(loader).bit_length())
-    draw = BatchFunction(_batch_of_block, placement, loader, key is not None)
-    for first, block in schedule.blocks(key, steps, size):
-        samples = (block.indices[: steps.stop - first] >= 0).sum(axis=1).tolist()
-        placed = jax.tree.map(placement.replicate, (block, np.array(first, np.int32)))
-        for at, count in enumerate(samples):
-            with meter.stage("read"):
-                batch = draw(*placed, np.int32(at))
-            yield Delivery([batch], [count])
+def _resident(loader: ArrayDataloader) -> Resident:
+    return Resident(
+        loader.data,
+        loader._transform,
+        loader._indexer,
+        loader._shuffle,
+        loader._placement,
+    )
 
 
-def _as_carry(carry: Any) -> Any:
-    """Make arrays of Python's numbers, except for the settings of a module."""
-
-    def convert(node: Any) -> Any:
-        return jnp.asarray(node) if isinstance(node, int | float | complex) else node
-
-    return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
+def _host_order(loader: ArrayDataloader) -> Order:
+    with Settings().applied():
+        indexer = jax.device_get(loader._indexer)
+        return make_order(indexer, loader._shuffle, loader._transform is not None)
 
 
-def _read_whole(data: Any, padder: Padder) -> Any:
-    if padder.buckets:
+def _usable_key(loader: ArrayDataloader, key: PRNGKeyArray | None) -> Key | None:
+    """The checked key. If it is tied to devices, the data's may be others: untie it."""
+    checked = checked_key(key, loader._indexer.sampler)
+    if not loader._placement.leaves or is_traced(checked):
+        return checked
+    if isinstance(checked, jax.Array) and checked.committed:
+        return host_key(checked)
+    return checked
+
+
+def _is_on_device(data: object) -> bool:
+    leaves = jax.tree.leaves(data, is_leaf=lambda node: isinstance(node, list))
+    return bool(leaves) and all(isinstance(leaf, jax.Array) for leaf in leaves)
+
+
+def _read_whole(data: object, rules: Rules) -> PyTree[np.ndarray]:
+    """A copy of the data, which the user cannot change.
+
+    JAX's CPU adopts the copy as it is. NumPy has asked for huge pages for it, where
+    gathering random rows is quicker.
+    """
+    if rules.buckets:
         raise ValueError(
             "Buckets change the batch's shape between steps, which `scan` cannot. Use "
             "`Pad`, or a `Dataloader`."
         )
     source = as_source(data)
-    rows = np.arange(dataset_length(len(source)))
-    # A copy, which the user cannot change, and which JAX's CPU adopts as it is. NumPy
-    # asks for huge pages, where gathering random rows is quicker.
-    return jax_ready(padder(source._columns(rows, SERIAL), rows, tuple), rows)
-
-
-def _gather(loader: ArrayDataloader, found: Slots, step: Array, keyed: bool) -> Batch:
-    """Each device takes its own rows from its copy of the data, and transforms them."""
-    placement = loader._placement
-    arrays, rest = eqx.partition(loader._transform, eqx.is_array)
-
-    def local(data: Any, arrays: Any, found: Slots) -> tuple[Any, Array]:
-        if isinstance(placement.rows, NamedSharding) and any(placement.rows.spec):
-            (count,) = placement.rows.shard_shape((placement.batch_size,))
-            first = jax.lax.axis_index(placement.rows.spec[0]) * count
-            found = Slots(
-                *(jax.lax.dynamic_slice_in_dim(x, first, count) for x in found)
-            )
-        rows = jax.tree.map(lambda x: take(x, found.rows.clip(0, len(x) - 1)), data)
-        if loader._transform is not None:
-            transform = eqx.combine(arrays, rest)
-            rows = transform_all(transform, rows, found.seeds if keyed else None)
-        return rows, found.indices
-
-    whole = PartitionSpec()
-    data, indices = placement.map_rows(local, whole, whole, whole)(
-        loader.data, arrays, found
-    )
-    return placement.constrain(Batch(data, indices, step))
-
-
-def _batch(loader: ArrayDataloader, key: PRNGKeyArray | None, step: Array) -> Batch:
-    found = slots(loader._order, key, step, loader._shuffle)
-    return _gather(loader, found, step, key is not None)
-
-
-def _batch_of_block(
-    loader: ArrayDataloader, keyed: bool, block: Slots, first: Array, at: Array
-) -> Batch:
-    return _gather(loader, Slots(*(part[at] for part in block)), first + at, keyed)
-
-
-@eqx.filter_jit
-def _scan(
-    loader: ArrayDataloader,
-    step_fn: Callable[[Any, Batch], tuple[Any, Any]],
-    carry: Any,
-    key: PRNGKeyArray | None,
-    first: Array,
-    steps: int,
-) -> tuple[Any, Any]:
-    arrays, static = eqx.partition(carry, eqx.is_array)
-
-    def find(step: Array) -> Slots:
-        return slots(loader._order, key, step, loader._shuffle)
-
-    def body(arrays: Any, inputs: tuple[Array, Slots | None]) -> tuple[Any, Any]:
-        step, found = inputs
-        batch = _gather(loader, found or find(step), step, key is not None)
-        result = step_fn(eqx.combine(arrays, static), batch)
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise TypeError(
-                "`step_fn` must return `(carry, output)`; the output may be None."
-            )
-        arrays, after = eqx.partition(_as_carry(result[0]), eqx.is_array)
-        if eqx.tree_equal(after, static) is not True:
-            raise ValueError(
-                "`step_fn` must return a carry with the structure and the non-array "
-                "leaves that it was given: only arrays can change from step to step."
-            )
-        return arrays, result[1]
-
-    numbers = first + jnp.arange(steps, dtype=jnp.int32)
-    ahead = steps * loader._order.batch_size <= _SLOTS_AHEAD
-    found = jax.vmap(find)(numbers) if ahead else None
-    arrays, outputs = jax.lax.scan(body, arrays, (numbers, found))
-    return eqx.combine(arrays, static), outputs
+    indices = np.arange(dataset_length(len(source)))
+    chunk = Chunk.of_samples(indices)
+    no_other_samples = Examples([], length=0)
+    for stage in (Read(source), Padder(rules, no_other_samples)):
+        chunk = stage(chunk, SERIAL)
+    return jax_ready(chunk.fields, indices).tree()

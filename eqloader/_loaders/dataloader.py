@@ -1,30 +1,44 @@
 """`Dataloader`."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 from jaxtyping import PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
-from .._core.buffers import Buffers
-from .._core.checks import INT32_MAX, not_iterable, whole_number
+from .._core.checks import not_iterable, whole_number
+from .._core.chunk import Stage
+from .._core.pool import cpu_count
 from .._core.settings import Settings
 from .._device.agreement import check_agreement
-from .._device.mover import Transfer
+from .._device.groups import local_groups, rows_of
 from .._device.placement import Placement
-from .._device.transform import check_callable, check_transform
-from .._host.conform import Reader
-from .._host.ragged import Ragged
-from .._order.buckets import BucketOrder
-from .._order.idx_dataloader import checked_key, order_for
+from .._device.transfer import Transfer
+from .._device.transform import Transform, check_callable, check_transform
+from .._host.bucketing import assign_buckets
+from .._host.conform import Conform
+from .._host.examples import Examples
+from .._host.padder import Padder
+from .._host.preprocess import Preprocess
+from .._host.ragged import Ragged, Rules
+from .._host.read import Read, ReadSamples
+from .._order.base import chunks
+from .._order.choice import make_indexer, make_order
+from .._order.idx_dataloader import checked_key
+from .._order.keys import HostKey, host_key
+from .._order.sampled import CheckDrawn
 from .._order.samplers import Sampler
-from .._order.schedule import Schedule, host_key, rest_of_epoch
+from .._order.steps import rest_of_epoch, rest_of_run
 from .._sources.adapters import as_source
-from ..images._decode import Decode
-from ..images._decoder import Decoder
+from ..images._decode import Decode, decoder_for
+from ..images._stages import CollectImages, PlanImages, StartDecoding, WarnOfSkipped
+from .blocks import MAX_BLOCK_STEPS, block_size
 from .iterator import BatchIterator
-from .pipeline import Parts, Run
+from .pipeline import Pipeline
+from .stats import Meter
+
+_MAX_PREFETCH = 1 << 16
 
 
 class Dataloader:
@@ -48,7 +62,8 @@ class Dataloader:
         batch_size: The number of rows in the global batch.
         drop_last: Leave out the tail of each epoch's order in place of padding it.
         shuffle: With `False` the order is kept, and the key only drives augmentation.
-        sampler: Draws the indices in place of a permutation.
+        sampler: Draws the indices in place of a permutation: `Weighted`,
+            `ClassBalanced`, `Mixture` or your own `Sampler`.
         preprocess: `preprocess(sample, *, rng)`, in plain Python on the host's threads.
             `rng` is a NumPy generator seeded from the sample's key.
         ragged: A `Pad` or `Buckets` for each field of varying length, by name.
@@ -59,20 +74,25 @@ class Dataloader:
         threads: The size of the pool. By default `preprocess` and `decode` use every
             core, and your own `__getitem__`, which may not be thread-safe, uses one.
             On GPUs, DALI's pipelines share as many again; by default, up to 16 a GPU.
+
+    Raises:
+        TypeError: If an argument is of the wrong kind, or `source` cannot be indexed.
+        ValueError: If the dataset is empty, `batch_size` does not divide over the
+            devices, or arguments contradict each other.
     """
 
     def __init__(
         self,
-        source: Any,
+        source: object,
         batch_size: int,
         drop_last: bool = False,
         *,
         shuffle: bool = True,
         sampler: Sampler | None = None,
-        preprocess: Callable[..., Any] | None = None,
+        preprocess: Callable[..., PyTree] | None = None,
         ragged: Ragged = None,
         decode: Decode | None = None,
-        transform: Callable[..., Any] | None = None,
+        transform: Callable[..., PyTree] | None = None,
         sharding: PyTree[jax.sharding.Sharding] | None = None,
         prefetch: int = 2,
         threads: int | None = None,
@@ -83,94 +103,195 @@ class Dataloader:
             raise TypeError(
                 f"`decode` must be an `images.Decode(...)`, not {decode!r}."
             )
-        prefetch = whole_number("prefetch", prefetch, low=0, high=1 << 16)
-        threads = None if threads is None else whole_number("threads", threads)
+        self._prefetch = whole_number("prefetch", prefetch, low=0, high=_MAX_PREFETCH)
+        if threads is not None:
+            threads = whole_number("threads", threads)
+        self._pool_size = _pool_size(threads, self._prefetch)
         source = as_source(source)
         if threads is not None and threads > 1:
             source = source._assume_thread_safe()
-        order = self._order = order_for(
-            len(source), batch_size, drop_last, shuffle, sampler
-        )
-        placement = Placement(sharding, order.batch_size)
-        transfer = Transfer(placement if transform is None else placement.by_rows())
-        reader = Reader(source, preprocess, ragged)
-        if reader.buckets is not None:
-            if sampler is not None:
-                raise ValueError("Buckets set the order, so they take no `sampler`.")
-            order = BucketOrder(reader.buckets, order.batch_size, drop_last)
-        seeded = any(stage is not None for stage in (preprocess, decode, transform))
-        groups = [(len(rows), device) for rows, device in transfer.groups]
-        repeatable = source._vectorised and preprocess is None
-        decoder = decode and Decoder(
-            decode._options,
-            groups,
-            threads,
-            overlap=prefetch > 1,
-            length=len(source) if repeatable else None,
-        )
-        schedule = Schedule(order, shuffle, seeded)
-        self._parts = Parts(
-            schedule,
-            reader,
-            decoder,
-            transfer,
-            transform,
-            placement,
-            prefetch,
-            threads,
-            Buffers(),
-            set(),
-        )
+        indexer = make_indexer(len(source), batch_size, drop_last, shuffle, sampler)
+
+        self._transform = transform
+        self._placement = Placement(sharding, indexer.batch_size)
+        # A transform sees whole samples, so they reach it split by rows alone.
+        self._arrival = self._placement
+        if transform is not None:
+            self._arrival = self._placement.by_rows()
+        self._groups = local_groups(self._arrival)
+
+        rules = Rules(ragged)
+        bucket_of = assign_buckets(rules, source, preprocess is not None)
+        seeded = any(user is not None for user in (preprocess, decode, transform))
+        self._order = make_order(indexer, shuffle, seeded, bucket_of)
+
+        # These stages remember things from run to run, so all runs share them.
+        self._reading: list[Stage] = [Read(source)]
+        if preprocess is not None:
+            self._reading = [ReadSamples(source), Preprocess(preprocess)]
+        self._padder = Padder(rules, Examples(self._reading, len(source)), bucket_of)
+        self._conform = Conform()
+        self._decoder = None
+        if decode is not None:
+            self._decoder = decoder_for(
+                decode,
+                source,
+                self._groups,
+                threads,
+                overlap=self._prefetch > 1,
+                preprocessed=preprocess is not None,
+            )
+
+        self._block = 1
+        if preprocess is None and decode is None and self._placement.is_local:
+            self._block = block_size(source, rules, indexer.batch_size)
+
+    def _stages(
+        self, keyed: bool, block: int, threaded: bool, settings: Settings
+    ) -> list[Stage]:
+        """What happens to each chunk of a run, in order."""
+        basis = self._order.basis
+        stages: list[Stage] = []
+        if basis.sampler is not None:
+            stages += [CheckDrawn(basis.length)]
+        stages += [*self._reading, self._padder]
+        if self._decoder is not None:
+            stages += [
+                PlanImages(self._decoder, keyed),
+                StartDecoding(self._decoder, settings if threaded else None),
+                CollectImages(self._decoder),
+            ]
+        with_seeds = self._transform is not None
+        stages += [
+            self._conform,
+            Transfer(self._arrival, self._groups, block, with_seeds),
+        ]
+        if self._decoder is not None:
+            stages += [WarnOfSkipped(self._decoder)]
+        if self._transform is not None:
+            stages += [Transform(self._transform, self._placement, keyed, settings)]
+        return stages
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return len(self._parts.schedule.order)
+        return len(self._order)
 
     def __iter__(self) -> NoReturn:
+        """Raise a `TypeError`, since batches come from calling the loader."""
         raise not_iterable()
 
     def __repr__(self) -> str:
-        samples, size = self._order.length, self._order.batch_size
-        return f"Dataloader({samples:,} samples in {len(self):,} batches of {size:,})"
+        basis = self._order.basis
+        return (
+            f"Dataloader({basis.length:,} samples in {len(self):,} batches of "
+            f"{basis.batch_size:,})"
+        )
 
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
     ) -> BatchIterator:
-        """Iterate over an epoch, from its batch number `start`. No key, no shuffle."""
-        return self._iterate(key, rest_of_epoch(len(self), epoch, start))
+        """Iterate over one epoch.
+
+        Args:
+            key: The run's key, the same in every epoch. It drives the shuffle and all
+                augmentation. Without one the order is kept, and nothing may be random.
+            epoch: The epoch's number, from 0.
+            start: The number of batches to pass over, which are not read.
+
+        Returns:
+            An iterator of `Batch`, which has begun to load.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or is traced.
+            ValueError: If `epoch` or `start` is out of range, something random has no
+                key, or the processes disagree on what to load.
+        """
+        steps = rest_of_epoch(len(self), epoch, start)
+        return self._iterate(key, steps)
 
     def stream(
         self, key: PRNGKeyArray | None = None, epochs: int | None = None, start: int = 0
     ) -> BatchIterator:
-        """Iterate from step `start` to the end of a run of `epochs`, or without end."""
-        if epochs is None:
-            steps = range(whole_number("start", start, low=0), INT32_MAX + 1)
-            return self._iterate(key, steps, endless=True)
-        stop = len(self) * whole_number("epochs", epochs, 0, INT32_MAX // len(self))
-        return self._iterate(key, range(whole_number("start", start, 0, stop), stop))
+        """Iterate over a whole run, reading ahead from one epoch into the next.
+
+        ```python
+        loader = eql.Dataloader(np.arange(10), batch_size=4)
+        resumed = loader.stream(jax.random.key(0), epochs=2, start=4)  # steps 4 and 5
+        ```
+
+        Args:
+            key: As for calling the loader.
+            epochs: The length of the run, counted from step 0. By default it has no
+                end.
+            start: The first step. Those before it are not read.
+
+        Returns:
+            An iterator of `Batch`, which has begun to load.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or is traced.
+            ValueError: If `epochs` or `start` is out of range, something random has no
+                key, or the processes disagree on what to load.
+        """
+        steps = rest_of_run(len(self), epochs, start)
+        return self._iterate(key, steps, endless=epochs is None)
 
     def batch(self, key: PRNGKeyArray | None, step: int) -> Batch:
-        """The batch of one step, counted from the run's start, loaded on the spot."""
-        words = host_key(checked_key(self._order, key))
+        """Load the batch of one step, on the spot.
+
+        Args:
+            key: The run's key, or `None` to keep the order.
+            step: The step, counted from the run's start and across epochs.
+
+        Returns:
+            The batch that an iterator with this key gives at that step.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or is traced.
+            ValueError: If `step` is negative, or something random has no key.
+        """
+        words = self._host_key(key)
         step = whole_number("step", step, low=0)
-        with Run(self._parts, words, range(step, step + 1)).start(depth=0) as batches:
+        with self._start(words, range(step, step + 1), depth=0) as batches:
             return next(batches)
 
     def warm_up(self) -> None:
         """Load one batch and drop it, so that building and compiling are paid for."""
         jax.block_until_ready(self.batch(jax.random.key(0), 0))
 
+    def _host_key(self, key: PRNGKeyArray | None) -> HostKey | None:
+        return host_key(checked_key(key, self._order.basis.sampler))
+
     def _iterate(
         self, key: PRNGKeyArray | None, steps: range, endless: bool = False
     ) -> BatchIterator:
-        words = host_key(checked_key(self._order, key))
-        if not self._parts.placement.is_local:
-            with Settings().applied():
-                check_agreement(
-                    self._parts.placement,
-                    self._order,
-                    self._parts.schedule,
-                    words,
-                    steps,
-                )
-        return Run(self._parts, words, steps).start(self._parts.prefetch, endless)
+        words = self._host_key(key)
+        check_agreement(self._placement, self._order, words, steps)
+        return self._start(words, steps, self._prefetch, endless)
+
+    def _start(
+        self, key: HostKey | None, steps: range, depth: int, endless: bool = False
+    ) -> BatchIterator:
+        # A short run would not earn back the compilation that blocks need.
+        block = self._block if len(steps) >= MAX_BLOCK_STEPS else 1
+        threaded = depth > 0 or self._pool_size > 1
+        settings = Settings()
+        engine = None if self._decoder is None else self._decoder.engine.name
+        meter = Meter(steps.start, engine)
+        pipeline = Pipeline(
+            chunks(self._order, key, steps, block, rows_of(self._groups)),
+            self._stages(key is not None, block, threaded, settings),
+            depth=depth,
+            pool_size=self._pool_size,
+            settings=settings,
+            meter=meter,
+        )
+        return BatchIterator(pipeline, steps, meter, endless)
+
+
+def _pool_size(threads: int | None, prefetch: int) -> int:
+    if threads is not None:
+        return threads
+    if prefetch == 0:
+        return 1
+    return cpu_count()

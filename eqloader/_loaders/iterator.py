@@ -3,66 +3,61 @@
 import collections
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Self
 
 from .._core.batch import Batch
-from .prefetch import END, Prefetcher
+from .._core.chunk import DeviceBatch
+from .pipeline import Pipeline
 from .stats import Meter, Stats
-
-
-class Delivery(NamedTuple):
-    """One batch, or a block of consecutive ones."""
-
-    batches: Iterable[Batch]  # iterated in the consumer's thread; may run on too long
-    samples: Sequence[int]  # the real ones in each batch that is wanted
-    size: int = 0  # the bytes in a batch
-    skipped: Sequence[int] = ()
-    # What is left to do for each batch as it is taken. It launches computations that
-    # may span processes, and those must start in the same order in all of them.
-    finish: Callable[[Batch], Batch] | None = None
 
 
 class BatchIterator:
     """The batches of a run. Loading begins as soon as it is made.
 
-    `len()` is the number of batches still to come. The iterator cleans up when it ends
-    or is dropped; `close()` or a `with` block does so at a time of your choosing.
+    The iterator cleans up when it ends or is dropped; `close()` or a `with` block does
+    so at a time of your choosing.
+
+    ```python
+    with eql.Dataloader(np.arange(100), 10).stream() as batches:
+        first = next(batches)
+    ```
     """
 
     def __init__(
-        self,
-        prefetcher: Prefetcher,
-        steps: range,
-        meter: Meter,
-        engine: str | None = None,
-        endless: bool = False,
+        self, pipeline: Pipeline, steps: range, meter: Meter, endless: bool = False
     ) -> None:
-        self._prefetcher, self._steps, self._meter = prefetcher, steps, meter
-        self._engine, self._endless = engine, endless
-        self._ready: collections.deque[tuple[Batch, int]] = collections.deque()
-        self._size, self._finish = 0, None  # those of the batches in `_ready`
-        self._failure: str | None = None
-        self._batches = self._samples = self._first_samples = self._bytes_taken = 0
-        self._skipped: dict[int, None] = {}
-        self._waited = self._first_wait = 0.0
-        self._first_at: float | None = None
-        self._ended_at: float | None = None
+        self._pipeline = pipeline
+        self._steps = steps
+        self._meter = meter
+        self._endless = endless
+        self._failure: str | None = None  # the name of the error that ended the run
+        self._closed = False
+        # What is left of the chunk in hand.
+        self._batches: Iterator[DeviceBatch] = iter(())
+        self._counts: collections.deque[int] = collections.deque()
+        self._nbytes = 0
         # The threads do not refer to this object, so dropping it runs the finaliser.
-        self._close = weakref.finalize(self, prefetcher.close)
+        self._close_pipeline = weakref.finalize(self, pipeline.close)
 
     def __iter__(self) -> Self:
+        """The iterator itself."""
         return self
 
     def __next__(self) -> Batch:
+        """The next batch.
+
+        An error in loading is raised here, with its own type, after the good batches
+        before it.
+
+        Raises:
+            RuntimeError: If the iterator has raised an error before, or the user's
+                code raised `StopIteration`.
+        """
         try:
-            if self._ready or self._wait():
-                batch, samples = self._ready.popleft()
-                if self._finish is not None:
-                    batch = self._finish(batch)
-                self._batches += 1
-                self._samples += samples
-                self._bytes_taken += self._size
+            if self._counts or self._take_chunk():
+                batch = next(self._batches).batch
+                self._meter.count_batch(self._counts.popleft(), self._nbytes)
                 return batch
         except BaseException as error:
             self._failure = type(error).__name__
@@ -73,63 +68,66 @@ class BatchIterator:
         if self._failure:
             raise RuntimeError(
                 f"This iterator ended with {self._failure} at step "
-                f"{self._steps.start + self._batches}. Make a new one with `start=`."
+                f"{self._steps.start + self._meter.batches}. Make a new one with "
+                "`start=`."
             )
         self.close()
         raise StopIteration
 
-    def _wait(self) -> bool:
-        if self._ended_at is not None:
+    def _take_chunk(self) -> bool:
+        """Wait for the next chunk, and say whether there was one."""
+        if self._closed:
             return False
         start = time.perf_counter()
-        delivery = self._prefetcher.get()
-        if delivery is END:
+        chunk = self._pipeline.get()
+        if chunk is None:
             return False
-        batches, samples, self._size, skipped, self._finish = delivery
-        self._ready.extend(zip(batches, samples, strict=False))
-        self._skipped.update(dict.fromkeys(skipped))
-        now = time.perf_counter()
-        if self._first_at is None:
-            self._first_at, self._first_wait = now, now - start
-            self._first_samples = samples[0]
-        else:
-            self._waited += now - start
+        self._batches = chunk.on_device
+        self._counts.extend(chunk.counts())
+        self._nbytes = chunk.nbytes
+        self._meter.count_wait(start, self._counts[0])
+        if chunk.skipped:
+            self._meter.skipped |= chunk.skipped_samples()
         return True
 
     def __len__(self) -> int:
+        """The number of batches still to come.
+
+        Raises:
+            TypeError: If the stream has no end.
+        """
         if self._endless:
             raise TypeError("An endless stream has no length. Pass `epochs=`.")
-        return len(self._steps) - self._batches if self._ended_at is None else 0
+        if self._closed:
+            return 0
+        return len(self._steps) - self._meter.batches
 
     def __bool__(self) -> bool:
         return True
 
     def stats(self) -> Stats:
-        """Throughput, waiting and the time in each stage, so far."""
-        now = self._ended_at or time.perf_counter()
-        elapsed = max(now - (self._first_at or now), 1e-9)
-        held = 0 if self._ended_at else self._meter.bytes_made - self._bytes_taken
-        return Stats(
-            batches=self._batches,
-            samples=self._samples,
-            samples_per_second=(self._samples - self._first_samples) / elapsed,
-            wait_share=self._waited / elapsed,
-            first_batch_seconds=self._first_wait,
-            stage_seconds=self._meter.means(),
-            bytes_in_flight=held,
-            engine=self._engine,
-            skipped=tuple(self._skipped),
-        )
+        """How the run is doing. It can be asked at any time, also after the end.
+
+        Returns:
+            The throughput, the waiting and the time in each stage, so far.
+        """
+        return self._meter.stats()
 
     def close(self) -> None:
-        """Stop loading, and release the threads and the batches in flight."""
-        self._ended_at = self._ended_at or time.perf_counter()
-        self._ready.clear()
-        self._finish = None
-        self._close()
+        """Stop loading, and release the threads and the batches in flight.
+
+        The iterator then yields nothing more. Closing it again does nothing.
+        """
+        self._closed = True
+        self._meter.stop()
+        self._counts.clear()
+        self._batches = iter(())
+        self._close_pipeline()
 
     def __enter__(self) -> Self:
+        """The iterator itself, which is closed at the end of the block."""
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
+        """Close the iterator."""
         self.close()

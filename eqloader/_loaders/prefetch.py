@@ -1,97 +1,102 @@
-"""Running the stages of a loader ahead of its consumer."""
+"""Running jobs ahead of their consumer, with a thread for each."""
 
 import contextlib
+import enum
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .._core import threads as _threads
-from .._core.pool import ThreadPool
-from .._core.settings import Settings
-from ..images._engines.device_queues import DeviceQueues
+from .._core import threads
+from .._core.chunk import Chunk
+from .._core.pool import Context
 
-END = object()
+
+class _Signal(enum.Enum):
+    TICKET = enum.auto()  # leave to start on one more chunk
+    END = enum.auto()
 
 
 class _Failure(NamedTuple):
     error: BaseException
 
 
-class Prefetcher:
-    """Passes items through stages, in order, with a thread for each.
+_Item = Chunk | _Signal | _Failure
 
-    At most `depth` items are in hand at once. With a depth of 0 there are no threads,
-    and `get` does the work. An error takes the place of its item, and ends the run.
+
+class Prefetcher:
+    """Takes chunks from an iterator and passes them through jobs, in order.
+
+    An error takes the place of its chunk, and ends the run.
+
+    Args:
+        chunks: It is advanced in a thread of its own.
+        jobs: Each gets a thread.
+        depth: The most chunks that are in hand at once.
+        context: What the threads run in.
     """
 
     def __init__(
         self,
-        items: Iterator[Any],
-        stages: Sequence[Callable[[Any], Any]],
+        chunks: Iterator[Chunk],
+        jobs: Sequence[Callable[[Chunk], Chunk]],
         depth: int,
-        pool: ThreadPool,
-        settings: Settings,
-        device_queues: DeviceQueues | None = None,
+        context: Context,
     ) -> None:
-        self._device_queues = device_queues or DeviceQueues(None)
-        self._items, self._stages = items, stages
-        self._workers, self._settings = pool, settings
-        self._closed = False
-        self._queues = [queue.SimpleQueue() for _ in range(len(stages) + 2)]
+        self._context = context
+        self._stopped = False
+        all_jobs = [lambda _ticket: next(chunks, _Signal.END), *jobs]
+        # Job n takes from queue n, and puts into queue n + 1.
+        self._queues = [queue.SimpleQueue[_Item]() for _ in range(len(all_jobs) + 1)]
+        self._tickets = self._queues[0]
+        self._results = self._queues[-1]
         for _ in range(depth):
-            self._queues[0].put(None)  # one ticket for each item that may be in hand
-        jobs = [lambda _: next(items, END), *stages] if depth else []
-        self._threads = []
-        _threads.close_at_exit(self)
-        for number, job in enumerate(jobs):
-            serve = partial(self._serve, number, job)
-            self._threads.append(_threads.start("eqloader", serve))
+            self._tickets.put(_Signal.TICKET)
+        self._threads = [
+            threads.start("eqloader", partial(self._serve, number, job))
+            for number, job in enumerate(all_jobs)
+        ]
 
-    def _serve(self, number: int, job: Callable[[Any], Any]) -> None:
-        with self._settings.applied():
+    def _serve(self, number: int, job: Callable[..., _Item]) -> None:
+        with self._context():
             while True:
                 item = self._queues[number].get()
-                if self._closed:
+                if self._stopped:
                     return
-                if item is not END and not isinstance(item, _Failure):
+                if not _is_last(item):
                     try:
                         item = job(item)
                     except BaseException as error:
                         item = _Failure(error)
                 self._queues[number + 1].put(item)
-                if item is END or isinstance(item, _Failure):
+                if _is_last(item):
                     return
-                del item
+                del item  # a waiting thread must not keep a batch alive
 
-    def get(self) -> Any:
-        """The next finished item, or `END`."""
-        if not self._threads:
-            with self._settings.applied():
-                item = next(self._items, END)
-                for stage in self._stages:
-                    item = END if item is END else stage(item)
-            return item
-        item = self._queues[-1].get()
+    def get(self) -> Chunk | None:
+        """The next finished chunk, or `None` at the end."""
+        item = self._results.get()
         if isinstance(item, _Failure):
             raise item.error
-        self._queues[0].put(None)
+        if isinstance(item, _Signal):
+            return None
+        self._tickets.put(_Signal.TICKET)
         return item
 
-    def close(self) -> None:
-        """Stop after the samples under way, and let go of everything."""
-        if self._closed:
-            return
-        self._closed = True
+    def stop(self) -> None:
+        """Tell the threads to end after the jobs under way."""
+        self._stopped = True
         for waiting in self._queues:
-            waiting.put(END)
-        self._workers.close()
-        self._device_queues.close()
-        _threads.join(self._threads)
+            waiting.put(_Signal.END)
+
+    def join(self) -> None:
+        """After `stop`, wait for the threads and let go of the finished chunks."""
+        threads.join(self._threads)
         with contextlib.suppress(queue.Empty):
             while True:
-                self._queues[-1].get_nowait()
-        self._queues[-1].put(END)
+                self._results.get_nowait()
+        self._results.put(_Signal.END)
 
 
-_threads.stop_before_libraries_imported_so_far()
+def _is_last(item: _Item) -> bool:
+    return item is _Signal.END or isinstance(item, _Failure)

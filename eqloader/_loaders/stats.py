@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import jax
 
-STAGES = ("read", "decode", "transfer")
+_SHORTEST = 1e-9  # seconds, so that a rate never divides by zero
+_ALWAYS_LISTED = ("read", "decode", "transfer")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -41,7 +42,12 @@ class Stats:
     skipped: tuple[int, ...]
 
     def scalars(self) -> dict[str, float]:
-        """Flat names and numbers, for `writer.add_scalar(name, value, step)`."""
+        """Flat names and numbers, for `writer.add_scalar(name, value, step)`.
+
+        Returns:
+            The rate, the wait's share, each stage's seconds, the bytes in flight and
+            the number of skipped images, under names such as `"loader/wait_share"`.
+        """
         numbers = {
             "samples_per_second": self.samples_per_second,
             "wait_share": self.wait_share,
@@ -56,36 +62,115 @@ class Stats:
             return "No batch has been taken yet."
         used = {stage: t for stage, t in self.stage_seconds.items() if t}
         stages = ", ".join(f"{stage} {1000 * t:.2f} ms" for stage, t in used.items())
-        lines = [
-            f"{self.samples_per_second:,.0f} samples/s over {self.batches:,} batches; "
-            f"waited for data {self.wait_share:.0%} of the time",
-            f"a batch: {stages}; slowest: {max(used, key=used.__getitem__)}",
-            f"first batch after {self.first_batch_seconds:.2f} s; "
-            f"{self.bytes_in_flight / 1e6:.1f} MB in flight"
-            + (f"; engine: {self.engine}" if self.engine else "")
-            + (f"; images skipped: {len(self.skipped)}" if self.skipped else ""),
+        held = [
+            f"first batch after {self.first_batch_seconds:.2f} s",
+            f"{self.bytes_in_flight / 1e6:.1f} MB in flight",
         ]
-        return "\n".join(lines)
+        if self.engine:
+            held.append(f"engine: {self.engine}")
+        if self.skipped:
+            held.append(f"images skipped: {len(self.skipped)}")
+        return (
+            f"{self.samples_per_second:,.0f} samples/s over {self.batches:,} batches; "
+            f"waited for data {self.wait_share:.0%} of the time\n"
+            f"a batch: {stages}; slowest: {max(used, key=used.__getitem__)}\n"
+            f"{'; '.join(held)}"
+        )
 
 
 class Meter:
-    """The producers' counters."""
+    """The counters of one run.
 
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = dict.fromkeys(STAGES, 0.0)
-        self.batches: dict[str, int] = dict.fromkeys(STAGES, 0)
+    Args:
+        first_step: Where the run starts.
+        engine: What decodes its images.
+
+    Attributes:
+        batches: The number that the consumer has taken.
+        bytes_made: The size of all the batches that have become ready.
+        skipped: Why each broken image was skipped, by its dataset index.
+    """
+
+    def __init__(self, first_step: int, engine: str | None = None) -> None:
+        self.batches = 0
         self.bytes_made = 0
-        self._lock = threading.Lock()
+        self.skipped: dict[int, str] = {}
+        self._first_step = first_step
+        self._engine = engine
+
+        self._lock = threading.Lock()  # for the two below, which many threads write
+        self._seconds: dict[str, float] = dict.fromkeys(_ALWAYS_LISTED, 0.0)
+        self._steps_done: dict[str, int] = {}
+
+        self._samples = 0
+        self._bytes_taken = 0
+        self._waited = 0.0
+        self._first_wait = 0.0
+        self._first_samples = 0
+        self._first_at: float | None = None
+        self._stopped_at: float | None = None
+
+    def timing(
+        self, name: str | None, steps: range
+    ) -> contextlib.AbstractContextManager[None]:
+        """Time some work on `steps`, and show it in `jax.profiler` traces."""
+        if name is None:
+            return contextlib.nullcontext()
+        return self._timing(name, steps)
 
     @contextlib.contextmanager
-    def stage(self, name: str, batches: int = 1) -> Iterator[None]:
-        """Time some work, and show it in `jax.profiler` traces."""
+    def _timing(self, name: str, steps: range) -> Iterator[None]:
         start = time.perf_counter()
         with jax.profiler.TraceAnnotation(f"eqloader.{name}"):
             yield
+        seconds = time.perf_counter() - start
+        # Several threads may time the same steps under one name. They count once.
+        done = steps.stop - self._first_step
         with self._lock:
-            self.seconds[name] += time.perf_counter() - start
-            self.batches[name] += batches
+            self._seconds[name] = self._seconds.get(name, 0.0) + seconds
+            self._steps_done[name] = max(self._steps_done.get(name, 0), done)
 
-    def means(self) -> dict[str, float]:
-        return {s: self.seconds[s] / max(1, self.batches[s]) for s in STAGES}
+    def count_wait(self, start: float, samples: int) -> None:
+        """The consumer has waited since `start`, for a batch of so many samples."""
+        now = time.perf_counter()
+        if self._first_at is None:
+            self._first_at = now
+            self._first_wait = now - start
+            self._first_samples = samples
+        else:
+            self._waited += now - start
+
+    def count_batch(self, samples: int, nbytes: int) -> None:
+        """The consumer has taken a batch."""
+        self.batches += 1
+        self._samples += samples
+        self._bytes_taken += nbytes
+
+    def stop(self) -> None:
+        if self._stopped_at is None:
+            self._stopped_at = time.perf_counter()
+
+    def stats(self) -> Stats:
+        if self._stopped_at is None:
+            now = time.perf_counter()
+            in_flight = self.bytes_made - self._bytes_taken
+        else:
+            now = self._stopped_at
+            in_flight = 0
+        elapsed = max(now - (self._first_at or now), _SHORTEST)
+        # A copy, in place of the lock: a signal handler may ask while it is held.
+        seconds = self._seconds.copy()
+        means = {
+            name: seconds[name] / self._steps_done.get(name, 1) for name in seconds
+        }
+        return Stats(
+            batches=self.batches,
+            samples=self._samples,
+            samples_per_second=(self._samples - self._first_samples) / elapsed,
+            wait_share=self._waited / elapsed,
+            first_batch_seconds=self._first_wait,
+            stage_seconds=means,
+            bytes_in_flight=in_flight,
+            engine=self._engine,
+            skipped=tuple(self.skipped),
+        )

@@ -1,27 +1,22 @@
-"""`IdxDataloader`: the order of every loader."""
+"""`IdxDataloader`, and the slots of its steps in JAX or in NumPy."""
 
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Literal, NoReturn
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
-from jaxtyping import Array, ArrayLike, Bool, Int, Int32, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Int, Int32, PRNGKeyArray
 
 from .._core.checks import INT32_MAX, flag, one_of, whole_number
+from .._core.chunk import AnyArray, Slots
 from . import keys
 from .argsort import fallback_argsort
 from .bijection import permute
 from .keys import Key, namespace
 from .samplers import Sampler, check_sampler
+from .steps import Counter, counter
 
-
-class Slots(NamedTuple):
-    """What fills each row of some batches."""
-
-    indices: Int32[Any, "*shape"]  # -1 on padding
-    rows: Int32[Any, "*shape"]  # the sample to load: on padding, the order wraps round
-    seeds: UInt32[Any, "*shape 2"]  # the data of each row's threefry key
+_SORT_TAG = INT32_MAX  # folded into an epoch's key, to make the keys that are sorted
 
 
 class IdxDataloader(eqx.Module):
@@ -41,11 +36,17 @@ class IdxDataloader(eqx.Module):
         drop_last: Leave out the tail of each epoch's order in place of padding it.
         method: `"bijection"` computes each position on its own, with no sort.
             `"sort"` is the classic shuffle, and sorts a whole epoch on every call.
-        sampler: Draws the indices in place of a permutation.
+        sampler: Draws the indices in place of a permutation: `Weighted`,
+            `ClassBalanced`, `Mixture` or your own `Sampler`.
 
     Attributes:
         pad: The number of padded slots in an epoch.
         drop_num: The number of samples that `drop_last` leaves out of an epoch.
+
+    Raises:
+        TypeError: If a size is not a whole number, or `sampler` is not a sampler.
+        ValueError: If a size is out of range, `drop_last` leaves no batch, or the
+            sampler was made for another length.
     """
 
     length: int = eqx.field(static=True)
@@ -80,18 +81,26 @@ class IdxDataloader(eqx.Module):
                 f"`drop_last=True` leaves no batch: an epoch has {draws} samples and "
                 f"`batch_size` is {batch_size}. Lower it, or pass `drop_last=False`."
             )
-        self.pad = 0 if drop_last else -draws % self.batch_size
-        self.drop_num = draws % self.batch_size if drop_last else 0
+        if drop_last:
+            self.pad = 0
+            self.drop_num = draws % self.batch_size
+        else:
+            self.pad = -draws % self.batch_size
+            self.drop_num = 0
 
     @property
     def _draws(self) -> int:
-        return self.length if self.sampler is None else int(self.sampler.epoch_length)
+        """The number of samples in an epoch, before padding or dropping."""
+        if self.sampler is None:
+            return self.length
+        return int(self.sampler.epoch_length)
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
         return (self._draws + self.pad - self.drop_num) // self.batch_size
 
     def __iter__(self) -> NoReturn:
+        """Raise a `TypeError`, since an epoch comes from calling the loader."""
         raise TypeError(
             "Call the loader to get an epoch: `indices, padding = loader(key)` "
             "shuffles, and `loader()` keeps the order."
@@ -100,135 +109,121 @@ class IdxDataloader(eqx.Module):
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: Int[ArrayLike, ""] = 0
     ) -> tuple[Int32[Array, "steps batch"], Bool[Array, "steps batch"]]:
-        """The indices and the padding of one epoch. Without a key: 0, 1, 2, ..."""
-        return _epoch(self, checked_key(self, key), counter("epoch", epoch))
+        """The indices and the padding of one epoch.
+
+        Args:
+            key: The run's key, the same in every epoch. Without one, the order is
+                0, 1, 2, ...
+            epoch: The epoch's number, from 0. It may be traced.
+
+        Returns:
+            `indices` and `padding`, each with a row for every step.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or `epoch` is not a whole number.
+            ValueError: If `epoch` is negative, or there is a sampler but no key.
+        """
+        return _epoch(self, checked_key(key, self.sampler), counter("epoch", epoch))
 
     def batch(
         self, key: PRNGKeyArray | None, step: Int[ArrayLike, ""]
     ) -> tuple[Int32[Array, " batch"], Bool[Array, " batch"]]:
-        """The indices and the padding of one step, counted from the run's start.
+        """The indices and the padding of one step.
 
-        A traced step cannot raise an error, so a negative one gives only padding.
+        Args:
+            key: The run's key, or `None` to keep the order.
+            step: The step, counted from the run's start and across epochs. It may be
+                traced. It cannot then raise an error, so a negative one gives only
+                padding.
+
+        Returns:
+            `indices` and `padding`: one row of what calling the loader gives.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or `step` is not a whole number.
+            ValueError: If `step` is negative, or there is a sampler but no key.
         """
-        return _step(self, checked_key(self, key), counter("step", step))
+        return _step(self, checked_key(key, self.sampler), counter("step", step))
 
 
-def order_for(
-    length: int,
-    batch_size: int,
-    drop_last: bool,
-    shuffle: bool,
-    sampler: Sampler | None,
-) -> IdxDataloader:
-    """The order of a data loader with these arguments."""
-    if not flag("shuffle", shuffle) and sampler is not None:
-        raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
-    return IdxDataloader(dataset_length(length), batch_size, drop_last, sampler=sampler)
-
-
-def dataset_length(length: int) -> int:
-    """Return `length` if a loader can order that many samples."""
-    if length == 0:
-        raise ValueError("The dataset is empty, so there is nothing to load.")
-    return whole_number("len(data)", length)
-
-
-def checked_key(order: IdxDataloader, key: Any) -> Any:
-    """Return `key` if `order` can work with it."""
+def checked_key(key: Key | None, sampler: Sampler | None) -> Key | None:
+    """Return `key` if a loader with this sampler can work with it."""
     if key is not None:
         return keys.checked(key)
-    if order.sampler is not None:
+    if sampler is not None:
         raise ValueError("A loader with a sampler needs a key: call `loader(key)`.")
     return None
 
 
-def counter(name: str, value: Any) -> Any:
-    """A step or an epoch as an int32 scalar, so that new values never recompile."""
-    if not isinstance(value, Tracer):
-        return np.int32(whole_number(name, value, low=0))
-    if value.shape != () or not jnp.issubdtype(value.dtype, jnp.integer):
-        raise TypeError(
-            f"`{name}` must be one whole number, but is an array of {value.dtype} with "
-            f"shape {value.shape}."
-        )
-    if value.dtype.itemsize > 4:
-        value = jnp.where((value < 0) | (value > INT32_MAX), -1, value.astype(int))
-    return value.astype(jnp.int32)
-
-
 def slots(
-    order: IdxDataloader,
+    indexer: IdxDataloader,
     key: Key | None,
-    step: Any,
+    step: AnyArray,
     shuffle: bool = True,
     seeded: bool = True,
 ) -> Slots:
     """The slots of one step in JAX, or of a column of steps in NumPy."""
     xp = namespace(step)
-    epoch, number = xp.divmod(step, len(order))
+    epoch, number = xp.divmod(step, len(indexer))
     if xp is np and (epoch == epoch[0]).all():
-        epoch = epoch[:1]  # one key will do
-    size = np.uint32(order.batch_size)
+        epoch = epoch[:1]  # the steps share an epoch, so derive its keys only once
+    size = np.uint32(indexer.batch_size)
     positions = number.astype(np.uint32) * size + xp.arange(size, dtype=np.uint32)
-    draws = np.uint32(order._draws)
-    rows = _lookup(order, key if shuffle else None, epoch, _wrap(positions, draws))
-    padding = (positions >= draws) | (step < 0) | _outside(order, rows)
-    return Slots(
-        xp.where(padding, -1, rows),
-        rows,
-        seeds(key if seeded else None, epoch, positions),
-    )
+    draws = np.uint32(indexer._draws)
+
+    order_key = key if shuffle else None
+    to_read = _lookup(indexer, order_key, epoch, _wrap(positions, draws))
+    padding = (positions >= draws) | (step < 0) | _outside(indexer, to_read)
+    seeds = keys.sample_seeds(key if seeded else None, epoch, positions)
+    return Slots(xp.where(padding, -1, to_read), to_read, seeds)
 
 
-def _wrap(positions: Any, length: np.uint32) -> Any:
+def _wrap(positions: AnyArray, length: np.uint32) -> AnyArray:
     """`positions % length`. NumPy divides far faster than it takes remainders."""
     return positions - positions // length * length
 
 
-def _outside(order: IdxDataloader, rows: Array) -> Array | bool:
+def _outside(indexer: IdxDataloader, indices: AnyArray) -> AnyArray | bool:
     """Where a user's sampler left the dataset. Inside `jit`, that becomes padding."""
-    return order.sampler is not None and (rows < 0) | (rows >= order.length)
+    if indexer.sampler is None:
+        return False
+    return (indices < 0) | (indices >= indexer.length)
 
 
-def seeds(key: Key | None, epoch: Any, positions: Any) -> Any:
-    """The data of the key of the sample at each position of an epoch."""
-    if key is None:
-        return namespace(positions).zeros((*positions.shape, 2), np.uint32)
-    return keys.random_words(keys.derive(key, keys.SAMPLE, epoch), positions)
-
-
-def _lookup(order: IdxDataloader, key: Key | None, epoch: Any, positions: Any) -> Any:
+def _lookup(
+    indexer: IdxDataloader, key: Key | None, epoch: AnyArray, positions: AnyArray
+) -> AnyArray:
     """The dataset index at each position of an epoch."""
     if key is None:
         return positions.astype(np.int32)
-    if order.sampler is not None:
+    if indexer.sampler is not None:
         flat = positions.reshape(-1).astype(jnp.int32)
-        rows = order.sampler(keys.derive(key, keys.SAMPLER, 0), epoch, flat)
-        return rows.astype(jnp.int32).reshape(positions.shape)
-    derived = keys.derive(key, keys.ORDER, epoch)
-    if order.method == "sort":
+        drawn = indexer.sampler(keys.derive(key, keys.SAMPLER, 0), epoch, flat)
+        return drawn.astype(jnp.int32).reshape(positions.shape)
+    epoch_key = keys.derive(key, keys.ORDER, epoch)
+    if indexer.method == "sort":
         # Tied sort keys keep their order, and the bijection below shuffles that away.
-        everything = jnp.arange(order.length, dtype=jnp.uint32)
-        sort_keys = keys.random_words(keys.fold_in(derived, INT32_MAX), everything)
+        everything = jnp.arange(indexer.length, dtype=jnp.uint32)
+        sort_keys = keys.random_words(keys.fold_in(epoch_key, _SORT_TAG), everything)
         positions = fallback_argsort(sort_keys[:, 0]).astype(jnp.uint32)[positions]
-    return permute(derived, positions, order.length).astype(np.int32)
+    return permute(epoch_key, positions, indexer.length).astype(np.int32)
 
 
 @eqx.filter_jit
 def _epoch(
-    order: IdxDataloader, key: PRNGKeyArray | None, epoch: Array
-) -> tuple[Array, Array]:
-    positions = jnp.arange(len(order) * order.batch_size, dtype=jnp.uint32)
-    positions = positions.reshape(len(order), order.batch_size)
-    last = np.uint32(order._draws - 1)
-    rows = _lookup(order, key, epoch, jnp.minimum(positions, last))
-    padding = (positions > last) | (epoch < 0) | _outside(order, rows)
-    return jnp.where(padding, -1, rows), padding
+    indexer: IdxDataloader, key: Key | None, epoch: Counter
+) -> tuple[Int32[Array, "steps batch"], Bool[Array, "steps batch"]]:
+    positions = jnp.arange(len(indexer) * indexer.batch_size, dtype=jnp.uint32)
+    positions = positions.reshape(len(indexer), indexer.batch_size)
+    last = np.uint32(indexer._draws - 1)
+    indices = _lookup(indexer, key, epoch, jnp.minimum(positions, last))
+    padding = (positions > last) | (epoch < 0) | _outside(indexer, indices)
+    return jnp.where(padding, -1, indices), padding
 
 
 @eqx.filter_jit
 def _step(
-    order: IdxDataloader, key: PRNGKeyArray | None, step: Array
-) -> tuple[Array, Array]:
-    indices = slots(order, key, step).indices
+    indexer: IdxDataloader, key: Key | None, step: Counter
+) -> tuple[AnyArray, AnyArray]:
+    indices = slots(indexer, key, step).indices
     return indices, indices < 0

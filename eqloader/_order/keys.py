@@ -8,17 +8,25 @@ Given a NumPy array of epochs, `derive` stays on the host and gives the same bit
 Its keys are then raw words, one pair for each epoch, and broadcast as `vmap` would.
 """
 
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import jax.random as jr
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import ArrayLike, PRNGKeyArray, UInt32
 
+from .._core.chunk import AnyArray
 from . import threefry
 
+HostKey = UInt32[np.ndarray, " words"]
 Key = PRNGKeyArray | UInt32[np.ndarray, "... words"]
+
+NO_KEY = (
+    "The loader was called without a key, so there is no randomness. Call "
+    "`loader(key)`; with `shuffle=False` that still keeps the order."
+)
 
 # Tags lie above 2**31, where no step and no index of a `split` can reach.
 ORDER = 0xE910AD01
@@ -27,8 +35,11 @@ SAMPLER = 0xE910AD03
 BUCKETS = 0xE910AD04
 SPLIT = 0xE910AD05
 
+_LEGACY_SHAPES = ((2,), (4,))
+_THREEFRY = "threefry2x32"
 
-def checked(key: Any) -> Any:
+
+def checked(key: object) -> Key:
     """Return `key` if it is one typed or legacy JAX key."""
     if isinstance(key, jax.Array | np.ndarray):
         if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
@@ -38,7 +49,7 @@ def checked(key: Any) -> Any:
                 f"Expected one key, but got an array of keys with shape {key.shape}. "
                 "Pick one, or use `jax.vmap` over them."
             )
-        if key.dtype == np.uint32 and key.shape in ((2,), (4,)):
+        if key.dtype == np.uint32 and key.shape in _LEGACY_SHAPES:
             return key
     seed = key if isinstance(key, int | np.integer) else "seed"
     raise TypeError(
@@ -47,29 +58,48 @@ def checked(key: Any) -> Any:
     )
 
 
-def namespace(x: Any) -> Any:
+def host_key(key: Key | None) -> HostKey | None:
+    """A copy of a key's data, which outlives the donation of the key."""
+    if isinstance(key, Tracer):
+        raise TypeError(
+            "This runs on the host, so it cannot be called inside `jit`. There, use "
+            "`batch` or `scan` of an `ArrayDataloader`."
+        )
+    if key is None:
+        return None
+    with jax.set_mesh(None):
+        return np.array(jax.device_get(words(key)))
+
+
+def namespace(array: object) -> ModuleType:
     """`np` for a NumPy array, and `jnp` for all else."""
-    return np if isinstance(x, np.ndarray) else jnp
+    return np if isinstance(array, np.ndarray) else jnp
 
 
-def words(key: Key) -> UInt32[Any, "... words"]:
+def words(key: Key) -> UInt32[AnyArray, "... words"]:
     """The raw data of a typed or legacy key."""
-    typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    return jr.key_data(key) if typed else key
-
-
-def derive(key: Key, tag: int, epoch: ArrayLike) -> Any:
-    """The threefry key for one purpose in one epoch. It depends on all of `key`."""
-    data = words(key)
-    key = data[:2]
-    if namespace(epoch) is jnp:
-        key = jr.wrap_key_data(jnp.asarray(key), impl="threefry2x32")
-    for number in (*data[2:], np.uint32(tag), epoch):
-        key = fold_in(key, number)
+    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        return jr.key_data(key)
     return key
 
 
-def fold_in(key: Key, numbers: Any) -> Key:
+def from_words(data: UInt32[ArrayLike, "... 2"]) -> PRNGKeyArray:
+    """The threefry keys with this raw data."""
+    return jr.wrap_key_data(jnp.asarray(data), impl=_THREEFRY)
+
+
+def derive(key: Key, tag: int, epoch: ArrayLike) -> AnyArray:
+    """The threefry key for one purpose in one epoch. It depends on all of `key`."""
+    data = words(key)
+    derived = data[:2]
+    if namespace(epoch) is jnp:
+        derived = from_words(derived)
+    for number in (*data[2:], np.uint32(tag), epoch):
+        derived = fold_in(derived, number)
+    return derived
+
+
+def fold_in(key: Key, numbers: AnyArray) -> Key:
     """One key for each element of `numbers`."""
     if isinstance(key, np.ndarray):
         return threefry.fold_in(key, numbers)
@@ -79,6 +109,15 @@ def fold_in(key: Key, numbers: Any) -> Key:
     return folded.reshape(numbers.shape)
 
 
-def random_words(key: Key, numbers: Any) -> UInt32[Any, "... 2"]:
+def random_words(key: Key, numbers: AnyArray) -> UInt32[AnyArray, "... 2"]:
     """64 random bits for each element of `numbers`."""
     return words(fold_in(key, numbers))
+
+
+def sample_seeds(
+    key: Key | None, epoch: AnyArray, positions: AnyArray
+) -> UInt32[AnyArray, "... 2"]:
+    """The data of the key of the sample at each position of an epoch, or zeros."""
+    if key is None:
+        return namespace(positions).zeros((*positions.shape, 2), np.uint32)
+    return random_words(derive(key, SAMPLE, epoch), positions)

@@ -11,11 +11,20 @@ from .._sources.columns import Paletted
 from ._header_table import HeaderReader
 from ._recipe import Recipe
 
+_MAX_CHANNELS = 4
 _GREY = (128, 128, 128)  # stands in for a skipped image, alike on every topology
 
 
 class ImageColumn:
     """The images of one field, with the size and the plan of each.
+
+    Args:
+        values: The column as it was read.
+        indices: The dataset index of each row.
+        seeds: Each row's seed, or `None` without a key.
+        recipe: The operations.
+        header_reader: That of this field.
+        report: Hears of each broken image's row. It raises, unless the row is skipped.
 
     Attributes:
         values: Each image, as a buffer of encoded bytes or as RGB pixels.
@@ -44,8 +53,6 @@ class ImageColumn:
         self.plan = recipe.plan(self.headers.sizes, seeds)
 
     def _fail(self, row: int, error: Exception) -> None:
-        if isinstance(error, MemoryError):
-            raise error
         self._report(row, error)
         self._broken.add(row)
 
@@ -60,14 +67,16 @@ class ImageColumn:
             try:
                 image = files.load(value, self.headers[row].orientation)
                 return files.to_rgb(image.crop((left, top, left + width, top + height)))
-            except Exception as error:
+            except Exception as error:  # Pillow's plugins raise all kinds
                 self._fail(row, error)
         return Image.new("RGB", (width, height), _GREY)
 
 
 def _file_or_pixels(value: Any) -> Any:
     encoded = files.as_encoded(value)
-    return _pixels(value) if encoded is None else encoded
+    if encoded is None:
+        return _pixels(value)
+    return encoded
 
 
 def _pixels(value: Any) -> np.ndarray:
@@ -76,15 +85,15 @@ def _pixels(value: Any) -> np.ndarray:
     if isinstance(value, Paletted) and value.palette is not None:
         value = value.palette[np.asarray(value)]
     pixels = np.atleast_3d(value)
-    pixels = (
-        pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1].repeat(3, axis=2)
-    )
-    return np.ascontiguousarray(pixels)
+    if pixels.shape[2] < 3:  # grey, perhaps with alpha
+        pixels = pixels[..., :1].repeat(3, axis=2)
+    return np.ascontiguousarray(pixels[..., :3])
 
 
-def check_pixels(dtype: Any, shape: tuple[int, ...]) -> None:
-    channels = shape[2] if len(shape) == 3 else 1
-    if str(dtype) != "uint8" or len(shape) not in (2, 3) or channels > 4 or 0 in shape:
+def check_pixels(dtype: np.dtype | str, shape: tuple[int, ...]) -> None:
+    is_hw = len(shape) == 2
+    is_hwc = len(shape) == 3 and shape[2] <= _MAX_CHANNELS
+    if str(dtype) != "uint8" or not (is_hw or is_hwc) or 0 in shape:
         raise TypeError(
             "An image must be encoded bytes, or uint8 pixels in HW or HWC order, but "
             f"is {dtype} with shape {shape}. Read files into bytes in `preprocess`, "

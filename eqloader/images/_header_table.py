@@ -11,6 +11,7 @@ from .._pixels.headers import Header, read_header
 # A row is (height, width, orientation, decoder). None of these is ever 0, so a row that
 # was never written, or that another thread is still writing, can be told by its zeros.
 _COLUMNS = 4
+_FIRST_SIDEWAYS = 5  # EXIF orientations from this one up swap the height and the width
 _PILLOW = 1
 _DALI = 2
 _MAX_REMEMBERED = 1 << 25  # samples, whose rows then take 256 MiB
@@ -34,7 +35,7 @@ class HeaderTable:
     def sizes(self) -> Int64[np.ndarray, "batch 2"]:
         """The height and the width of each upright image."""
         sizes = self._table[:, :2].astype(np.int64)
-        sideways = np.flatnonzero(self._table[:, 2] > 4)
+        sideways = np.flatnonzero(self._table[:, 2] >= _FIRST_SIDEWAYS)
         sizes[sideways] = sizes[sideways, ::-1]
         return sizes
 

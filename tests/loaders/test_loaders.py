@@ -97,7 +97,7 @@ def test_a_sample_s_key_ignores_the_batch_size(Loader, key):
 @pytest.mark.parametrize("start", [0, 45])
 def test_blocks_of_small_batches_equal_single_ones(start, key):
     loader = eql.Dataloader(DATA, 2, transform=noise)
-    assert loader._parts.reader.block_size(2, 143 - start) > 1
+    assert loader._block > 1
     batches = list(loader.stream(key, epochs=13, start=start))
     assert [int(b.step) for b in batches] == list(range(start, 143))
     for batch in [*batches[::13], batches[-1]]:
@@ -322,7 +322,7 @@ def test_a_block_goes_to_the_default_device_and_its_batches_stand_alone():
         "wide": np.arange(140, dtype="f4").repeat(600).reshape(140, -1),
     }
     loader = eql.Dataloader(data, 2)
-    assert loader._parts.reader.block_size(2, len(loader)) > 1
+    assert loader._block > 1
     for device in jax.devices()[:2]:
         with jax.default_device(device):
             batches = loader()

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import eqloader as eql
 from eqloader._order import threefry
 from eqloader._order.idx_dataloader import slots
-from eqloader._order.schedule import Schedule, host_key
+from eqloader._order.keys import host_key
+from eqloader._order.shuffled import ShuffledOrder
 
 words = st.sampled_from([0, 2**31, 2**32 - 1]) | st.integers(0, 2**32 - 1)
 fold_each = jax.jit(jax.vmap(jr.fold_in, (None, 0)))
@@ -33,13 +34,12 @@ def test_fold_in(count, data):
 )
 def test_slots(length, batch_size):
     order = eql.IdxDataloader(length, batch_size)
-    schedule = Schedule(order, shuffle=True, seeded=True)
+    on_host = ShuffledOrder(order, shuffle=True, seeded=True)
     in_jax = jax.jit(jax.vmap(lambda key, step: slots(order, key, step), (None, 0)))
     for key in map(jr.key, range(3)):
         for first in (0, len(order) - 1, 2**31 - 32):
-            steps = range(first, first + 32)
-            ((_, found),) = schedule.blocks(host_key(key), steps, 32)
-            assert_same(found, in_jax(key, np.array(steps, np.int32)))
+            steps = np.array(range(first, first + 32), np.int32)
+            assert_same(on_host.slots(host_key(key), steps), in_jax(key, steps))
 
 
 def test_a_key_of_four_words():

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 
 from ..._core.pool import Pool
+from ..._core.settings import Device
 from .._column import ImageColumn
 from .._recipe import Recipe
 from .device_queues import DeviceQueues
@@ -23,7 +24,7 @@ class Group(NamedTuple):
     """Consecutive rows of a column that are decoded together, for one device."""
 
     rows: range
-    device: Any
+    device: Device
 
 
 class Setup(NamedTuple):
@@ -45,7 +46,7 @@ class Setup(NamedTuple):
     overlap: bool
     exif: bool
     region_decoding: bool
-    gpu_options: Mapping[str, Any]
+    gpu_options: Mapping[str, object]
 
 
 class Engine(Protocol):

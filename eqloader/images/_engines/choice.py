@@ -3,17 +3,16 @@
 import functools
 import importlib.util
 import os
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
+from ..._core.messages import warn
+from ..._core.settings import Device
 from . import device_names
 from .base import INSTALL_DALI, Engine, Setup
 from .pillow import PillowEngine
 
 _GRAPHS_FLAG = "--xla_gpu_enable_command_buffer"
 _ON_THE_CPU = "JAX has a GPU, but images are decoded on the CPU."
-_FRAMES_TO_THE_USER = 6
 
 
 def make_engine(wanted: str, setup: Setup) -> Engine:
@@ -31,7 +30,7 @@ def make_engine(wanted: str, setup: Setup) -> Engine:
     return GpuEngine(setup)
 
 
-def choose(wanted: str, devices: Sequence[Any]) -> str:
+def choose(wanted: str, devices: Sequence[Device]) -> str:
     """`"gpu"`, `"cpu"` or `"pillow"`, for batches that go to `devices`."""
     if wanted == "pillow":
         return wanted
@@ -90,4 +89,4 @@ def _may_capture_graphs() -> bool:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=_FRAMES_TO_THE_USER)
+    warn(message)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.pool import Pool, cpu_count
+from ..._core.settings import Device
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names
@@ -46,7 +47,7 @@ class CpuEngine:
         self,
         encoded: bool,
         pool: Pool,
-        device: Any,
+        device: Device,
         images: list[Any],
         plan: Plan,
     ) -> Views:

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 
 from ..._core.pool import Pool, cpu_count
+from ..._core.settings import Device
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names
@@ -59,7 +60,7 @@ class GpuEngine:
         pixels.block_until_ready()  # DALI knows nothing of XLA's streams
         return self._run("from gpu pixels", device, pixels, plan)
 
-    def _run(self, kind: GraphKind, device: Any, images: Any, plan: Plan) -> Views:
+    def _run(self, kind: GraphKind, device: Device, images: Any, plan: Plan) -> Views:
         outputs = self._pipelines.run(kind, [images], plan, device)
         return self._pipelines.hand_over(outputs, device)
 

@@ -1,0 +1,126 @@
+"""What flows through a loader, and the stages that it flows through."""
+
+import abc
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Int32, UInt32
+
+from .batch import Batch
+from .fields import Fields
+from .pool import Pool
+
+# An array of whichever library the caller uses: JAX inside `jit`, NumPy on the host.
+# No type says "the same one throughout", and a union would need a cast on every line.
+AnyArray = Any
+
+NO_FIELDS = Fields.of(None)
+
+
+class Slots(NamedTuple):
+    """What fills each row of some batches.
+
+    Attributes:
+        indices: The dataset index of each row, and `-1` on padding.
+        to_read: The dataset index to load. On padding, the order wraps round.
+        seeds: The data of each row's threefry key.
+    """
+
+    indices: Int32[AnyArray, "*rows"]
+    to_read: Int32[AnyArray, "*rows"]
+    seeds: UInt32[AnyArray, "*rows 2"]
+
+    def at(
+        self, where: int | slice | tuple[slice | np.ndarray, ...] | Array
+    ) -> "Slots":
+        """The same part of every array."""
+        return Slots(self.indices[where], self.to_read[where], self.seeds[where])
+
+
+class DeviceBatch(NamedTuple):
+    """A batch on its devices, with its rows' seeds if a later stage needs them."""
+
+    batch: Batch
+    seeds: UInt32[AnyArray, "batch 2"] | None = None
+
+
+class Chunk(NamedTuple):
+    """This process's rows of one step, or of a block of steps, end to end.
+
+    An order gives the first three attributes, and the stages fill in the others.
+
+    Attributes:
+        steps: The steps, counted from the start of the run.
+        slots: One for each row.
+        keyed: Whether the loader was called with a key.
+        fields: The columns, while they are on the host.
+        bucket_length: The length that `Buckets` pad these rows to, or 0.
+        skipped: Why a row became padding, for each row that did.
+        nbytes: The size of one step's data.
+        on_device: Each step's batch, after the transfer.
+    """
+
+    steps: range
+    slots: Slots
+    keyed: bool
+    fields: Fields = NO_FIELDS
+    bucket_length: int = 0
+    skipped: Mapping[int, str] = MappingProxyType({})
+    nbytes: int = 0
+    on_device: Iterator[DeviceBatch] = iter(())
+
+    @classmethod
+    def of_samples(
+        cls, indices: np.ndarray, seeds: np.ndarray | None = None
+    ) -> "Chunk":
+        """Some samples that belong to no step, for stages that are called by hand."""
+        keyed = seeds is not None
+        if seeds is None:
+            seeds = np.zeros((len(indices), 2), np.uint32)
+        return cls(range(1), Slots(indices, indices, seeds), keyed)
+
+    @property
+    def seeds(self) -> UInt32[np.ndarray, "rows 2"] | None:
+        """Each row's seed, or `None` without a key."""
+        return self.slots.seeds if self.keyed else None
+
+    def counts(self) -> list[int]:
+        """The number of real samples in each step."""
+        is_real = self.slots.indices.reshape(len(self.steps), -1) >= 0
+        return is_real.sum(axis=1).tolist()
+
+    def skipped_samples(self) -> dict[int, str]:
+        """`skipped` by dataset index."""
+        to_read = self.slots.to_read
+        return {int(to_read[row]): reason for row, reason in self.skipped.items()}
+
+    def step_by_step(self) -> Iterator["Chunk"]:
+        """A chunk for each step, as the order would have given it."""
+        size = len(self.slots.indices) // len(self.steps)
+        for number, step in enumerate(self.steps):
+            slots = self.slots.at(slice(number * size, (number + 1) * size))
+            yield Chunk(range(step, step + 1), slots, self.keyed)
+
+
+class Stage(abc.ABC):
+    """One thing that is done to every chunk.
+
+    Attributes:
+        name: What its time counts as, in `stats()` and in profiler traces. With `None`
+            it is not timed.
+        thread: `"same"` runs it in the thread of the stage before it, and `"own"` in a
+            new one. `"consumer"` runs it, and all that follow it, when the user's loop
+            asks for the chunk.
+    """
+
+    name: str | None = None
+    thread: Literal["same", "own", "consumer"] = "same"
+
+    @abc.abstractmethod
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        """The chunk with this stage done. `pool` is for per-sample work."""
+
+    def close(self) -> None:  # noqa: B027  (most stages have nothing to close)
+        """End whatever this stage started for a run."""

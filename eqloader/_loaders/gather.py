@@ -1,0 +1,106 @@
+"""Drawing batches from data that is on the devices, for `ArrayDataloader`."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, Int32, PyTree
+
+from .._core.batch import Batch
+from .._core.chunk import Chunk, DeviceBatch, Slots
+from .._core.sizes import floor_power_of_two
+from .._device.batch_function import BatchFunction
+from .._device.placement import Placement
+from .._device.transform import TransformFunction, transform_rows
+from .._order.base import Order, cut, numbers_of, repeat_last, steps_at_once
+from .._order.idx_dataloader import IdxDataloader, slots
+from .._order.keys import HostKey, Key
+from .._pixels.resampling import take
+from .stats import Meter
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Resident:
+    """A dataset that is whole on every device, and how to make its batches."""
+
+    data: PyTree[Array]
+    transform: TransformFunction | None
+    indexer: IdxDataloader
+    shuffle: bool = dataclasses.field(metadata={"static": True})
+    placement: Placement = dataclasses.field(metadata={"static": True})
+
+    def slots(self, key: Key | None, step: Int32[Array, ""]) -> Slots:
+        return slots(self.indexer, key, step, self.shuffle)
+
+    def gather(self, wanted: Slots, step: Int32[Array, ""], keyed: bool) -> Batch:
+        """Each device takes its own rows from its copy, and transforms them."""
+        arrays, rest = eqx.partition(self.transform, eqx.is_array)
+
+        def on_each_device(
+            data: PyTree[Array], arrays: PyTree, wanted: Slots
+        ) -> tuple[PyTree[Array], Int32[Array, " rows"]]:
+            mine = _own_rows(self.placement, wanted)
+            # A user's sampler may have left the dataset. Such rows are padding.
+            to_read = mine.to_read.clip(0, self.indexer.length - 1)
+            data = jax.tree.map(lambda column: take(column, to_read), data)
+            if self.transform is not None:
+                transform = eqx.combine(arrays, rest)
+                data = transform_rows(transform, data, mine.seeds, keyed)
+            return data, mine.indices
+
+        whole = PartitionSpec()
+        mapped = self.placement.map_rows(on_each_device, whole, whole, whole)
+        data, indices = mapped(self.data, arrays, wanted)
+        return self.placement.constrain(Batch(data, indices, step))
+
+
+def _own_rows(placement: Placement, wanted: Slots) -> Slots:
+    """Inside `map_rows`, this device's part of a batch's slots."""
+    rows = placement.rows
+    if not isinstance(rows, NamedSharding) or not any(rows.spec):
+        return wanted
+    (count,) = rows.shard_shape((placement.batch_size,))
+    first = jax.lax.axis_index(rows.spec[0]) * count
+    return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, count), wanted)
+
+
+def batch_at(resident: Resident, key: Key | None, step: Int32[Array, ""]) -> Batch:
+    """The batch of one step, with its order computed on the device."""
+    return resident.gather(resident.slots(key, step), step, key is not None)
+
+
+def gathered_chunks(
+    resident: Resident, order: Order, key: HostKey | None, steps: range, meter: Meter
+) -> Iterator[Chunk]:
+    """A finished chunk for each step.
+
+    The order comes from the host, many steps at a time, so that a step only gathers.
+    """
+    placement = resident.placement
+    keyed = key is not None
+    draw = BatchFunction(_batch_of_block, placement, resident, keyed)
+    enough_for_an_epoch = 2 * floor_power_of_two(len(order))
+    size = min(steps_at_once(placement.batch_size), enough_for_an_epoch)
+    for block in cut(steps, size):
+        on_host = order.slots(key, repeat_last(numbers_of(block), size))
+        first = np.array(block.start, np.int32)
+        placed = jax.tree.map(placement.replicate, (on_host, first))
+        for at, step in enumerate(cut(block, 1)):
+            with meter.timing("read", step):
+                batch = draw(*placed, np.int32(at))
+            on_device = iter([DeviceBatch(batch)])
+            yield Chunk(step, on_host.at(at), keyed, on_device=on_device)
+
+
+def _batch_of_block(
+    resident: Resident,
+    keyed: bool,
+    block: Slots,
+    first: Int32[Array, ""],
+    at: Int32[Array, ""],
+) -> Batch:
+    return resident.gather(block.at(at), first + at, keyed)

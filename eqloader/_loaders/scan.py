@@ -1,0 +1,68 @@
+"""Many steps of an `ArrayDataloader` as one `lax.scan`."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int32, PyTree
+
+from .._core.batch import Batch
+from .._core.chunk import Slots
+from .._order.keys import Key
+from .._order.steps import Counter
+from .gather import Resident
+
+_MAX_SLOTS_AHEAD = 1 << 22  # up to this size, the order is computed before the loop
+
+
+def as_carry(carry: PyTree) -> PyTree:
+    """Make arrays of Python's numbers, except for the settings of a module."""
+
+    def convert(node: object) -> object:
+        if isinstance(node, int | float | complex):
+            return jnp.asarray(node)
+        return node
+
+    return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
+
+
+@eqx.filter_jit
+def scan(
+    resident: Resident,
+    step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
+    carry: PyTree,
+    key: Key | None,
+    first: Counter,
+    count: int,
+) -> tuple[PyTree, PyTree]:
+    """The last carry and the stacked outputs of `count` steps from `first`."""
+    arrays, static = eqx.partition(carry, eqx.is_array)
+
+    def body(
+        arrays: PyTree, inputs: tuple[Int32[Array, ""], Slots | None]
+    ) -> tuple[PyTree, PyTree]:
+        step, slots = inputs
+        if slots is None:
+            slots = resident.slots(key, step)
+        batch = resident.gather(slots, step, key is not None)
+        result = step_fn(eqx.combine(arrays, static), batch)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise TypeError(
+                "`step_fn` must return `(carry, output)`; the output may be None."
+            )
+        carry, output = result
+        arrays, static_after = eqx.partition(as_carry(carry), eqx.is_array)
+        if eqx.tree_equal(static_after, static) is not True:
+            raise ValueError(
+                "`step_fn` must return a carry with the structure and the non-array "
+                "leaves that it was given: only arrays can change from step to step."
+            )
+        return arrays, output
+
+    steps = first + jnp.arange(count, dtype=jnp.int32)
+    slots_ahead = None
+    if count * resident.indexer.batch_size <= _MAX_SLOTS_AHEAD:
+        slots_ahead = jax.vmap(lambda step: resident.slots(key, step))(steps)
+    arrays, outputs = jax.lax.scan(body, arrays, (steps, slots_ahead))
+    return eqx.combine(arrays, static), outputs

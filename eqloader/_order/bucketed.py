@@ -1,0 +1,111 @@
+"""An order in which every batch comes from one group of samples."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int32, UInt32
+
+from .._core.chunk import Slots
+from . import keys
+from .base import Basis
+from .bijection import permute
+from .keys import HostKey
+
+_BATCHES_TAG = 0  # folded into the key that shuffles the batches; buckets count from 1
+
+
+class _Bucket(NamedTuple):
+    tag: int  # folded into the key that shuffles its samples
+    members: range  # its part of `BucketedOrder._members`
+    batches: range  # its batches' numbers in an epoch that is not shuffled
+
+
+class BucketedOrder:
+    """Shuffles each bucket, cuts it into batches, and shuffles all the batches.
+
+    Args:
+        bucket_of: The number of each sample's bucket.
+        batch_size: The number of rows in the global batch.
+        drop_last: Leave out each bucket's incomplete batch.
+        shuffle: With `False` nothing is shuffled, even with a key.
+        seeded: Whether any stage needs the seeds.
+    """
+
+    def __init__(
+        self,
+        bucket_of: Int32[np.ndarray, " length"],
+        batch_size: int,
+        drop_last: bool,
+        shuffle: bool,
+        seeded: bool,
+    ) -> None:
+        # The dataset's indices, bucket by bucket.
+        self._members = np.argsort(bucket_of, kind="stable").astype(np.int32)
+        self._shuffle = shuffle
+        self._seeded = seeded
+        sizes = tuple(np.bincount(bucket_of).tolist())
+        self._buckets = _lay_out(sizes, batch_size, drop_last)
+        self.basis = Basis(len(bucket_of), batch_size, drop_last, tables=(bucket_of,))
+        if len(self) == 0:
+            raise ValueError(
+                f"`drop_last=True` leaves no batch: the buckets hold {sizes} "
+                f"samples and `batch_size` is {batch_size}."
+            )
+
+    def __len__(self) -> int:
+        return self._buckets[-1].batches.stop
+
+    def slots(self, key: HostKey | None, steps: Int32[np.ndarray, " steps"]) -> Slots:
+        epochs, numbers = np.divmod(steps[:, None], len(self))
+        epoch_keys = None
+        if key is not None and self._shuffle:
+            epoch_keys = keys.derive(key, keys.BUCKETS, epochs)
+        numbers = _shuffle(
+            epoch_keys, _BATCHES_TAG, numbers.astype(np.uint32), len(self)
+        )
+
+        width = np.uint32(self.basis.batch_size)
+        rows = np.arange(width, dtype=np.uint32)
+        members = np.empty((len(steps), width), np.uint32)
+        positions = np.empty_like(members)
+        padding = np.empty(members.shape, bool)
+        for bucket in self._buckets:
+            first = bucket.batches.start
+            mine = ((numbers >= first) & (numbers < bucket.batches.stop))[:, 0]
+            if not mine.any():
+                continue
+            size = len(bucket.members)
+            places = (numbers[mine] - first) * width + rows
+            my_keys = None if epoch_keys is None else epoch_keys[mine]
+            shuffled = _shuffle(my_keys, bucket.tag, places % size, size)
+            members[mine] = bucket.members.start + shuffled
+            positions[mine] = bucket.members.start + places
+            padding[mine] = places >= size
+
+        to_read = self._members[members]
+        seeds = keys.sample_seeds(key if self._seeded else None, epochs, positions)
+        return Slots(np.where(padding, -1, to_read), to_read, seeds)
+
+
+def _lay_out(sizes: tuple[int, ...], batch_size: int, drop_last: bool) -> list[_Bucket]:
+    buckets = []
+    members = batches = range(0)
+    for tag, size in enumerate(sizes, start=_BATCHES_TAG + 1):
+        count, rest = divmod(size, batch_size)
+        if rest and not drop_last:
+            count += 1
+        members = range(members.stop, members.stop + size)
+        batches = range(batches.stop, batches.stop + count)
+        buckets.append(_Bucket(tag, members, batches))
+    return buckets
+
+
+def _shuffle(
+    epoch_keys: UInt32[np.ndarray, "steps 1 2"] | None,
+    tag: int,
+    places: UInt32[np.ndarray, "steps count"],
+    length: int,
+) -> UInt32[np.ndarray, "steps count"]:
+    if epoch_keys is None:
+        return places
+    return np.asarray(permute(keys.fold_in(epoch_keys, tag), places, length))

@@ -1,0 +1,49 @@
+"""From a data loader's arguments to its order."""
+
+import numpy as np
+
+from .._core.checks import flag, whole_number
+from .base import Order
+from .bucketed import BucketedOrder
+from .idx_dataloader import IdxDataloader
+from .sampled import SampledOrder
+from .samplers import Sampler
+from .shuffled import ShuffledOrder
+
+
+def dataset_length(length: int) -> int:
+    """Return `length` if a loader can order that many samples."""
+    if length == 0:
+        raise ValueError("The dataset is empty, so there is nothing to load.")
+    return whole_number("len(data)", length)
+
+
+def make_indexer(
+    length: int,
+    batch_size: int,
+    drop_last: bool,
+    shuffle: bool,
+    sampler: Sampler | None,
+) -> IdxDataloader:
+    """Check the arguments that both data loaders take for their order."""
+    if not flag("shuffle", shuffle) and sampler is not None:
+        raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
+    return IdxDataloader(dataset_length(length), batch_size, drop_last, sampler=sampler)
+
+
+def make_order(
+    indexer: IdxDataloader,
+    shuffle: bool,
+    seeded: bool,
+    bucket_of: np.ndarray | None = None,
+) -> Order:
+    """The order on the host. `bucket_of` has the number of each sample's bucket."""
+    if bucket_of is not None:
+        if indexer.sampler is not None:
+            raise ValueError("Buckets set the order, so they take no `sampler`.")
+        return BucketedOrder(
+            bucket_of, indexer.batch_size, indexer.drop_last, shuffle, seeded
+        )
+    if indexer.sampler is not None:
+        return SampledOrder(indexer, seeded)
+    return ShuffledOrder(indexer, shuffle, seeded)

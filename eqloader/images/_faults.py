@@ -1,0 +1,45 @@
+"""What happens when an image is broken."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._core.fields import describe
+
+
+class Faults:
+    """The broken images of one chunk.
+
+    Args:
+        indices: The dataset index of each row.
+        file_names: The name of each sample of the dataset, if they have names.
+        skip: Whether a broken image is noted, in place of raising an error.
+
+    Attributes:
+        skipped: Why a row is skipped, for each row that is.
+    """
+
+    def __init__(
+        self, indices: np.ndarray, file_names: Sequence[str] | None, skip: bool
+    ) -> None:
+        self.skipped: dict[int, str] = {}
+        self._indices = indices
+        self._file_names = file_names
+        self._skip = skip
+
+    def sample(self, row: int) -> str:
+        """How a message refers to the sample in `row`."""
+        index = int(self._indices[row])
+        if self._file_names is None:
+            return f"sample {index}"
+        return f"sample {index} ({self._file_names[index]})"
+
+    def report(self, field: str, row: int, error: Exception) -> None:
+        """Raise, or note that `row` is skipped."""
+        if isinstance(error, MemoryError):  # that is not the image's fault
+            raise error
+        message = f"Cannot decode {describe(field)} of {self.sample(row)}: {error}."
+        if not self._skip:
+            hint = "To pass over broken images, use `Decode(..., on_error='skip')`."
+            raise ValueError(f"{message} {hint}") from error
+        self.skipped.setdefault(row, message)

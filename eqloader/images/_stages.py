@@ -1,0 +1,131 @@
+"""The stages of a `Decode`: one thread plans, one starts the engine, and one waits."""
+
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
+
+from .._core.batch import Pieces
+from .._core.chunk import Chunk, Stage
+from .._core.fields import Fields
+from .._core.messages import warn
+from .._core.pool import Pool
+from .._core.roles import roles_of
+from .._core.settings import Settings
+from ._annotated_fields import move_annotations
+from ._column import ImageColumn
+from ._decoder import Decoder
+from ._engines.base import Views
+from ._engines.device_queues import DeviceQueues
+from ._faults import Faults
+
+
+class _Started(NamedTuple):
+    """A column of images that the engine is working on."""
+
+    groups: list[Future[Views]]
+
+
+class PlanImages(Stage):
+    """Reads the headers, draws the parameters, and moves the annotations.
+
+    Each image field becomes an `ImageColumn`. A file can still prove broken when it is
+    decoded, so the chunk's `skipped` may grow until `CollectImages` is done.
+    """
+
+    name = "read"
+
+    def __init__(self, decoder: Decoder, keyed: bool) -> None:
+        decoder.options.recipe.check_key(keyed)
+        self._decoder = decoder
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        options = self._decoder.options
+        indices = chunk.slots.to_read
+        roles = roles_of(chunk.fields.names, options.fields)
+        faults = Faults(indices, self._decoder.file_names, options.skip)
+        values = []
+        for (name, column), role in zip(chunk.fields.items(), roles, strict=True):
+            if role == "image":
+                column = ImageColumn(
+                    column,
+                    indices,
+                    chunk.seeds,
+                    options.recipe,
+                    self._decoder.header_reader(name),
+                    partial(faults.report, name),
+                )
+            values.append(column)
+        fields = chunk.fields.with_values(values)
+        fields = move_annotations(fields, roles, options, faults, pool)
+        return chunk._replace(fields=fields, skipped=faults.skipped)
+
+
+class StartDecoding(Stage):
+    """Gives the images to the engine. A GPU works on after this has returned.
+
+    Args:
+        decoder: The loader's.
+        settings: Those of the threads that wait for the GPUs. With `None` there are no
+            such threads, and this stage waits.
+    """
+
+    name = "decode"
+    thread = "own"
+
+    def __init__(self, decoder: Decoder, settings: Settings | None) -> None:
+        self._engine = decoder.engine
+        self._queues = DeviceQueues(None if settings is None else settings.applied)
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        values = []
+        for column in chunk.fields.values:
+            if isinstance(column, ImageColumn):
+                column = _Started(self._engine.start(column, pool, self._queues))
+            values.append(column)
+        return chunk._replace(fields=chunk.fields.with_values(values))
+
+    def close(self) -> None:
+        self._queues.close()
+
+
+class CollectImages(Stage):
+    """Waits for the pixels, and turns the rows of broken images into padding."""
+
+    name = "decode"
+    thread = "own"
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._recipe = decoder.options.recipe
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        values = []
+        for column in chunk.fields.values:
+            if isinstance(column, _Started):
+                by_group = [future.result() for future in column.groups]
+                by_view = zip(*by_group, strict=True)
+                column = self._recipe.pack([Pieces(view) for view in by_view])
+            values.append(column)
+        # With `Views` a field has become a tuple, whose items are fields of their own.
+        fields = Fields.of(chunk.fields.with_values(values).tree())
+
+        indices = chunk.slots.indices.copy()
+        indices[list(chunk.skipped)] = -1
+        return chunk._replace(
+            fields=fields, slots=chunk.slots._replace(indices=indices)
+        )
+
+
+class WarnOfSkipped(Stage):
+    """Warns once of each broken image, from the user's own loop."""
+
+    thread = "consumer"
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._warned = decoder.warned
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        for index, reason in sorted(chunk.skipped_samples().items()):
+            if index not in self._warned:
+                self._warned.add(index)
+                warn(f"{reason} It is skipped.")
+        return chunk
