@@ -4,63 +4,103 @@ import struct
 from typing import NamedTuple
 
 from . import files, jpeg
-from .files import Encoded
+from .files import JPEG_START, SIDEWAYS, UPRIGHT, Encoded
 
 # Above any camera's single exposure, and just under the size that Pillow refuses.
 MAX_PIXELS = 175_000_000
 
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+# A PNG is a list of chunks. Each has a length and a kind, its content, and a checksum.
+_CHUNK_START = struct.Struct(">I4s")
+_CHECKSUM_BYTES = 4
+_FIRST_CONTENT = len(_PNG_START) + _CHUNK_START.size
+_PNG_FORMAT = struct.Struct(">IIBB")  # the width, height, bits and type of colour
+_ORDINARY_COLOURS = (0, 2, 3, 6)  # grey, RGB, a palette and RGBA
+_UNUSUAL_CHUNKS = (b"eXIf", b"iTXt", b"acTL")  # EXIF, XMP and animation
+_EXIF_AS_TEXT = b"Raw profile"
+
 
 class Header(NamedTuple):
-    stored: tuple[int, int]  # the height and the width before any rotation
+    """What is known of an image before it is decoded.
+
+    Attributes:
+        stored: The height and the width before any rotation.
+        orientation: EXIF's, from 1 to 8.
+        ordinary: Whether DALI is known to read it as Pillow does.
+    """
+
+    stored: tuple[int, int]
     orientation: int
-    ordinary: bool  # whether DALI is known to read it as Pillow does
+    ordinary: bool
 
     @property
     def size(self) -> tuple[int, int]:
-        height, width = self.stored
-        return (width, height) if self.orientation > 4 else (height, width)
+        """The height and the width of the upright image."""
+        if self.orientation in SIDEWAYS:
+            height, width = self.stored
+            return width, height
+        return self.stored
 
 
 def read_header(data: Encoded, max_pixels: int, exif: bool = True) -> Header:
-    """Describe an image. Raises if it is too large, or is no image."""
-    header = _common_header(data) or _header_from_pillow(data, max_pixels)
-    _check_size(*header.stored, max_pixels)
-    return header if exif else header._replace(orientation=1)
+    """Describe an image.
+
+    Args:
+        data: The file.
+        max_pixels: The largest area that it may have.
+        exif: Whether its orientation counts.
+
+    Raises:
+        ValueError: If it is too large, or is no image. For a damaged header, Pillow's
+            plugins raise errors of many kinds.
+    """
+    header = _common_header(data)
+    if header is None:
+        header = _header_from_pillow(data, max_pixels)
+    height, width = header.stored
+    _check_size(height, width, max_pixels)
+    if exif:
+        return header
+    return header._replace(orientation=UPRIGHT)
 
 
 def _common_header(data: Encoded) -> Header | None:
     """The header of a common JPEG or PNG, at ten times Pillow's speed."""
     try:
-        if data[:2] != jpeg.START:
+        if data[:2] != JPEG_START:
             return _png_header(data)
         facts = jpeg.describe(data)
     except (struct.error, IndexError):  # the file ends too soon
         return None
-    return None if facts is None else Header(*facts)
+    if facts is None:
+        return None
+    return Header._make(facts)
 
 
 def _png_header(data: Encoded) -> Header | None:
-    """The header of a whole 8-bit PNG that has no place for an orientation."""
-    if data[:8] != b"\x89PNG\r\n\x1a\n":
+    """The header of a whole PNG that has no place for an orientation."""
+    at = len(_PNG_START)
+    if data[:at] != _PNG_START:
         return None
-    width, height, bits, colour = struct.unpack_from(">IIBB", data, 16)
-    at, kind = 8, b""
+    width, height, bits, colour = _PNG_FORMAT.unpack_from(data, _FIRST_CONTENT)
+    kind = b""
     while kind != b"IEND":
-        length, kind = struct.unpack_from(">I4s", data, at)
-        if (
-            kind in (b"eXIf", b"iTXt", b"acTL")
-            or data[at + 8 : at + 19] == b"Raw profile"
-        ):
+        length, kind = _CHUNK_START.unpack_from(data, at)
+        at += _CHUNK_START.size
+        if kind in _UNUSUAL_CHUNKS:
             return None
-        at += 12 + length
-    return Header((height, width), 1, bits == 8 and colour in (0, 2, 3, 6))
+        if data[at : at + len(_EXIF_AS_TEXT)] == _EXIF_AS_TEXT:
+            return None
+        at += length + _CHECKSUM_BYTES
+    ordinary = bits == 8 and colour in _ORDINARY_COLOURS
+    return Header((height, width), UPRIGHT, ordinary)
 
 
 def _header_from_pillow(data: Encoded, max_pixels: int) -> Header:
     image = files.open_image(data)
     _check_size(image.height, image.width, max_pixels)  # finding EXIF may decode it
     orientation = files.orientation_of(image)
-    if image.format == "TIFF" and orientation > 4:  # Pillow has turned it already
+    if image.format == "TIFF" and orientation in SIDEWAYS:  # Pillow has turned it
         return Header((image.width, image.height), orientation, ordinary=False)
     return Header((image.height, image.width), orientation, ordinary=False)
 

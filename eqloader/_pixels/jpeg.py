@@ -9,110 +9,142 @@ also heeds XMP, where EXIF is silent.
 import re
 import struct
 
-from .files import ORIENTATION_TAG, Encoded
+from .files import JPEG_END, ORIENTATION_TAG, UPRIGHT, Encoded
 
-START = b"\xff\xd8"
-_END = b"\xff\xd9"
+# The stored size, the orientation, and whether DALI reads the file as Pillow does.
+Facts = tuple[tuple[int, int], int, bool]
+
+# A JPEG is a list of segments. Each has a marker, a length that counts itself but not
+# the marker, and its content.
+_SEGMENT_START = struct.Struct(">HH")
+_MARKER_BYTES = 2
+_CONTENT_OFFSET = _SEGMENT_START.size
+_LOWEST_MARKER = 0xFFC0
 _FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)  # baseline, extended and progressive
-_SCAN = 0xFFDA
-_METADATA = 0xFFE1
-_FILL = 0xFFFF
-_MARKER = struct.Struct(">HH")
-_FRAME = struct.Struct(">BHHB")
+_SCAN = 0xFFDA  # the pixels follow it
+_METADATA = 0xFFE1  # EXIF or XMP
+_FILL = 0xFFFF  # a byte of filling before a marker
+_FRAME = struct.Struct(">BHHB")  # the bits, height, width and channels
 
 _EXIF = b"Exif\0\0"
 _XMP_TURN = re.compile(rb'tiff:Orientation(?:="|>)[2-8]')
-_TURNS = range(2, 9)
+_TURNS = range(2, 9)  # the orientations that are not upright
 _UNREADABLE = -1
 
+# An EXIF block is a TIFF file. Each entry of its table has a tag, a type, a count, and
+# then its value, or the value's offset if that is too long.
 _TIFF_STARTS = (b"II*\0", b"MM\0*")
+_TABLE_POINTER_OFFSET = 4
+_ENTRY_COUNT_BYTES = 2
 _ENTRY_BYTES = 12
-_SHORT = 3
+_INLINE_BYTES = 4
+_FRACTION_BYTES = 8
+_SHORT = 3  # the type of a 16-bit number
 # The tags for which DALI follows an offset to so many fractions, whatever their type.
 _FRACTIONS = {0x11A: 1, 0x11B: 1, 0x13E: 2, 0x13F: 6, 0x211: 3, 0x214: 6}
+# The tags that DALI reads as text.
 _TEXTS = (0x10E, 0x10F, 0x110, 0x131, 0x132, 0x8298)
 
 
-def describe(data: Encoded) -> tuple[tuple[int, int], int, bool] | None:
-    """The stored size, the orientation, and whether DALI reads the file as Pillow does.
+def describe(data: Encoded) -> Facts | None:
+    """The facts of a JPEG, or `None` for one that only Pillow can describe.
 
-    The result is `None` for a file that only Pillow can describe.
+    Raises:
+        struct.error: If the file ends among its segments.
     """
     size = None
-    tables = []
+    blocks = []
     xmp_turns = False
-    at = len(START)
+    at = _MARKER_BYTES
     while True:
-        marker, length = _MARKER.unpack_from(data, at)
+        marker, length = _SEGMENT_START.unpack_from(data, at)
         if marker == _SCAN:
             break
+        end = at + _MARKER_BYTES + length
         if marker in _FRAMES:
-            bits, height, width, channels = _FRAME.unpack_from(data, at + 4)
+            frame = _FRAME.unpack_from(data, at + _CONTENT_OFFSET)
+            bits, height, width, channels = frame
             if bits != 8 or channels not in (1, 3):
                 return None
-            size = height, width
+            size = (height, width)
         elif marker == _METADATA:
-            segment = bytes(data[at + 4 : at + 2 + length])
-            if segment.startswith(_EXIF):
-                tables.append(segment[len(_EXIF) :])
-            elif _XMP_TURN.search(segment):
+            content = bytes(data[at + _CONTENT_OFFSET : end])
+            if content.startswith(_EXIF):
+                blocks.append(content[len(_EXIF) :])
+            elif _XMP_TURN.search(content):
                 xmp_turns = True
         elif marker == _FILL:
-            at += 1
-            continue
-        elif marker < _FRAMES[0]:
+            end = at + 1
+        elif marker < _LOWEST_MARKER:
             return None
-        at += 2 + length
+        at = end
 
     # Whether DALI notices a missing end depends on the region that it is asked for.
-    ends = data[-2:] == _END or _END in bytes(data[at:])
-    if size is None or not ends:
+    has_end = data[-_MARKER_BYTES:] == JPEG_END or JPEG_END in bytes(data[at:])
+    if size is None or not has_end:
         return None
-    if not tables:
-        return None if xmp_turns else (size, 1, True)
-    stated = [_orientation(table) for table in tables]
-    if _UNREADABLE in stated or (xmp_turns and stated[0] is None):
+    if blocks:
+        return _describe_with_exif(size, blocks, xmp_turns)
+    if xmp_turns:
         return None
-    turns = [value for value in stated if value and value in _TURNS]
+    return size, UPRIGHT, True
+
+
+def _describe_with_exif(
+    size: tuple[int, int], blocks: list[bytes], xmp_turns: bool
+) -> Facts | None:
+    stated = [_orientation(block) for block in blocks]
+    if _UNREADABLE in stated:
+        return None
+    if xmp_turns and stated[0] is None:
+        return None
+    turns = [value for value in stated if value is not None and value in _TURNS]
     if not turns:
-        return size, 1, True
-    if len(tables) > 1 or not tables[0].startswith(_TIFF_STARTS):
+        return size, UPRIGHT, True
+    if len(blocks) > 1 or not blocks[0].startswith(_TIFF_STARTS):
         return None
-    return size, turns[0], _is_sound(tables[0])
+    return size, turns[0], _is_sound(blocks[0])
 
 
-def _entries(tiff: bytes) -> tuple[str, range]:
+def _entries(block: bytes) -> tuple[str, range]:
     """The byte order of an EXIF block, and where the entries of its first table are."""
-    order = "<" if tiff.startswith(b"II") else ">"
-    (table,) = struct.unpack_from(f"{order}I", tiff, 4)
-    (count,) = struct.unpack_from(f"{order}H", tiff, table)
-    first = table + 2
+    order = "<" if block.startswith(b"II") else ">"
+    (table,) = struct.unpack_from(f"{order}I", block, _TABLE_POINTER_OFFSET)
+    (count,) = struct.unpack_from(f"{order}H", block, table)
+    first = table + _ENTRY_COUNT_BYTES
     return order, range(first, first + _ENTRY_BYTES * count, _ENTRY_BYTES)
 
 
-def _orientation(tiff: bytes) -> int | None:
+def _orientation(block: bytes) -> int | None:
     """The value of the orientation's entry, or `None` if the table has none."""
     try:
-        order, entries = _entries(tiff)
+        order, entries = _entries(block)
         layout = f"{order}HHIH"
         for entry in entries:
-            tag, kind, count, value = struct.unpack_from(layout, tiff, entry)
-            if tag == ORIENTATION_TAG:
-                return value if (kind, count) == (_SHORT, 1) else _UNREADABLE
+            tag, kind, count, value = struct.unpack_from(layout, block, entry)
+            if tag != ORIENTATION_TAG:
+                continue
+            if kind == _SHORT and count == 1:
+                return value
+            return _UNREADABLE
     except struct.error:  # the table may go on in another segment
         return _UNREADABLE
     return None
 
 
-def _is_sound(tiff: bytes) -> bool:
+def _is_sound(block: bytes) -> bool:
     """Whether all that DALI reads of an EXIF block lies within it."""
-    order, entries = _entries(tiff)
-    if entries.stop > len(tiff):
+    order, entries = _entries(block)
+    if entries.stop > len(block):
         return False
     for entry in entries:
-        tag, _, count, offset = struct.unpack_from(f"{order}HHII", tiff, entry)
-        if tag in _FRACTIONS and offset + 8 * _FRACTIONS[tag] > len(tiff):
-            return False
-        if tag in _TEXTS and count > 4 and offset + count > len(tiff):
+        tag, _, count, offset = struct.unpack_from(f"{order}HHII", block, entry)
+        if tag in _FRACTIONS:
+            length = _FRACTION_BYTES * _FRACTIONS[tag]
+        elif tag in _TEXTS and count > _INLINE_BYTES:
+            length = count
+        else:
+            continue
+        if offset + length > len(block):
             return False
     return True
