@@ -5,10 +5,24 @@ import struct
 
 import numpy as np
 from helpers import encode, photo
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
+
+from eqloader import images
 
 PICTURE = photo(40, 56)
 JPEG = encode(photo(200, 200), quality=95)
+JPEGS = [encode(photo(40 + 7 * n, 90 - 5 * n, n)) for n in range(10)]  # of many sizes
+
+# For testing an operation on known pixels.
+SCENE = photo(48, 64)
+SCENE_PNG = encode(SCENE, "PNG")
+WHOLE_SCENE = images.CenterCrop((48, 64))
+ENHANCERS = {
+    "brightness": ImageEnhance.Brightness,
+    "contrast": ImageEnhance.Contrast,
+    "saturation": ImageEnhance.Color,
+    "sharpness": ImageEnhance.Sharpness,
+}
 
 
 def turned(orientation):

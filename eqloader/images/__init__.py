@@ -1,19 +1,53 @@
-"""Decoding and augmenting images with DALI, on the GPU where there is one."""
+"""Decoding and augmenting images with DALI, on the GPU where there is one.
+
+## Field roles
+
+`Decode(..., fields={"photo": "image", "segments": "labels"})` gives fields their roles.
+A field is named by its key or its position, with dots between nested ones. A role that
+is given to a dict or a tuple applies to all that it holds. Fields with no role pass
+through. Without `fields`, the image is the bare sample, the field `"image"` or a
+tuple's first item.
+
+One draw moves all the fields of a sample. With `Views`, each field that has a role
+becomes a tuple, with an item for each view.
+
+- `"image"`: an encoded file as bytes, or uint8 pixels in HW or HWC order. It is turned
+  upright by its EXIF orientation, made RGB, and goes through every operation. At least
+  one field has this role. Images that share annotations must have the same size.
+- `"labels"`: a class for each pixel of the image, as an HW array or as a palette,
+  greyscale or 16-bit PNG. It is resampled by nearest neighbour, and is 0 where the
+  image is padded. A file gives int32, and an array keeps its dtype.
+- `"boxes"`: `(x0, y0, x1, y1)` along the last axis. They are moved and then clipped to
+  the output, so one that is cropped out has an area of 0.
+- `"keypoints"`: `(x, y)` or `(x, y, anything)` along the last axis. They are moved and
+  not clipped, and the third number is kept. A flip does not swap a left and a right
+  point.
+
+Coordinates are in pixels, and the first pixel covers the square from 0 to 1. They come
+out as floats. Where their number varies, pad the field with the loader's `ragged=`.
+Then a box or a point that leaves the image becomes padding, and a skeleton does once
+all of its points have left.
+
+Annotations follow the crop and `RandomFlip`. They do not follow `Custom`, and
+`TrivialAugment` and `RandAugment` refuse them. For a photograph that EXIF turns,
+`Decode`'s `annotations=` says which way up they were made.
+"""
 
 from ._crop_boxes import crop_boxes
-from ._crops import CenterCrop, RandomResizedCrop, Resize
 from ._decode import Decode
-from ._operations import (
-    ChannelsFirst,
-    ColorJitter,
-    Custom,
-    Grayscale,
-    Normalize,
-    RandomErasing,
-    RandomFlip,
-)
-from ._policies import RandAugment, TrivialAugment
-from ._recipe import Views
+from ._ops.center_crop import CenterCrop
+from ._ops.channels_first import ChannelsFirst
+from ._ops.color_jitter import ColorJitter
+from ._ops.custom import Custom
+from ._ops.grayscale import Grayscale
+from ._ops.normalize import Normalize
+from ._ops.rand_augment import RandAugment
+from ._ops.random_erasing import RandomErasing
+from ._ops.random_flip import RandomFlip
+from ._ops.random_resized_crop import RandomResizedCrop
+from ._ops.resize import Resize
+from ._ops.trivial_augment import TrivialAugment
+from ._ops.views import Views
 
 __all__ = [
     "CenterCrop",

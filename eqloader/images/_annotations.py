@@ -3,114 +3,165 @@
 DALI would expand a palette to colours and cannot resize int32, and these are small.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Shaped
 from PIL import Image
 
 from .._core.batch import Padded
 from .._pixels import files, geometry
-from .._pixels.headers import Header, read_header
+from .._pixels.files import UPRIGHT, Encoded
+from .._pixels.headers import read_header
 from ._column import ImageColumn
-from ._operations import RandomFlip
+from ._ops.base import Size
 from ._recipe import Recipe
 
-# What makes each EXIF orientation upright: swap the axes, then mirror x, then mirror y.
-_STEPS = {
-    **{1: (0, 0, 0), 2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1)},
-    **{5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)},
+LabelMap = Shaped[np.ndarray, "height width"]
+Matrix = Float[np.ndarray, "3 3"]
+Points = np.ndarray | Padded  # a column of boxes or of keypoints
+
+
+class _Turn(NamedTuple):
+    """What makes an image upright, in the order of the attributes."""
+
+    swap_axes: bool = False
+    mirror_x: bool = False
+    mirror_y: bool = False
+
+
+_TURNS = {  # by EXIF orientation
+    1: _Turn(),
+    2: _Turn(mirror_x=True),
+    3: _Turn(mirror_x=True, mirror_y=True),
+    4: _Turn(mirror_y=True),
+    5: _Turn(swap_axes=True),
+    6: _Turn(swap_axes=True, mirror_x=True),
+    7: _Turn(swap_axes=True, mirror_x=True, mirror_y=True),
+    8: _Turn(swap_axes=True, mirror_y=True),
 }
 
 
 class UnknownFrameError(ValueError):
-    """It is not known which way up a rotated photograph was annotated."""
+    """It is not known which way up the rotated photograph in `row` was annotated."""
 
     def __init__(self, row: int) -> None:
         self.row = row
 
 
 class Annotator:
-    """Applies the plan of one column of images to the fields that describe them."""
+    """Applies the plan of one column of images to the fields that describe them.
+
+    Args:
+        column: The images.
+        recipe: The operations that made their plan.
+        frame: Whether annotations match the photographs as `"stored"` or `"upright"`.
+            With `None`, a sample's label map may tell, so move those first.
+    """
 
     def __init__(self, column: ImageColumn, recipe: Recipe, frame: str | None) -> None:
-        self._headers = [column.headers[row] for row in range(len(column.headers))]
-        self._recipe = recipe
-        self._frames: list[str | None] = [frame] * len(column.headers)
-        self._maps = list(_affine_maps(column, recipe))
+        count = len(column.headers)
+        self._headers = [column.headers[row] for row in range(count)]
+        self._frames: list[str | None] = [frame] * count
+        sizes = [view.crop.size for view in recipe.views]
+        self._views = list(zip(recipe.matrices(column.plan), sizes, strict=True))
 
-    def _orientation(self, row: int) -> int:
-        """The turn that a sample's annotations need."""
-        orientation = self._headers[row].orientation
-        if orientation != 1 and self._frames[row] is None:
-            raise UnknownFrameError(row)
-        return orientation if self._frames[row] == "stored" else 1
+    def label_map(
+        self, row: int, value: Encoded | np.ndarray, max_pixels: int, exif: bool
+    ) -> list[LabelMap]:
+        """One sample's label map, in each view.
 
-    def label_map(self, row: int, value: Any, max_pixels: int, exif: bool) -> list[Any]:
-        """One sample's label map, in each view."""
-        photo, own = self._headers[row], 1
-        if (data := files.as_encoded(value)) is not None:
-            own = read_header(data, max_pixels, exif).orientation
-            value = _class_indices(files.load(data, 1))
-        if (value := np.asarray(value)).ndim != 2:
+        Args:
+            row: The sample's place in the batch.
+            value: The label map, as a file or as an array.
+            max_pixels: A larger file is refused.
+            exif: Whether a file's own orientation counts.
+
+        Raises:
+            ValueError: If it is no label map, or not of its image's size.
+            UnknownFrameError: If nothing tells which way up it is.
+        """
+        labels, orientation = _read_label_map(value, max_pixels, exif)
+        if self._frames[row] is None:
+            self._frames[row] = self._frame_told_by(labels, orientation, row)
+        if orientation == UPRIGHT:  # it has none of its own
+            orientation = self._orientation(row)
+        labels = _turn_labels(labels, _TURNS[orientation])
+
+        image_size = self._headers[row].size
+        if labels.shape != image_size:
             raise ValueError(
-                f"a label map needs 2 axes, but has shape {np.shape(value)}"
+                f"its shape is {labels.shape}, and its image's {image_size}"
             )
-        if self._frames[row] is None and (own != 1 or photo.stored != photo.size):
-            stored = own != 1 or value.shape == photo.stored
-            self._frames[row] = "stored" if stored else "upright"
-        swap, mirror_x, mirror_y = _STEPS[own if own != 1 else self._orientation(row)]
-        value = (value.T if swap else value)[:: 1 - 2 * mirror_y, :: 1 - 2 * mirror_x]
-        if value.shape != photo.size:
-            raise ValueError(
-                f"its shape is {value.shape}, and its image's {photo.size}"
-            )
-        return [
-            _nearest(value, scale[row], shift[row], view.crop.size)
-            for (scale, shift), view in zip(self._maps, self._recipe.views, strict=True)
-        ]
+        return [_nearest(labels, matrices[row], size) for matrices, size in self._views]
 
-    def points(self, role: str, column: Any, broken: set[int]) -> list[Any]:
-        """A column of boxes or of keypoints, in each view."""
+    def points(self, role: str, column: Points, broken: set[int]) -> list[Points]:
+        """A column of boxes or of keypoints, in each view.
+
+        Args:
+            role: `"boxes"` or `"keypoints"`.
+            column: Their coordinates.
+            broken: The rows whose images were skipped.
+
+        Raises:
+            ValueError: If the last axis does not suit the role.
+            UnknownFrameError: If nothing tells which way up a sample's points are.
+        """
         values = column.values if isinstance(column, Padded) else column
         turns = np.tile(np.eye(3), (len(values), 1, 1))
         for row, header in enumerate(self._headers):
-            annotated = not isinstance(column, Padded) or not column.padding[row].all()
-            if annotated and row not in broken:
-                turns[row] = _turn(header, self._orientation(row))
+            if header.orientation == UPRIGHT or row in broken:
+                continue
+            if isinstance(column, Padded) and column.padding[row].all():
+                continue
+            turns[row] = _turn_matrix(_TURNS[self._orientation(row)], header.size)
+
+        # A sample's matrix is broadcast over the axes between the batch and the last.
+        broadcast = [1] * (values.ndim - 2)
         moved = []
-        for (scale, shift), view in zip(self._maps, self._recipe.views, strict=True):
-            matrices = np.zeros((len(values), 2, 3))
-            matrices[:, 0, 0], matrices[:, 1, 1] = scale[:, 1], scale[:, 0]
-            matrices[:, :, 2] = shift[:, ::-1]
-            matrices = (matrices @ turns).reshape(-1, *[1] * (values.ndim - 2), 2, 3)
-            moved.append(geometry.move(np, role, column, matrices, view.crop.size))
+        for matrices, size in self._views:
+            combined = (matrices[:, :2] @ turns).reshape(-1, *broadcast, 2, 3)
+            moved.append(geometry.move(np, role, column, combined, size))
         return moved
 
+    def _frame_told_by(
+        self, labels: LabelMap, orientation: int, row: int
+    ) -> str | None:
+        """The frame that a label map's own orientation, or else its shape, reveals."""
+        if orientation != UPRIGHT:
+            return "stored"
+        photo = self._headers[row]
+        if photo.stored == photo.size:
+            return None
+        if labels.shape == photo.stored:
+            return "stored"
+        return "upright"
 
-def _affine_maps(column: ImageColumn, recipe: Recipe) -> Iterator[tuple[Any, Any]]:
-    """For each view, the `(y, x)` scales and shifts from upright image to output."""
-    for view, (window, parameters) in zip(recipe.views, column.plan.views, strict=True):
-        scale = window.scaled / (window.high - window.low).astype(np.float64)
-        shift = window.offset - (column.plan.start + window.start + window.low) * scale
-        for op, drawn in zip(view.operations, parameters, strict=True):
-            if isinstance(op, RandomFlip):
-                axis, rows = int(op.axis == "horizontal"), drawn["flip"] == 1
-                scale[rows, axis] *= -1
-                shift[rows, axis] = view.crop.size[axis] - shift[rows, axis]
-        yield scale, shift
+    def _orientation(self, row: int) -> int:
+        """The orientation of a sample's annotations."""
+        orientation = self._headers[row].orientation
+        if orientation == UPRIGHT or self._frames[row] == "upright":
+            return UPRIGHT
+        if self._frames[row] is None:
+            raise UnknownFrameError(row)
+        return orientation
 
 
-def _turn(header: Header, orientation: int) -> np.ndarray:
-    swap, *mirrors = _STEPS[orientation]
-    matrix = np.eye(3)[[1, 0, 2]] if swap else np.eye(3)
-    for axis in np.flatnonzero(mirrors):
-        matrix[axis] *= -1
-        matrix[axis, 2] = header.size[1 - axis]
-    return matrix
+def _read_label_map(
+    value: Encoded | np.ndarray, max_pixels: int, exif: bool
+) -> tuple[LabelMap, int]:
+    """The classes as they are stored, and their own orientation."""
+    data = files.as_encoded(value)
+    if data is not None:
+        orientation = read_header(data, max_pixels, exif).orientation
+        return _classes(files.load(data, UPRIGHT)), orientation
+    labels = np.asarray(value)
+    if labels.ndim != 2:
+        raise ValueError(f"a label map needs 2 axes, but has shape {labels.shape}")
+    return labels, UPRIGHT
 
 
-def _class_indices(image: Image.Image) -> np.ndarray:
+def _classes(image: Image.Image) -> LabelMap:
     if len(image.getbands()) != 1 or image.mode == "F":
         raise ValueError(
             f"its mode is {image.mode}, and a label map needs class numbers: a "
@@ -119,12 +170,59 @@ def _class_indices(image: Image.Image) -> np.ndarray:
     return np.asarray(image).astype(np.int32)
 
 
-def _nearest(
-    labels: np.ndarray, scale: np.ndarray, shift: np.ndarray, size: tuple[int, int]
-) -> np.ndarray:
-    for axis in (0, 1):
-        centres = (np.arange(size[axis]) + 0.5 - shift[axis]) / scale[axis]
-        outside = (centres < 0) | (centres >= labels.shape[axis])
-        labels = labels.take(centres.astype(np.intp), axis=axis, mode="clip")
-        np.moveaxis(labels, axis, 0)[outside] = 0
+def _turn_labels(labels: LabelMap, turn: _Turn) -> LabelMap:
+    if turn.swap_axes:
+        labels = labels.T
+    if turn.mirror_x:
+        labels = labels[:, ::-1]
+    if turn.mirror_y:
+        labels = labels[::-1]
     return labels
+
+
+def _turn_matrix(turn: _Turn, upright_size: Size) -> Matrix:
+    height, width = upright_size
+    matrix = np.eye(3)
+    if turn.swap_axes:
+        matrix = matrix[[1, 0, 2]]
+    if turn.mirror_x:
+        matrix[0] *= -1
+        matrix[0, 2] = width
+    if turn.mirror_y:
+        matrix[1] *= -1
+        matrix[1, 2] = height
+    return matrix
+
+
+def _nearest(labels: LabelMap, matrix: Matrix, size: Size) -> LabelMap:
+    """Move a label map into an output of `size`. What comes from outside it is 0."""
+    scale_x, x_from_y, shift_x = matrix[0].tolist()
+    y_from_x, scale_y, shift_y = matrix[1].tolist()
+    if x_from_y or y_from_x:
+        return _nearest_by_pixel(labels, matrix, size)
+    # The axes do not mix, so whole lines can be taken, which is much faster.
+    height, width = size
+    labels = _nearest_along(labels, 0, scale_y, shift_y, height)
+    return _nearest_along(labels, 1, scale_x, shift_x, width)
+
+
+def _nearest_along(
+    labels: LabelMap, axis: int, scale: float, shift: float, length: int
+) -> LabelMap:
+    centres = (np.arange(length) + 0.5 - shift) / scale
+    outside = (centres < 0) | (centres >= labels.shape[axis])
+    moved = labels.take(centres.astype(np.intp), axis=axis, mode="clip")
+    moved.swapaxes(0, axis)[outside] = 0
+    return moved
+
+
+def _nearest_by_pixel(labels: LabelMap, matrix: Matrix, size: Size) -> LabelMap:
+    centre_y, centre_x = np.indices(size) + 0.5
+    centres = np.stack([centre_x, centre_y, np.ones(size)])
+    sources = np.tensordot(np.linalg.inv(matrix)[:2], centres, axes=1)
+    x, y = np.floor(sources).astype(np.intp)
+    height, width = labels.shape
+    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    moved = np.zeros(size, labels.dtype)
+    moved[inside] = labels[y[inside], x[inside]]
+    return moved

@@ -39,30 +39,32 @@ def crop_boxes(
     Returns:
         The crops, and their padding: also True for a box that is empty or not finite.
         Padded crops are 0.
+
+    Raises:
+        ValueError: If the shapes do not fit one another, or a side is below 1.
     """
-    if (
-        images.ndim not in (3, 4)
-        or boxes.ndim != 3
-        or boxes.shape[::2] != (len(images), 4)
-    ):
+    is_batch = images.ndim in (3, 4) and boxes.ndim == 3
+    if not is_batch or len(boxes) != len(images) or boxes.shape[-1] != 4:
         raise ValueError(
             "Expected images (batch, height, width, channels) and boxes (batch, boxes, "
             f"4), but got {images.shape} and {boxes.shape}."
         )
-    padding = jnp.zeros(boxes.shape[:2], bool) if padding is None else padding
+    if padding is None:
+        padding = jnp.zeros(boxes.shape[:2], bool)
     if padding.shape != boxes.shape[:2]:
         raise ValueError(
             f"`padding` must have shape {boxes.shape[:2]}, not {padding.shape}."
         )
     crop = partial(_crop_all, size=height_and_width("size", size))
+
     sharding = jax.typeof(images).sharding
-    if any(sharding.spec):  # Explicit axes, which `vmap` needs its inputs to agree on
-        mesh = getattr(
-            images, "sharding", sharding
-        ).mesh  # a tracer has only the abstract one
-        rows = NamedSharding(mesh, PartitionSpec(sharding.spec[0]))
-        boxes, padding = jax.sharding.reshard((boxes, padding), rows)
-        crop = jax.shard_map(crop, mesh=mesh, out_specs=rows.spec, check_vma=False)
+    has_explicit_axes = any(sharding.spec)
+    if has_explicit_axes:  # `vmap` needs its inputs to agree on those
+        # An array knows its devices. A tracer has only the abstract mesh of its type.
+        mesh = getattr(images, "sharding", sharding).mesh
+        by_image = NamedSharding(mesh, PartitionSpec(sharding.spec[0]))
+        boxes, padding = jax.sharding.reshard((boxes, padding), by_image)
+        crop = jax.shard_map(crop, mesh=mesh, out_specs=by_image.spec, check_vma=False)
     return crop(images, boxes, padding)
 
 
@@ -70,12 +72,23 @@ def crop_boxes(
 def _crop_all(
     images: Array, boxes: Array, padding: Array, size: tuple[int, int]
 ) -> Padded:
-    def one(image: Array, box: Array, padded: Array) -> Padded:
-        corners = box.astype(jnp.float32).reshape(2, 2)[:, ::-1]
-        low, high = corners.clip(0, jnp.array([image.shape[:2]], jnp.float32))
-        padded = padded | ~(high > low).all() | ~jnp.isfinite(corners).all()
-        low, high = jnp.where(padded, 0, low), jnp.where(padded, 1, high)
-        crop = resampling.resize_box(image, low, high, size)
-        return Padded(jnp.where(padded, jnp.zeros_like(crop), crop), padded)
+    each_box = jax.vmap(partial(_crop_one, size=size), in_axes=(None, 0, 0))
+    return jax.vmap(each_box)(images, boxes, padding)
 
-    return jax.vmap(jax.vmap(one, in_axes=(None, 0, 0)))(images, boxes, padding)
+
+def _crop_one(
+    image: Shaped[Array, "height width *channels"],
+    box: Real[Array, "4"],
+    is_padding: Bool[Array, ""],
+    size: tuple[int, int],
+) -> Padded:
+    corners = box.astype(jnp.float32).reshape(2, 2)[:, ::-1]  # each as (y, x)
+    low, high = corners.clip(0, jnp.array([image.shape[:2]], jnp.float32))
+    is_empty = ~(high > low).all()
+    is_padding = is_padding | is_empty | ~jnp.isfinite(corners).all()
+
+    # Padding resamples the first pixel, so that nothing is divided by 0.
+    low = jnp.where(is_padding, 0, low)
+    high = jnp.where(is_padding, 1, high)
+    crop = resampling.resize_box(image, low, high, size)
+    return Padded(jnp.where(is_padding, jnp.zeros_like(crop), crop), is_padding)

@@ -22,7 +22,7 @@ from .._pixels.headers import MAX_PIXELS
 from ._column import check_pixels
 from ._decoder import Decoder, Options
 from ._engines.device_queues import DeviceQueues
-from ._recipe import Policy, Recipe
+from ._recipe import Recipe
 
 if TYPE_CHECKING:
     from ._engines.dali_gpu import GpuEngine
@@ -99,12 +99,8 @@ class Decode:
         roles = set((fields or {"image": "image"}).values())
         if "image" not in roles:
             raise ValueError("`fields` must give some field the role 'image'.")
-        for op in self._options.recipe.operations if len(roles) > 1 else ():
-            if isinstance(op, Policy):
-                raise ValueError(
-                    f"`{type(op).__name__}` moves pixels away from their annotations. "
-                    "Use `ColorJitter` here, and `transforms.RandomAffine` after."
-                )
+        if len(roles) > 1:
+            self._options.recipe.check_annotations()
         self._decoders: dict[Any, Decoder] = {}
 
     def __repr__(self) -> str:

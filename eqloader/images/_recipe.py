@@ -1,174 +1,221 @@
-"""A checked list of operations, and the parameters that it draws for a batch."""
+"""A checked list of operations, and the parameters that it draws for a batch.
+
+Hooks are called through their classes, for the reason that `_ops/base.py` gives.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-import equinox as eqx
 import numpy as np
 
-from ._crops import Crop, RandomResizedCrop, Sizes, Window
-from ._draws import Draws
-from ._operations import (
-    ChannelsFirst,
-    ColorJitter,
-    Custom,
-    Grayscale,
-    Normalize,
+from ._draws import Draws, Seeds
+from ._ops.base import (
+    UNMOVED,
+    AbstractCrop,
+    AbstractEdit,
+    AbstractOperation,
+    Matrices,
     Parameters,
-    RandomErasing,
-    RandomFlip,
+    Sizes,
+    Window,
 )
-from ._policies import RandAugment, TrivialAugment
+from ._ops.custom import Custom
+from ._ops.views import Views
 
-Policy = RandAugment | TrivialAugment
-_Random = RandomResizedCrop | RandomFlip | ColorJitter | RandomErasing | Policy
-_Operation = Crop | _Random | Normalize | Grayscale | ChannelsFirst | Custom
+T = TypeVar("T")
 
-
-class Views(eqx.Module):
-    """Several views of each image from one decode. The field becomes a tuple of them.
-
-    It comes first. The operations after it apply to every view, with its own draws.
-
-    ```python
-    large, small = [images.RandomResizedCrop(224)], [images.RandomResizedCrop(96)]
-    decode = images.Decode(images.Views(large, large, small), images.RandomFlip())
-    ```
-
-    Args:
-        *views: For each view, a list of operations that starts with a crop.
-    """
-
-    views: tuple[tuple[Any, ...], ...]
-
-    def __init__(self, *views: Sequence[Any] | Crop) -> None:
-        if not views:
-            raise ValueError("`Views` needs at least one list of operations.")
-        self.views = tuple(tuple(v) if isinstance(v, Sequence) else (v,) for v in views)
+_RGB_CHANNELS = 3
+# An operation draws from the stream `(view's number, place in the view)`.
+_PLACE_OF_THE_CROP = 0
 
 
 class View(NamedTuple):
-    """The operations that make one output."""
+    """The operations that make one output.
 
-    crop: Crop
-    operations: tuple[Any, ...]
+    Attributes:
+        crop: The first.
+        edits: The others.
+        dtype: That of the output, if an edit sets it.
+    """
 
-    @property
-    def dtype(self) -> str | None:
-        return next(
-            (op.dtype for op in self.operations if isinstance(op, Normalize)), None
-        )
+    crop: AbstractCrop
+    edits: tuple[AbstractEdit, ...]
+    dtype: str | None
 
 
 class ViewPlan(NamedTuple):
-    window: Window  # relative to the plan's region
+    """What was drawn for one view.
+
+    Attributes:
+        window: The crop's, whose `start` is relative to the plan's region.
+        parameters: Those of each edit.
+    """
+
+    window: Window
     parameters: tuple[Parameters, ...]
 
 
 class Plan(NamedTuple):
-    """All that an engine needs but the images: a pytree with a row for each sample."""
+    """All that an engine needs but the images: a pytree with a row for each sample.
 
-    start: Sizes  # the region of the upright image that some view needs
+    Attributes:
+        start: The corner of the region of the upright image that some view needs.
+        shape: The height and the width of that region.
+        views: What was drawn for each view.
+    """
+
+    start: Sizes
     shape: Sizes
     views: tuple[ViewPlan, ...]
 
 
 class Recipe:
-    """The operations of a `Decode`."""
+    """The operations of a `Decode`.
 
-    def __init__(self, operations: Sequence[Any]) -> None:
-        first = operations[0] if operations else None
-        self.is_tuple = isinstance(first, Views)
-        heads = first.views if isinstance(first, Views) else [operations[:1]]
-        self.views = tuple(_view([*head, *operations[1:]]) for head in heads)
-        self.operations = [
-            op for view in self.views for op in (view.crop, *view.operations)
-        ]
+    Attributes:
+        is_tuple: Whether a field becomes a tuple of views.
+        views: The operations of each output.
+        operations: Those of all the views, one after another.
+
+    Raises:
+        TypeError: If something is not an operation.
+        ValueError: If the operations do not fit together in this order.
+    """
+
+    def __init__(self, operations: Sequence[object]) -> None:
+        if operations and isinstance(operations[0], Views):
+            self.is_tuple = True
+            lists = [(*own, *operations[1:]) for own in operations[0].views]
+        else:
+            self.is_tuple = False
+            lists = [operations]
+        self.views = tuple(_checked_view(given) for given in lists)
+        self.operations: list[AbstractOperation] = []
+        for view in self.views:
+            self.operations += [view.crop, *view.edits]
 
     def check_key(self, has_key: bool) -> None:
-        for op in () if has_key else self.operations:
-            if isinstance(op, _Random) or (isinstance(op, Custom) and op.random):
+        """Raise a `ValueError` if a random operation would have no key."""
+        if has_key:
+            return
+        for operation in self.operations:
+            if operation._traits.is_random:
                 raise ValueError(
-                    f"`{type(op).__name__}` is random, so it needs a key. Call "
+                    f"`{type(operation).__name__}` is random, so it needs a key. Call "
                     "`loader(key)`; with `shuffle=False` that still keeps the order."
                 )
 
-    def plan(self, sizes: Sizes, seeds: np.ndarray | None) -> Plan:
-        """Draw the parameters for images of `sizes`."""
-        seeds = np.zeros((len(sizes), 2), np.uint32) if seeds is None else seeds
-        # Methods come from the classes: Equinox takes 0.1 ms to bind one to a module.
-        windows = [
-            type(view.crop)._window(view.crop, sizes, Draws(seeds, number, 0))  # pyright: ignore[reportArgumentType]
-            for number, view in enumerate(self.views)
-        ]
+    def check_annotations(self) -> None:
+        """Raise the `ValueError` of any operation that annotations cannot follow."""
+        one_pixel = np.ones((1, 2), np.int64)
+        self.matrices(self.plan(one_pixel, seeds=None))
+
+    def plan(self, sizes: Sizes, seeds: Seeds | None) -> Plan:
+        """Draw the parameters for upright images of `sizes`."""
+        if seeds is None:
+            seeds = np.zeros((len(sizes), 2), np.uint32)
+        windows = []
+        for number, view in enumerate(self.views):
+            draws = Draws(seeds, number, _PLACE_OF_THE_CROP)
+            windows.append(type(view.crop)._window(view.crop, sizes, draws))
         start = np.min([window.start for window in windows], axis=0)
         end = np.max([window.start + window.shape for window in windows], axis=0)
+
         views = []
-        for number, (view, window) in enumerate(zip(self.views, windows, strict=True)):
-            parameters = tuple(
-                type(op)._draw(op, Draws(seeds, number, place), view.crop.size)
-                if hasattr(type(op), "_draw")
-                else {}
-                for place, op in enumerate(view.operations, start=1)
-            )
-            views.append(
-                ViewPlan(window._replace(start=window.start - start), parameters)
-            )
+        for number, window in enumerate(windows):
+            relative = window._replace(start=window.start - start)
+            parameters = _draw_edits(self.views[number], number, seeds)
+            views.append(ViewPlan(relative, parameters))
         return Plan(start, end - start, tuple(views))
 
-    def pack(self, outputs: Sequence[Any]) -> Any:
+    def matrices(self, plan: Plan) -> list[Matrices]:
+        """For each view, where the points of each upright image go in the output."""
+        by_view = []
+        for view, view_plan in zip(self.views, plan.views, strict=True):
+            matrices = _crop_matrices(view_plan.window, plan.start)
+            for edit, drawn in zip(view.edits, view_plan.parameters, strict=True):
+                move = type(edit)._move_coordinates(edit, drawn, view.crop.size)
+                if move is not UNMOVED:
+                    matrices = move @ matrices
+            by_view.append(matrices)
+        return by_view
+
+    def pack(self, outputs: Sequence[T]) -> T | tuple[T, ...]:
         """A field's value, from its value in each view."""
-        return tuple(outputs) if self.is_tuple else outputs[0]
+        if self.is_tuple:
+            return tuple(outputs)
+        return outputs[0]
 
 
-def _view(operations: list[Any]) -> View:
-    operations = [_operation(op) for op in operations]
-    if not operations or not isinstance(operations[0], Crop):
+def _draw_edits(view: View, number: int, seeds: Seeds) -> tuple[Parameters, ...]:
+    size = view.crop.size
+    parameters = []
+    for place, edit in enumerate(view.edits, start=_PLACE_OF_THE_CROP + 1):
+        parameters.append(type(edit)._draw(edit, Draws(seeds, number, place), size))
+    return tuple(parameters)
+
+
+def _crop_matrices(window: Window, region_start: Sizes) -> Matrices:
+    scale = window.scaled / (window.high - window.low).astype(np.float64)
+    shift = window.offset - (region_start + window.start + window.low) * scale
+    # A window has y first, and a point has x first.
+    matrices = np.zeros((len(scale), 3, 3))
+    matrices[:, 0, 0] = scale[:, 1]
+    matrices[:, 1, 1] = scale[:, 0]
+    matrices[:, :2, 2] = shift[:, ::-1]
+    matrices[:, 2, 2] = 1
+    return matrices
+
+
+def _checked_view(given: Sequence[object]) -> View:
+    operations = [_as_operation(item) for item in given]
+    if not operations or not isinstance(operations[0], AbstractCrop):
         raise ValueError(
             "The first operation must fix the size: `RandomResizedCrop`, `CenterCrop` "
             "or `Resize`."
         )
-    channels, seen = 3, []
-    for op in operations[1:]:
-        name = type(op).__name__
-        if isinstance(op, Crop):
+    edits: list[AbstractEdit] = []
+    channels = _RGB_CHANNELS
+    dtype = None
+    for operation in operations[1:]:
+        if not isinstance(operation, AbstractEdit):
             raise ValueError(
-                f"`{name}` can only come first. For a resize and then a central crop, "
-                "use `CenterCrop(224, resize=256)`."
+                f"`{type(operation).__name__}` can only come first. For a resize and "
+                "then a central crop, use `CenterCrop(224, resize=256)`."
             )
-        blockers: tuple[type, ...] = (ChannelsFirst,)
-        if isinstance(op, ColorJitter | Policy | Grayscale):
-            blockers += (Normalize, Grayscale)
-        elif isinstance(op, Normalize | RandomFlip):
-            blockers += (Normalize,)
-        for earlier in seen:
-            if isinstance(earlier, blockers):
-                raise ValueError(
-                    f"`{name}` cannot follow `{type(earlier).__name__}`. Move it "
-                    "earlier."
-                )
-        channels = 1 if isinstance(op, Grayscale) else channels
-        lists = [op.mean, op.std] if isinstance(op, Normalize) else []
-        for values in [op.value] if isinstance(op, RandomErasing) else lists:
-            if len(values) not in (1, channels):
-                raise ValueError(f"`{name}` has {values} for {channels} channels.")
-        seen.append(op)
-    return View(operations[0], tuple(operations[1:]))
+        _check_fit(operation, edits, channels)
+        edits.append(operation)
+        channels = operation._traits.new_channels or channels
+        dtype = operation._traits.new_dtype or dtype
+    return View(operations[0], tuple(edits), dtype)
 
 
-def _operation(op: Any) -> Any:
-    if isinstance(op, _Operation):
-        return op
-    origin = type(op).__module__
+def _check_fit(edit: AbstractEdit, before: list[AbstractEdit], channels: int) -> None:
+    """Check that `edit` can take what the edits before it give."""
+    name = type(edit).__name__
+    for earlier in before:
+        if not edit._traits.may_follow(earlier._traits):
+            raise ValueError(
+                f"`{name}` cannot follow `{type(earlier).__name__}`. Move it earlier."
+            )
+    for values in edit._traits.per_channel:
+        if len(values) not in (1, channels):
+            raise ValueError(f"`{name}` has {values} for {channels} channels.")
+
+
+def _as_operation(item: object) -> AbstractOperation:
+    if isinstance(item, AbstractOperation):
+        return item
+    origin = type(item).__module__
     if origin.startswith("eqloader.transforms"):
         raise TypeError(
-            f"`transforms.{type(op).__name__}` is JAX: give it to the loader as "
+            f"`transforms.{type(item).__name__}` is JAX: give it to the loader as "
             "`transform=`. `Decode` takes the operations in `eqloader.images`."
         )
-    if isinstance(op, type) or not callable(op) or origin.startswith("torchvision"):
+    if isinstance(item, type) or not callable(item) or origin.startswith("torchvision"):
         raise TypeError(
-            f"{op!r} is not an operation here. Pass instances from `eqloader.images` "
+            f"{item!r} is not an operation here. Pass instances from `eqloader.images` "
             "one by one, as in `Decode(images.Resize(64), images.RandomFlip())`. "
             "`Views` can only come first."
         )
-    return Custom(op)
+    return Custom(item)

@@ -11,8 +11,6 @@ from image_files import BROKEN, GOOD, JPEG, PICTURE, shown, turned
 import eqloader as eql
 from eqloader import images
 
-pytestmark = pytest.mark.parametrize("engine", ["cpu", "pillow"])
-
 
 def test_files_decode_to_what_pillow_shows(engine, key):
     for name, data in GOOD.items():

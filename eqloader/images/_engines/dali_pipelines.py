@@ -10,37 +10,50 @@ import numpy as np
 from nvidia.dali import backend, tensors
 from nvidia.dali.pipeline import Pipeline
 
-from ..._core import threads as _threads
-from ..._core.settings import put_on
+from ..._core.settings import Device, put_on
+from ..._core.threads import stop_before_libraries_imported_so_far
 from .._recipe import Plan
 from .base import Setup, Views
-from .dali_graph import Graph, GraphKind
+from .dali_graph import Graph, GraphKind, Samples
 from .device_names import DeviceNames
+
+TensorList = Any  # a batch in DALI, on either device
+# The copies of a pipeline that no batch is using. `None` is one to be built.
+_Idle = queue.SimpleQueue[Pipeline | None]
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|MemoryAllocation|Can't allocate|bad_alloc")
 
 _tensors: Any = tensors  # DALI's stubs lack these constructors
 
-_threads.stop_before_libraries_imported_so_far()
+stop_before_libraries_imported_so_far()
 
 
 def can_use(names: DeviceNames) -> bool:
     """Whether DALI finds a device of this kind."""
-    return not names.is_cuda or backend.GetCUDADeviceCount() > 0  # pyright: ignore[reportAttributeAccessIssue]
+    if not names.is_cuda:
+        return True
+    return backend.GetCUDADeviceCount() > 0  # pyright: ignore[reportAttributeAccessIssue]
 
 
 class Pipelines:
     """An engine's pipelines, which are built on first use and shared by its iterators.
 
-    There are `copies` for each device and kind of graph. A batch has one to itself from
-    its input to its output, so batches can neither mix nor fail one another.
+    A batch has a pipeline to itself from its input to its output, so batches can
+    neither mix nor fail one another.
+
+    Args:
+        setup: That of the engine.
+        names: Those of the kind of device that the pipelines run on.
+        decoder_options: Arguments for DALI's decoder.
+        threads: The number of threads of each pipeline.
+        copies: The number of pipelines for each device and kind of graph.
     """
 
     def __init__(
         self,
         setup: Setup,
         names: DeviceNames,
-        decoder_options: Mapping[str, Any],
+        decoder_options: Mapping[str, object],
         threads: int,
         copies: int,
     ) -> None:
@@ -49,12 +62,21 @@ class Pipelines:
         self._decoder_options = {**decoder_options, "adjust_orientation": setup.exif}
         self._threads = threads
         self._copies = copies
-        self._idle: dict[tuple[Any, GraphKind], queue.SimpleQueue] = {}
+        self._idle: dict[tuple[Device, GraphKind], _Idle] = {}
 
     def run(
-        self, kind: GraphKind, images: Sequence[Any], plan: Plan, device: Any = None
-    ) -> Sequence[Any]:
-        """DALI's outputs, given a batch for each image input of the graph."""
+        self,
+        kind: GraphKind,
+        images: Sequence[Samples],
+        plan: Plan,
+        device: Device = None,
+    ) -> Sequence[TensorList]:
+        """DALI's outputs, given a batch for each image input of the graph.
+
+        Raises:
+            MemoryError: If DALI cannot allocate what it needs.
+            RuntimeError: For DALI's other failures, such as a file that it cannot read.
+        """
         graph = Graph(
             self._setup.recipe,
             kind,
@@ -62,7 +84,8 @@ class Pipelines:
             self._setup.region_decoding,
             self._decoder_options,
         )
-        feed = {name: _as_batch(x) for name, x in graph.inputs(images, plan).items()}
+        inputs = graph.inputs(images, plan)
+        feed = {name: _as_batch(samples) for name, samples in inputs.items()}
         try:
             return self._run(graph, feed, plan, device)
         except (RuntimeError, MemoryError) as error:
@@ -71,26 +94,26 @@ class Pipelines:
             raise
 
     def _run(
-        self, graph: Graph, feed: dict[str, Any], plan: Plan, device: Any
-    ) -> Sequence[Any]:
-        fresh = queue.SimpleQueue()
+        self, graph: Graph, feed: dict[str, TensorList], plan: Plan, device: Device
+    ) -> Sequence[TensorList]:
+        # Of several threads that come at once, only one sees its own queue go in.
+        fresh: _Idle = queue.SimpleQueue()
         idle = self._idle.setdefault((device, graph.kind), fresh)
         if idle is fresh:
             self._fill(idle, graph, plan, device)
         pipeline = idle.get()
         reusable = None  # a pipeline that failed is spoilt, and is built again
         try:
-            pipeline = pipeline or self._build(graph, plan, device)
+            if pipeline is None:
+                pipeline = self._build(graph, plan, device)
             outputs = pipeline.run(**feed)
             reusable = pipeline
         finally:
             idle.put(reusable)
         return outputs
 
-    def _fill(
-        self, idle: queue.SimpleQueue, graph: Graph, plan: Plan, device: Any
-    ) -> None:
-        """Build every copy now, so that one batch of warm-up pays for them all."""
+    def _fill(self, idle: _Idle, graph: Graph, plan: Plan, device: Device) -> None:
+        """Build every copy at once, so that one batch of warm-up pays for them all."""
         copies: list[Pipeline | None] = [None] * self._copies
         try:
             for number in range(self._copies):
@@ -99,7 +122,7 @@ class Pipelines:
             for pipeline in copies:
                 idle.put(pipeline)
 
-    def _build(self, graph: Graph, plan: Plan, device: Any) -> Pipeline:
+    def _build(self, graph: Graph, plan: Plan, device: Device) -> Pipeline:
         pipeline = graph.define(
             plan,
             batch_size=max(len(group.rows) for group in self._setup.groups),
@@ -109,9 +132,10 @@ class Pipelines:
         pipeline.build()
         return pipeline
 
-    def hand_over(self, outputs: Sequence[Any], device: Any) -> Views:
+    def hand_over(self, outputs: Sequence[TensorList], device: Device) -> Views:
         """The views among a pipeline's outputs, as JAX arrays on `device`."""
         arrays = []
+        # The outputs after the views are the plan's inputs.
         for output, view in zip(outputs, self._setup.recipe.views, strict=False):
             array = self._to_jax(output, device)
             if view.dtype is not None and array.dtype != view.dtype:
@@ -119,7 +143,7 @@ class Pipelines:
             arrays.append(array)
         return arrays
 
-    def _to_jax(self, output: Any, device: Any) -> jax.Array:
+    def _to_jax(self, output: TensorList, device: Device) -> jax.Array:
         if not output.is_dense_tensor():
             if len(set(output.shape())) > 1:
                 raise ValueError(
@@ -133,7 +157,7 @@ class Pipelines:
         return jax.device_put(np.from_dlpack(tensor), device)
 
 
-def _as_batch(samples: Any) -> Any:
+def _as_batch(samples: Samples) -> TensorList:
     """Wrap an array or a list of buffers, with no copy.
 
     DALI takes them bare too, but then checks them in Python, at four times the cost.

@@ -4,7 +4,9 @@ The GPU engine takes all of them from `GPU`. So with `GPU` replaced by `CPU`, th
 run the rest of its code on a machine that has no GPU.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from ..._core.settings import Device
 
 
 class DeviceNames(NamedTuple):
@@ -18,9 +20,11 @@ class DeviceNames(NamedTuple):
     def is_cuda(self) -> bool:
         return self.operators == "gpu"
 
-    def device_id(self, device: Any) -> int | None:
+    def device_id(self, device: Device) -> int | None:
         """DALI's `device_id` for a pipeline that serves a JAX device."""
-        return device.local_hardware_id if self.is_cuda else None
+        if self.is_cuda:
+            return device.local_hardware_id
+        return None
 
 
 CPU = DeviceNames(platform="cpu", decoder="cpu", operators="cpu")

@@ -9,57 +9,84 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from .._crops import Crop, Window
+from .._ops.base import AbstractCrop, Interpolation, Window
 
 try:
     import cykooz_resizer as simd
 except ImportError:
     simd = None
 
+Rgb = UInt8[np.ndarray, "height width 3"]
 
-def resample(
-    region: UInt8[np.ndarray, "h w 3"], crop: Crop, window: Window, row: int
-) -> UInt8[np.ndarray, "height width 3"]:
-    """One view of the planned region of the image in `row`."""
-    start, shape, low, high, scaled, offset = (part[row].tolist() for part in window)
-    pixels = region[start[0] : start[0] + shape[0], start[1] : start[1] + shape[1]]
-    if shape != scaled or any(low) or high != shape:
-        resize = _with_pillow if simd is None else _with_simd
-        pixels = resize(pixels, low, high, scaled, crop.interpolation == "bicubic")
-    else:
+_PILLOW_FILTERS = {
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+}
+
+
+def resample(region: Rgb, crop: AbstractCrop, window: Window, row: int) -> Rgb:
+    """One view of the planned region of the image in `row`, in new memory."""
+    top, left = window.start[row].tolist()
+    height, width = window.shape[row].tolist()
+    pixels = region[top : top + height, left : left + width]
+
+    low = window.low[row].tolist()
+    high = window.high[row].tolist()
+    scaled = window.scaled[row].tolist()
+    is_whole = low == [0, 0] and high == [height, width]
+    if is_whole and scaled == [height, width]:
         pixels = pixels.copy()
+    elif simd is None:
+        pixels = _with_pillow(pixels, low, high, scaled, crop.interpolation)
+    else:
+        pixels = _with_simd(pixels, low, high, scaled, crop.interpolation)
+
     if tuple(scaled) == crop.size:
         return pixels
-    sides = [(offset[n], crop.size[n] - scaled[n] - offset[n]) for n in (0, 1)]
-    return np.pad(pixels, [*sides, (0, 0)])
+    above, before = window.offset[row].tolist()
+    below = crop.size[0] - scaled[0] - above
+    after = crop.size[1] - scaled[1] - before
+    return np.pad(pixels, [(above, below), (before, after), (0, 0)])
 
 
 def _with_simd(
-    pixels: np.ndarray,
+    pixels: Rgb,
     low: list[float],
     high: list[float],
     size: list[int],
-    cubic: bool,
-) -> np.ndarray:
+    interpolation: Interpolation,
+) -> Rgb:
+    """Resize the box between two `(y, x)` corners to `size`."""
     assert simd is not None
-    rgb, (height, width, _) = simd.PixelType.U8x3, pixels.shape
-    kind = simd.FilterType.catmull_rom if cubic else simd.FilterType.bilinear
-    box = simd.CropBox(low[1], low[0], high[1] - low[1], high[0] - low[0])
-    options = simd.ResizeOptions(simd.ResizeAlg.convolution(kind), crop_box=box)
-    result = simd.ImageData(size[1], size[0], rgb)
-    simd.Resizer().resize(
-        simd.ImageData(width, height, rgb, pixels.tobytes()), result, options
-    )
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, 3)
+    if interpolation == "bicubic":
+        filter_type = simd.FilterType.catmull_rom
+    else:
+        filter_type = simd.FilterType.bilinear
+    top, left = low
+    bottom, right = high
+    box = simd.CropBox(left, top, right - left, bottom - top)
+    options = simd.ResizeOptions(simd.ResizeAlg.convolution(filter_type), crop_box=box)
+
+    rgb = simd.PixelType.U8x3
+    source = simd.ImageData(pixels.shape[1], pixels.shape[0], rgb, pixels.tobytes())
+    height, width = size
+    result = simd.ImageData(width, height, rgb)
+    simd.Resizer().resize(source, result, options)
+    return np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, 3)
 
 
 def _with_pillow(
-    pixels: np.ndarray,
+    pixels: Rgb,
     low: list[float],
     high: list[float],
     size: list[int],
-    cubic: bool,
-) -> np.ndarray:
-    kind = Image.Resampling.BICUBIC if cubic else Image.Resampling.BILINEAR
-    box = low[1], low[0], high[1], high[0]
-    return np.asarray(Image.fromarray(pixels).resize((size[1], size[0]), kind, box))
+    interpolation: Interpolation,
+) -> Rgb:
+    """Resize the box between two `(y, x)` corners to `size`."""
+    top, left = low
+    bottom, right = high
+    height, width = size
+    resized = Image.fromarray(pixels).resize(
+        (width, height), _PILLOW_FILTERS[interpolation], (left, top, right, bottom)
+    )
+    return np.asarray(resized)

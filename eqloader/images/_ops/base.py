@@ -1,0 +1,177 @@
+"""What every image operation states about itself.
+
+A view of an image is made by one crop, which fixes the size, and then any number of
+edits, which keep it. The hooks start with an underscore to stay out of the public API.
+
+Equinox takes 0.1 ms to bind a method to a module. So code that runs for each batch or
+image calls a hook through the class, as in `type(edit)._draw(edit, draws, size)`.
+"""
+
+import abc
+import dataclasses
+from typing import Literal, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float, Int, Shaped
+
+from ..._core.checks import one_of
+from .._draws import Draws
+from .dali_tools import DaliTools, FedParameters, Layout, Node, Step
+
+Size = tuple[int, int]  # the height and the width
+Sizes = Int[np.ndarray, "batch 2"]
+Pixels = Shaped[np.ndarray, "height width channels"]
+Parameters = dict[str, np.ndarray]  # int32 or float32, with a row for each sample
+Interpolation = Literal["bilinear", "bicubic"]
+
+# Each takes a point `(x, y, 1)` to its new place. The first pixel covers the square
+# from 0 to 1.
+Matrices = Float[np.ndarray, "*batch 3 3"]
+UNMOVED: Matrices = np.eye(3)
+UNMOVED.setflags(write=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What the recipe and the engines need to know of an operation.
+
+    Attributes:
+        is_random: Whether it draws numbers, and so needs a key.
+        needs_bytes: Whether it takes only uint8 pixels.
+        needs_rgb: Whether it takes only three channels.
+        per_channel: Its arguments that have one number, or one for each channel.
+        new_dtype: The dtype that it gives, if it changes that.
+        new_channels: The number of channels that it gives, if it changes that.
+        new_layout: The order of axes that it gives, if changing that is all it does.
+            Every operation takes HWC, so nothing may follow it.
+        writes_any_layout: Whether its DALI form heeds `DaliTools.layout`, which saves
+            a separate change of layout after it.
+        always_copies: Whether its DALI form is sure to write new memory.
+        branches: Whether a step of its DALI form may have a choice.
+    """
+
+    is_random: bool
+    needs_bytes: bool = False
+    needs_rgb: bool = False
+    per_channel: tuple[tuple[float, ...], ...] = ()
+    new_dtype: str | None = None
+    new_channels: int | None = None
+    new_layout: Layout | None = None
+    writes_any_layout: bool = False
+    always_copies: bool = False
+    branches: bool = False
+
+    def may_follow(self, earlier: "Traits") -> bool:
+        if earlier.new_layout is not None:
+            return False
+        if self.needs_bytes and earlier.new_dtype is not None:
+            return False
+        return not (self.needs_rgb and earlier.new_channels is not None)
+
+
+class Window(NamedTuple):
+    """How each upright image maps to a crop's output. Every pair is `(y, x)`.
+
+    Attributes:
+        start: The first of the pixels that the resampling filter may see.
+        shape: How many of them there are.
+        low: The near corner of the box to resample, relative to `start`.
+        high: Its far corner.
+        scaled: The size of the box after resampling.
+        offset: Its place in the output, whose other pixels are 0.
+    """
+
+    start: Sizes
+    shape: Sizes
+    low: Float[np.ndarray, "batch 2"]
+    high: Float[np.ndarray, "batch 2"]
+    scaled: Sizes
+    offset: Sizes
+
+    @classmethod
+    def stretching(cls, start: np.ndarray, shape: np.ndarray, size: Size) -> "Window":
+        """The window that stretches a rectangle of whole pixels over all of `size`."""
+        shape = shape.astype(np.int32)
+        zero = np.zeros_like(shape)
+        return cls(
+            start=start.astype(np.int32),
+            shape=shape,
+            low=zero.astype(np.float32),
+            high=shape.astype(np.float32),
+            scaled=np.full_like(shape, size),
+            offset=zero,
+        )
+
+
+class AbstractOperation(eqx.Module):
+    """A crop or an edit."""
+
+    @property
+    @abc.abstractmethod
+    def _traits(self) -> Traits:
+        """Whether it is random, what it takes and what it gives."""
+
+
+class AbstractCrop(AbstractOperation):
+    """An operation that comes first, and fixes the size.
+
+    Its window is all of its geometry. The host's resampler and the annotations follow
+    that, so it serves as the NumPy form and as the effect on coordinates.
+    """
+
+    size: eqx.AbstractVar[Size]
+    interpolation: eqx.AbstractVar[Interpolation]
+
+    @abc.abstractmethod
+    def _window(self, sizes: Sizes, draws: Draws) -> Window:
+        """Draw the window of each upright image."""
+
+    @property
+    @abc.abstractmethod
+    def _dali_reads_window(self) -> bool:
+        """Whether `_in_dali` needs its window. Feeding it to DALI takes time."""
+
+    @abc.abstractmethod
+    def _in_dali(self, dali: DaliTools, window: Window, image: Node) -> Node:
+        """Resample `image`, which is cut to the window's `start` and `shape` already.
+
+        The parts of `window` are DALI nodes.
+        """
+
+
+class AbstractEdit(AbstractOperation):
+    """An operation that follows the crop, and keeps the height and the width."""
+
+    @abc.abstractmethod
+    def _draw(self, draws: Draws, size: Size) -> Parameters:
+        """Draw the parameters of a batch of images of `size`."""
+
+    @abc.abstractmethod
+    def _in_dali(self, dali: DaliTools, drawn: FedParameters) -> list[Step]:
+        """The steps that apply it to an HWC image in a DALI graph."""
+
+    @abc.abstractmethod
+    def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
+        """Where it takes the points of each image, or `UNMOVED`.
+
+        Label maps, boxes and keypoints go through the product of all the matrices, and
+        are clipped once. So what the crop has cut off comes back if a matrix brings its
+        place into view.
+
+        Raises:
+            ValueError: If annotations cannot follow it. `Decode` asks when it is made.
+        """
+
+
+class AbstractNumpyEdit(AbstractEdit):
+    """An edit that also runs without DALI, on the Pillow engine."""
+
+    @abc.abstractmethod
+    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
+        """Apply it to the image in `row` of the batch."""
+
+
+def checked_interpolation(name: Interpolation) -> Interpolation:
+    """Check a crop's `interpolation=` argument."""
+    return one_of("interpolation", name, "bilinear", "bicubic")

@@ -1,0 +1,155 @@
+"""What `TrivialAugment` and `RandAugment` share: random choices from 14 changes."""
+
+import abc
+from functools import partial
+from typing import Literal, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float, Int
+
+from ..._core.checks import one_of, whole_number
+from .._draws import Draws
+from . import colour_changes
+from .base import AbstractEdit, Matrices, Parameters, Size, Traits
+from .dali_tools import DaliTools, FedParameters, Node, Step
+
+Interpolation = Literal["nearest", "bilinear"]
+Strengths = Float[np.ndarray, "batch rounds"]
+
+# A change is drawn as its place in the warps followed by the changes of colour.
+_WARPS = ("shear x", "shear y", "shift x", "shift y", "rotate")
+_COLOUR_CHANGES = (
+    "identity",
+    "brightness",
+    "saturation",
+    "contrast",
+    "sharpness",
+    "posterize",
+    "solarize",
+    "autocontrast",
+    "equalize",
+)
+# In the DALI graph, all the warps are one branch with different matrices.
+BRANCHES = ("warp", *_COLOUR_CHANGES)
+
+_WHITE = 255
+
+
+class Limits(NamedTuple):
+    """The changes at full strength."""
+
+    shear: float
+    shift: tuple[float, float]  # pixels in y and x
+    degrees: float
+    colour: float  # how far a factor gets from 1
+    bits_lost: int
+
+
+class AbstractPolicy(AbstractEdit):
+    """Rounds of changes, each of which is chosen for each sample."""
+
+    interpolation: eqx.AbstractVar[Interpolation]
+    fill: eqx.AbstractVar[int]
+
+    @property
+    @abc.abstractmethod
+    def _rounds(self) -> int:
+        """How many changes each image gets."""
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(is_random=True, needs_bytes=True, needs_rgb=True, branches=True)
+
+    def _in_dali(self, dali: DaliTools, drawn: FedParameters) -> list[Step]:
+        def warp(matrix: Node, image: Node) -> Node:
+            return dali.fn.warp_affine(
+                image,
+                matrix=matrix,
+                interp_type=dali.filter_type(self.interpolation),
+                fill_value=self.fill,
+            )
+
+        steps = []
+        for number in range(self._rounds):
+            branches = [
+                partial(warp, drawn["matrix"][number]),
+                *colour_changes.by_name(_COLOUR_CHANGES, dali, drawn["amount"][number]),
+            ]
+            steps.append(Step(branches, drawn["choice"][number]))
+        return steps
+
+    def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
+        raise ValueError(
+            f"`{type(self).__name__}` moves pixels away from their annotations. "
+            "Use `ColorJitter` here, and `transforms.RandomAffine` after."
+        )
+
+
+def checked_bins(count: int) -> int:
+    return whole_number("num_magnitude_bins", count, low=2)
+
+
+def checked_interpolation(name: Interpolation) -> Interpolation:
+    return one_of("interpolation", name, "nearest", "bilinear")
+
+
+def checked_fill(level: int) -> int:
+    return whole_number("fill", level, 0, _WHITE)
+
+
+def draw_changes(
+    draws: Draws, strengths: Strengths, limits: Limits, size: Size
+) -> Parameters:
+    """A branch, an amount and a matrix for each sample and each round.
+
+    Args:
+        draws: The batch's generators.
+        strengths: From 0 to 1.
+        limits: What a strength of 1 does.
+        size: That of the images.
+    """
+    rounds = strengths.shape[1]
+    count = len(_WARPS) + len(_COLOUR_CHANGES)
+    changes = draws.uniform(rounds, 0, count).astype(np.int32)
+    signed = np.where(draws.uniform(rounds) < 0.5, -strengths, strengths)
+    branches = np.maximum(changes - len(_WARPS) + 1, 0)  # every warp gives 0
+
+    kept_bits = _WHITE + 1 - 2 ** np.rint(strengths * limits.bits_lost)
+    thresholds = _WHITE * (1 - strengths)
+    amounts = 1 + signed * limits.colour
+    amounts = np.where(branches == BRANCHES.index("posterize"), kept_bits, amounts)
+    amounts = np.where(branches == BRANCHES.index("solarize"), thresholds, amounts)
+    return {
+        "choice": branches,
+        "amount": amounts.astype(np.float32),
+        "matrix": _warp_matrices(changes, signed, limits, size),
+    }
+
+
+def _warp_matrices(
+    changes: Int[np.ndarray, "batch rounds"],
+    signed: Strengths,
+    limits: Limits,
+    size: Size,
+) -> Float[np.ndarray, "batch rounds 2 3"]:
+    """The maps from an output's `(x, y)` to the input's."""
+
+    def strength_of(warp: str) -> Strengths:
+        return np.where(changes == _WARPS.index(warp), signed, 0)
+
+    shear_x = strength_of("shear x") * limits.shear
+    shear_y = strength_of("shear y") * limits.shear
+    shift_x = np.trunc(strength_of("shift x") * limits.shift[1])
+    shift_y = np.trunc(strength_of("shift y") * limits.shift[0])
+    angle = np.radians(strength_of("rotate") * limits.degrees)
+    cos = np.cos(angle)
+    sin = np.sin(angle)
+
+    # A rotation holds the middle still, and a shear the top left corner.
+    middle_y = size[0] / 2
+    middle_x = size[1] / 2
+    x_terms = [cos, shear_x - sin, shift_x + (1 - cos) * middle_x + sin * middle_y]
+    y_terms = [shear_y + sin, cos, shift_y + (1 - cos) * middle_y - sin * middle_x]
+    flat = np.stack([*x_terms, *y_terms], axis=-1, dtype=np.float32)
+    return flat.reshape(*changes.shape, 2, 3)

@@ -1,0 +1,76 @@
+"""`RandomErasing`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._core.checks import interval, number
+from .._draws import MIN_RATIO, Draws
+from .base import UNMOVED, AbstractEdit, Matrices, Parameters, Size, Traits
+from .dali_tools import DaliTools, FedParameters, Node, Step, one_step
+
+
+class RandomErasing(AbstractEdit):
+    """Fills a random rectangle, as torchvision's does.
+
+    It needs DALI, and may follow `Normalize`. Annotations stay as they are.
+
+    Args:
+        p: The probability of erasing.
+        scale: The range of the rectangle's share of the image's area.
+        ratio: The range of its height over its width.
+        value: What to fill it with: one number, or one for each channel.
+
+    Raises:
+        ValueError: If `p` is not from 0 to 1, a range is not `(min, max)` within its
+            limits, or a value is not finite.
+    """
+
+    p: float
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    value: tuple[float, ...]
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: tuple[float, float] = (0.02, 0.33),
+        ratio: tuple[float, float] = (0.3, 3.3),
+        value: float | Sequence[float] = 0,
+    ) -> None:
+        self.p = number("p", p, 0, 1)
+        self.scale = interval("scale", scale, 0, 1)
+        self.ratio = interval("ratio", ratio, MIN_RATIO)
+        levels = np.ravel(value).tolist()
+        self.value = tuple(number("value", level, -np.inf) for level in levels)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(is_random=True, per_channel=(self.value,))
+
+    def _draw(self, draws: Draws, size: Size) -> Parameters:
+        sizes = np.tile(size, (len(draws), 1))
+        flattest, tallest = self.ratio
+        width_over_height = (1 / tallest, 1 / flattest)
+        drawn = draws.rectangles(sizes, self.scale, width_over_height, margin=1)
+        is_erased = drawn.found & (draws.uniform(1) < self.p)
+        # The other samples get an empty rectangle.
+        return {
+            "anchor": np.where(is_erased, drawn.corners, 0).astype(np.float32),
+            "shape": np.where(is_erased, drawn.sides, 0).astype(np.float32),
+        }
+
+    def _in_dali(self, dali: DaliTools, drawn: FedParameters) -> list[Step]:
+        def erase(image: Node) -> Node:
+            return dali.fn.erase(
+                image,
+                anchor=drawn["anchor"],
+                shape=drawn["shape"],
+                axes=(0, 1),
+                fill_value=self.value,
+            )
+
+        return one_step(erase)
+
+    def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
+        return UNMOVED

@@ -1,0 +1,60 @@
+"""`RandomFlip`."""
+
+from typing import Literal
+
+import numpy as np
+
+from ..._core.checks import number, one_of
+from .._draws import Draws
+from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
+from .dali_tools import DaliTools, FedParameters, Step, one_step
+
+
+class RandomFlip(AbstractNumpyEdit):
+    """Mirrors the image, along with its label maps, boxes and keypoints.
+
+    It must come before `Normalize`.
+
+    Args:
+        p: The probability of a flip.
+        axis: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
+
+    Raises:
+        ValueError: If `p` is not from 0 to 1, or the axis is unknown.
+    """
+
+    p: float
+    axis: str
+
+    def __init__(
+        self, p: float = 0.5, *, axis: Literal["horizontal", "vertical"] = "horizontal"
+    ) -> None:
+        self.p = number("p", p, 0, 1)
+        self.axis = one_of("axis", axis, "horizontal", "vertical")
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(is_random=True, needs_bytes=True, always_copies=True)
+
+    def _draw(self, draws: Draws, size: Size) -> Parameters:
+        flips = draws.uniform(1)[:, 0] < self.p
+        return {"flip": flips.astype(np.int32)}
+
+    def _in_dali(self, dali: DaliTools, drawn: FedParameters) -> list[Step]:
+        flags = {"horizontal": 0, "vertical": 0, self.axis: drawn["flip"]}
+        return one_step(lambda image: dali.fn.flip(image, **flags))
+
+    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
+        if not drawn["flip"][row]:
+            return pixels
+        if self.axis == "horizontal":
+            return pixels[:, ::-1]
+        return pixels[::-1]
+
+    def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
+        height, width = size
+        if self.axis == "horizontal":
+            mirror = [[-1, 0, width], [0, 1, 0], [0, 0, 1]]
+        else:
+            mirror = [[1, 0, 0], [0, -1, height], [0, 0, 1]]
+        return np.array([UNMOVED, mirror]).take(drawn["flip"], axis=0)

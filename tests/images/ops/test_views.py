@@ -1,0 +1,35 @@
+"""`Views`."""
+
+from helpers import assert_same, decoded, difference
+from image_files import JPEGS
+
+from eqloader import images
+
+
+def test_views_and_several_fields(engine, key):
+    views = images.Views(
+        [images.RandomResizedCrop(16)], images.RandomResizedCrop(16), [images.Resize(8)]
+    )
+    fields = {"left": "image", "right": "image"}
+    data = decoded(
+        {"left": JPEGS, "right": JPEGS},
+        views,
+        images.ChannelsFirst(),
+        key=key,
+        fields=fields,
+        engine=engine,
+    )
+    first, second, small = data["left"]
+    assert_same(data["left"], data["right"])
+    assert first.shape == second.shape == (10, 3, 16, 16) and (first != second).any()
+    assert_same(
+        small, decoded(JPEGS, images.Resize(8), images.ChannelsFirst(), engine=engine)
+    )
+    alone = decoded(
+        JPEGS,
+        images.RandomResizedCrop(16),
+        images.ChannelsFirst(),
+        key=key,
+        engine=engine,
+    )
+    assert difference(first, alone).mean() < 0.5
