@@ -62,9 +62,9 @@ def _mismatch(seen: _Seen, first: _Seen) -> ValueError:
     else:
         fix = "Convert it, as with `np.float32(x)`."
     return ValueError(
-        f"In sample {seen.sample}, {describe(name)} is {_in_words(here)}, but in sample "
-        f"{first.sample} it is {_in_words(there)}. Every sample needs the same fields, "
-        f"dtypes and shapes. {fix}"
+        f"In sample {seen.sample}, {describe(name)} is {_in_words(here)}, but in "
+        f"sample {first.sample} it is {_in_words(there)}. Every sample needs the same "
+        f"fields, dtypes and shapes. {fix}"
     )
 
 

@@ -1,7 +1,7 @@
 """`Decode`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from .._pixels.headers import MAX_PIXELS
 from .._sources.base import Source
 from ._decoder import Decoder, Options
 from ._on_arrays import ArrayDecoder
-from ._recipe import Policy, Recipe
+from ._recipe import Recipe
 
 _LARGEST_MAX_PIXELS = 2**62
 _DECODER_DEFAULTS = {
@@ -69,7 +69,7 @@ class Decode:
 
     def __init__(
         self,
-        *operations: Any,
+        *operations: object,
         fields: Roles | None = None,
         engine: Literal["auto", "gpu", "cpu", "pillow"] = "auto",
         on_error: Literal["raise", "skip"] = "raise",
@@ -98,12 +98,8 @@ class Decode:
         roles = set((fields or {"image": "image"}).values())
         if "image" not in roles:
             raise ValueError("`fields` must give some field the role 'image'.")
-        for op in self._options.recipe.operations if len(roles) > 1 else ():
-            if isinstance(op, Policy):
-                raise ValueError(
-                    f"`{type(op).__name__}` moves pixels away from their annotations. "
-                    "Use `ColorJitter` here, and `transforms.RandomAffine` after."
-                )
+        if len(roles) > 1:
+            self._options.recipe.check_annotations()
 
     def __repr__(self) -> str:
         names = ", ".join(type(op).__name__ for op in self._operations)

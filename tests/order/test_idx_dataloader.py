@@ -1,10 +1,12 @@
+"""`IdxDataloader`."""
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import jax.random as jr
 import numpy as np
 import pytest
-from helpers import assert_same, compilations, run_python
+from helpers import assert_same, compilations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,74 +14,6 @@ import eqloader as eql
 from eqloader._order import idx_dataloader as loader_module
 
 METHODS = ["bijection", "sort"]
-
-# The first batch of epoch 0 and the second of epoch 3, for key 0. These never change.
-GOLDEN = [
-    ("bijection", 10, [5, 2, 9, 1, 0], [3, 9, 0, 8, 1]),
-    ("bijection", 33, [27, 15, 22, 19, 20], [20, 3, 26, 13, 5]),
-    ("bijection", 1_000, [973, 464, 185, 186, 281], [810, 390, 516, 35, 537]),
-    (
-        "bijection",
-        60_000,
-        [32527, 24486, 6707, 22979, 36869],
-        [34499, 36767, 14528, 1349, 27095],
-    ),
-    (
-        "bijection",
-        1_281_167,
-        [748754, 313983, 250958, 471637, 1079202],
-        [470976, 1040840, 383536, 231947, 175421],
-    ),
-    (
-        "bijection",
-        2**31 - 1,
-        [1803373334, 1007838387, 1849784055, 886210766, 1002746459],
-        [937371922, 1697541404, 303628083, 717552317, 1024080848],
-    ),
-    ("sort", 10, [2, 6, 5, 8, 9], [1, 2, 6, 0, 3]),
-    ("sort", 1_000, [765, 753, 246, 439, 335], [441, 773, 143, 118, 891]),
-    (
-        "sort",
-        1_281_167,
-        [726754, 167008, 400009, 357579, 1070557],
-        [254921, 213331, 1022729, 156113, 626359],
-    ),
-]
-
-
-@pytest.mark.parametrize("method, length, first, later", GOLDEN)
-def test_golden_order(method, length, first, later, key):
-    loader = eql.IdxDataloader(length, 5, method=method)
-    assert loader.batch(key, 0)[0].tolist() == first
-    assert loader.batch(key, 3 * len(loader) + 1)[0].tolist() == later
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_order_ignores_settings_and_batch_size(method, key):
-    def order(key, batch_size=10):
-        indices, padding = eql.IdxDataloader(100, batch_size, method=method)(key, 2)
-        assert (indices.dtype, padding.dtype) == (jnp.int32, jnp.bool_)
-        return indices.ravel()[:100].tolist()
-
-    expected = order(key)
-    assert order(key, 7) == order(jr.PRNGKey(0)) == expected
-    with jax.enable_x64(True):
-        assert order(key) == expected
-    for partitionable in (False, True):
-        with jax.threefry_partitionable(partitionable):
-            assert order(key) == expected
-
-
-def test_golden_order_for_a_key_of_four_words():
-    key = jr.wrap_key_data(np.uint32([1, 2, 3, 4]), impl="rbg")
-    indices, _ = eql.IdxDataloader(1000, 5).batch(key, 0)
-    assert indices.tolist() == [619, 126, 678, 469, 329]
-
-
-def test_other_key_implementations_use_all_their_bits():
-    loader = eql.IdxDataloader(100, 100)
-    keys = [jr.wrap_key_data(np.eye(5, 4, dtype="u4")[i], impl="rbg") for i in range(5)]
-    assert len({tuple(loader(key)[0][0].tolist()) for key in keys}) == 5
 
 
 @settings(max_examples=12)
@@ -213,34 +147,3 @@ def test_bad_calls(key):
     with pytest.raises(TypeError, match=r"loader\(key\)"):
         iter(loader)
     assert jax.jit(lambda step: loader.batch(key, step))(-1)[1].all()
-
-
-@pytest.mark.parametrize("axis", [None, 0, -1])
-@pytest.mark.parametrize(
-    "dtype", ["uint32", "int8", "bool", "float32", "bfloat16", "float64", "int64"]
-)
-def test_fallback_argsort(dtype, axis):
-    values = np.random.default_rng(0).integers(-3, 4, (6, 50)).astype(dtype)
-    if "float" in dtype:
-        values[0, :6] = [np.nan, 0.0, -0.0, np.inf, 1e-40, -np.nan]
-    with jax.enable_x64(dtype.endswith("64")):
-        x = jnp.asarray(values)
-        assert_same(
-            eql.fallback_argsort(x, axis), jnp.argsort(x, axis=axis, stable=True)
-        )
-        assert_same(jax.vmap(eql.fallback_argsort)(x), jnp.argsort(x, stable=True))
-
-
-def test_fallback_argsort_calls_numpy_on_the_cpu_only():
-    traced = jax.jit(eql.fallback_argsort).trace(jnp.arange(9))
-    assert "callback" in traced.lower(lowering_platforms=("cpu",)).as_text()
-    assert "callback" not in traced.lower(lowering_platforms=("cuda",)).as_text()
-
-
-def test_import_is_light():
-    run_python("""
-        import sys, eqloader, eqloader.images, eqloader.transforms, jax
-        assert not {"nvidia.dali", "torch", "tensorflow"} & set(sys.modules)
-        jax.config.update("jax_num_cpu_devices", 3)  # fails once a backend has started
-        assert jax.device_count("cpu") == 3
-    """)

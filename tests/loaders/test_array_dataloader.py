@@ -1,0 +1,77 @@
+"""What only `ArrayDataloader` does."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_same, compilations
+from loading import noise
+
+import eqloader as eql
+
+
+def test_scan_trains_a_model_and_compiles_once(key):
+    def step(carry, batch):
+        model, total = carry
+
+        def loss(model):
+            return batch.mean((jax.vmap(model)(batch.data) - batch.data)[:, 0] ** 2)
+
+        value, gradient = eqx.filter_value_and_grad(loss)(model)
+        update = jax.tree.map(lambda g: -0.1 * g, gradient)
+        return (eqx.apply_updates(model, update), total + batch.count), value
+
+    loader = eql.ArrayDataloader(np.linspace(-1, 1, 50)[:, None], 8)
+    carry = (eqx.nn.MLP(1, 1, 8, 1, key=key), jnp.int32(0))
+    carry, first = loader.scan(step, carry, key)
+    with compilations() as later:
+        for epoch in range(1, 10):
+            carry, last = loader.scan(step, carry, key, epoch)
+    assert not later and carry[1] == 500 and last.mean() < first.mean() / 5
+
+
+def test_scan_with_numbers_and_mistakes_in_the_carry(key):
+    loader = eql.ArrayDataloader(np.arange(10.0), 4)
+    assert loader.scan(lambda c, b: (c + b.sum(b.data), None), 0.0, key)[0] == 45
+    with pytest.raises(ValueError, match="only arrays can change"):
+        loader.scan(lambda c, b: ("b", None), "a", key)
+    with pytest.raises(TypeError, match=r"\(carry, output\)"):
+        loader.scan(lambda c, b: c, 0, key)
+
+
+def test_a_long_scan_computes_its_order_as_it_goes(key):
+    loader = eql.ArrayDataloader(np.arange(5000), 4096)
+    _, firsts = loader.scan(lambda c, b: (c, b.data[0]), None, key, steps=1100)
+    assert firsts[1099] == loader.batch(key, 1099).data[0]
+
+
+def test_the_data_is_an_argument_and_a_copy(key):
+    data = np.zeros((100_000, 4), np.float32)
+    loader = eql.ArrayDataloader(data, 8)
+    data += 1
+    assert loader.batch(key, 0).data.sum() == 0
+    lowered = jax.jit(lambda loader: loader.batch(key, 0)).lower(loader).as_text()
+    assert "%arg0: tensor<100000x4xf32>" in lowered
+    inside = jax.jit(lambda x: eql.ArrayDataloader(x, 8).batch(key, 0))(data)
+    assert inside.data.sum() == 32
+
+
+@pytest.mark.parametrize("kind", [jax.random.key, jax.random.PRNGKey, np.array])
+def test_resident_data_with_jit_disabled(kind):
+    key = np.zeros(2, "u4") if kind is np.array else kind(0)
+    loader = eql.ArrayDataloader(np.arange(40), 16)
+    expected = list(loader(key))
+    with jax.disable_jit():
+        assert_same(list(loader(key)), expected)
+        assert_same(loader.batch(key, 1), expected[1])
+        _, rows = loader.scan(lambda c, batch: (c, batch.data), None, key)
+    assert_same(list(rows), [batch.data for batch in expected])
+
+
+def test_resident_batches_past_the_first_block_of_the_order(key):
+    loader = eql.ArrayDataloader({"x": np.arange(1201)}, 2, transform=noise)
+    batches = loader(key, epoch=1, start=3)
+    _, expected = loader.scan(lambda c, batch: (c, batch), None, key, 1, 3)
+    assert_same(jax.tree.map(lambda *xs: np.stack(xs), *batches), expected)
+    assert batches.stats().samples == 1195

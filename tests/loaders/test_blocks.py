@@ -1,0 +1,104 @@
+"""Many small batches that are read and moved at once."""
+
+import h5py
+import jax
+import numpy as np
+import pytest
+from helpers import Logged, assert_same, by_rows, compilations, run_python
+from loading import DATA, noise
+
+import eqloader as eql
+
+
+@pytest.mark.parametrize("start", [0, 45])
+def test_blocks_of_small_batches_equal_single_ones(start, key):
+    loader = eql.Dataloader(DATA, 2, transform=noise)
+    assert loader._block > 1
+    batches = list(loader.stream(key, epochs=13, start=start))
+    assert [int(b.step) for b in batches] == list(range(start, 143))
+    for batch in [*batches[::13], batches[-1]]:
+        assert_same(batch, loader.batch(key, batch.step))
+
+
+def test_blocks_under_jax_s_debugging_switches():
+    loader = eql.Dataloader(np.full(256, np.nan, "f4"), 2)
+    for switch in (jax.debug_nans, jax.disable_jit):
+        with switch(True):
+            assert isinstance(next(loader()).data, jax.Array)
+
+
+def test_a_block_goes_to_the_default_device_and_its_batches_stand_alone():
+    data = {
+        "tiny": np.arange(140),
+        "wide": np.arange(140, dtype="f4").repeat(600).reshape(140, -1),
+    }
+    loader = eql.Dataloader(data, 2)
+    assert loader._block > 1
+    for device in jax.devices()[:2]:
+        with jax.default_device(device):
+            batches = loader()
+        for step, batch in enumerate(batches):
+            rows = np.int32([2 * step, 2 * step + 1])
+            wanted = {"tiny": rows, "wide": data["wide"][rows]}
+            assert_same(batch, eql.Batch(wanted, rows, np.int32(step)))
+            for leaf in jax.tree.leaves(batch):
+                assert leaf.devices() == {device} and not leaf.committed
+                leaf.delete()
+
+
+def test_a_loader_survives_the_deletion_of_all_live_arrays():
+    code = """
+        import jax, numpy as np, eqloader as eql
+        loader = eql.Dataloader(np.arange(200), 2)
+        for _ in range(2):
+            print(sum(np.asarray(batch.data).sum() for batch in loader()))
+            for array in jax.live_arrays():
+                array.delete()
+    """
+    assert run_python(code).stdout.split() == ["19900", "19900"]
+
+
+ROWS = np.zeros((256, 100), np.float32)
+SENTENCES = [np.zeros(n % 7, np.int32) for n in range(256)]
+
+
+@pytest.mark.parametrize(
+    "source, options, steps",
+    [
+        (ROWS, {}, 64),
+        (np.zeros((4, 1 << 17), np.uint8), {}, 16),  # 8 MiB hold 31 such batches
+        (np.zeros((4, 1 << 20), np.uint8), {}, 1),
+        (eql.subset(eql.concatenate([ROWS, ROWS]), slice(9, None)), {}, 64),
+        ({"x": SENTENCES}, {"ragged": eql.Pad(8)}, 64),
+        ({"x": SENTENCES}, {"ragged": {"x": eql.Pad(1 << 15)}}, 16),
+        (ROWS, {"ragged": eql.Pad(1 << 20)}, 1),
+        ({"x": SENTENCES}, {"ragged": eql.Buckets([4, 8])}, 1),
+        (ROWS, {"preprocess": lambda sample, rng: sample}, 1),
+        ({"x": ROWS, "y": Logged(256)}, {}, 1),
+    ],
+)
+def test_a_block_s_size_follows_the_padded_size_of_a_batch(source, options, steps):
+    assert eql.Dataloader(source, 2, **options)._block == steps
+
+
+def test_choosing_a_block_reads_no_sample(tmp_path):
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        # The data is in another file, which is missing.
+        missing = [(str(tmp_path / "missing"), 0, ROWS.nbytes)]
+        rows = file.create_dataset("x", ROWS.shape, ROWS.dtype, external=missing)
+        loader = eql.Dataloader(rows, 2)
+        assert loader._block == 64
+        with pytest.raises(OSError):
+            next(loader())
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_short_last_block_compiles_nothing_more(sharded, key):
+    sharding = by_rows() if sharded else None
+    data = {"tiny": np.arange(512), "wide": np.ones((512, 600), np.float32)}
+    loader = eql.Dataloader(data, 4, sharding=sharding)
+    whole = list(loader(key))
+    with compilations() as compiled:
+        rest = list(loader(key, start=63))
+    assert not compiled
+    assert_same(rest, whole[63:])
