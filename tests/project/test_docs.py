@@ -1,6 +1,5 @@
 """Every Python block of the manual and of the docstrings runs."""
 
-import inspect
 import re
 import textwrap
 
@@ -9,41 +8,55 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import ROOT
+from project import public_api
 
 import eqloader as eql
-from eqloader import formats, images, transforms
+from eqloader import images, transforms
 
-PUBLIC = {
-    f"{module.__name__}.{name}": getattr(module, name)
-    for module in (eql, formats, images, transforms)
-    for name in module.__all__
-}
-TEXTS = {
+PAGES = {
     path.name: path.read_text()
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
-TEXTS |= {name: inspect.getdoc(value) for name, value in PUBLIC.items()}
+DOCSTRINGS = {name: text for name, (text, _) in public_api.docstrings().items()}
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, text in TEXTS.items() if "```python" in text]
-)
-def test_examples_run(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assumed = {
-        "jax": jax,
-        "jnp": jnp,
-        "np": np,
-        "eql": eql,
-        "images": images,
-        "transforms": transforms,
-    }
-    namespace = {"__name__": "example", **(assumed if name in PUBLIC else {})}
-    blocks = re.findall(r"```python\n(.*?)```", TEXTS[name], re.DOTALL)
+def with_examples(texts):
+    """The names of the texts that hold code. An inherited docstring comes once."""
+    names = {text: name for name, text in texts.items() if "```python" in text}
+    return list(names.values())
+
+
+def run_examples(name, text, **assumed):
+    namespace = {"__name__": "example", **assumed}
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert blocks
     for block in blocks:
         exec(compile(textwrap.dedent(block), name, "exec"), namespace)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", with_examples(PAGES))
+def test_a_page_s_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(name, PAGES[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", with_examples(DOCSTRINGS))
+def test_a_docstring_s_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(
+        name,
+        DOCSTRINGS[name],
+        jax=jax,
+        jnp=jnp,
+        np=np,
+        eql=eql,
+        images=images,
+        transforms=transforms,
+    )
+
+
 def test_the_reference_lists_every_public_name():
-    assert set(PUBLIC) <= set(re.findall(r"::: (\S+)", TEXTS["api.md"]))
+    listed = re.findall(r"::: (\S+)", PAGES["api.md"])
+    assert set(public_api.exports()) <= set(listed)

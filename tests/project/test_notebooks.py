@@ -15,6 +15,8 @@ from helpers import ROOT
 import eqloader as eql
 from eqloader import formats, images
 
+pytestmark = pytest.mark.slow
+
 
 def test_resnet_18_agrees_with_pytorch(imagenet_sample, tmp_path, monkeypatch, key):
     monkeypatch.syspath_prepend(ROOT / "notebooks")
