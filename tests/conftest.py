@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -18,6 +19,40 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 SHARED = Path(os.environ.get("EQLOADER_SHARED", Path(__file__).parents[2] / "shared"))
+
+# Compiling takes most of the tests' time, so runs and processes share the results.
+# To do without, set JAX_ENABLE_COMPILATION_CACHE=false.
+CACHE = Path(__file__).parents[1] / ".jax_cache"
+CACHE_SETTINGS = {
+    "jax_compilation_cache_dir": str(CACHE),
+    "jax_persistent_cache_min_compile_time_secs": 0,
+    "jax_persistent_cache_min_entry_size_bytes": -1,  # no minimum
+}
+# JAX does not write entries atomically. If it meets half of one, it warns and compiles.
+CACHE_WARNINGS = [
+    "ignore:Error reading persistent compilation cache",
+    "ignore:Error writing persistent compilation cache",
+]
+
+
+def pytest_configure(config):
+    """Turn the cache on, here and in every process that a test starts."""
+    for name, value in CACHE_SETTINGS.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+    for rule in CACHE_WARNINGS:
+        config.addinivalue_line("filterwarnings", rule)
+    rules = [os.environ.get("PYTHONWARNINGS"), *CACHE_WARNINGS]
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, rules))
+    remove_empty_entries()
+
+
+def remove_empty_entries():
+    """A process that is killed can leave one, and JAX never replaces an entry."""
+    for entry in CACHE.glob("*-cache"):
+        with contextlib.suppress(FileNotFoundError):  # another worker removed it
+            if entry.stat().st_size == 0:
+                entry.unlink()
 
 
 def pytest_runtest_setup(item):

@@ -38,7 +38,7 @@ def run_python(code, *args, timeout=240, check=True, **env):
 
 @contextlib.contextmanager
 def compilations():
-    """Yield a list that grows with each XLA compilation."""
+    """Yield a list that grows with each XLA compilation, even one found on disk."""
     events = []
 
     def listen(event, duration, **_):
