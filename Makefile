@@ -3,15 +3,20 @@ PYTHON ?= python3
 EXTRAS ?= dali
 VENV ?= .venv$(addprefix -,$(filter cuda%,$(EXTRAS)))
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test lint docs notebooks bench gpu-check
+.PHONY: demo test test-all lint docs notebooks bench gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/python notebooks/mnist.py
 	$(BIN)/python notebooks/imagenet.py
 
+# Unoptimised machine code compiles faster. `test-all` runs the code that users get.
 test: $(VENV)/.test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.test
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
