@@ -16,12 +16,16 @@ from jaxtyping import UInt32
 
 from .keys import Key, namespace, random_words
 
+Words = UInt32[Any, "..."]  # an array of NumPy's or of JAX's
+
 _LARGEST_RANKED = 32  # grids this small mix too slowly
+_HASH_BITS = 16
+_FIRST_MULTIPLIER = np.uint32(0x9E3779B1)
+_SECOND_MULTIPLIER = np.uint32(0x85EBCA6B)
+_MIXING_SHIFT = 15
 
 
-def permute(
-    key: Key, positions: UInt32[Any, "*shape"], length: int
-) -> UInt32[Any, "*shape"]:
+def permute(key: Key, positions: Words, length: int) -> Words:
     """The values at `positions`, all below `length`, of the permutation for `key`.
 
     The key and the positions are both JAX's or both NumPy's.
@@ -29,18 +33,24 @@ def permute(
     if length <= _LARGEST_RANKED:
         return _ranks(key, positions, length)
 
-    bits = length.bit_length() // 2
-    width = np.uint32(1 << bits)
-    full_rows, rest = (np.uint32(part) for part in divmod(length, 1 << bits))
-    secrets = random_words(key, _leading(_round_pairs(length), positions))
+    x_bits = length.bit_length() // 2
+    width = np.uint32(1 << x_bits)
+    full_height = np.uint32(length >> x_bits)  # not counting the short row
+    short_width = np.uint32(length % (1 << x_bits))
+    secrets = random_words(key, _range_before(_round_pairs(length), positions))
 
-    row, column = positions >> bits, positions & (width - 1)
+    y = positions >> x_bits
+    x = positions & (width - 1)
     for secret in secrets:
-        height = full_rows + (column < rest).astype(np.uint32)
-        row = _rotate(row, height, _hash(column, secret[..., 0]))
-        span = rest + (row < full_rows).astype(np.uint32) * (width - rest)
-        column = _rotate(column, span, _hash(row, secret[..., 1]))
-    return (row << bits) | column
+        # The lines' lengths come from arithmetic, which NumPy does faster than `where`.
+        reaches_short_row = x < short_width
+        column_length = full_height + reaches_short_row.astype(np.uint32)
+        y = _rotate(y, column_length, _hash(x, secret[..., 0]))
+
+        is_full = y < full_height
+        row_length = short_width + is_full.astype(np.uint32) * (width - short_width)
+        x = _rotate(x, row_length, _hash(y, secret[..., 1]))
+    return (y << x_bits) | x
 
 
 def _round_pairs(length: int) -> int:
@@ -48,37 +58,47 @@ def _round_pairs(length: int) -> int:
     # about length**-0.5. These counts keep the excess over chance near 0.1% or below.
     if length < 2**10:
         return 8
-    return 4 if length < 2**20 else 3
+    if length < 2**20:
+        return 4
+    return 3
 
 
-def _hash(line: Any, secret: Any) -> Any:
+def _hash(line: Words, secret: Words) -> Words:
     """16 pseudo-random bits for each line of the grid."""
+    # Here and in `_rotate`, working in place saves NumPy a new array for each step.
     mixed = line ^ secret
-    mixed *= np.uint32(0x9E3779B1)  # in place, for NumPy's sake
-    mixed ^= mixed >> 15
-    mixed *= np.uint32(0x85EBCA6B)
-    mixed >>= 16
+    mixed *= _FIRST_MULTIPLIER
+    mixed ^= mixed >> _MIXING_SHIFT
+    mixed *= _SECOND_MULTIPLIER
+    mixed >>= 32 - _HASH_BITS
     return mixed
 
 
-def _rotate(place: Any, size: Any, amount: Any) -> Any:
-    moved = amount * size
-    moved >>= 16
+def _rotate(place: Words, line_length: Words, hashed: Words) -> Words:
+    """Move `place` round its line, by the share `hashed / 2**16` of the line."""
+    moved = hashed * line_length
+    moved >>= _HASH_BITS
     moved += place
-    # Unsigned subtraction wraps to a huge number unless `moved` is past the end.
-    return namespace(moved).minimum(moved, moved - size)
+    # This is `moved % line_length`: unsigned subtraction wraps to a huge number unless
+    # `moved` is past the end.
+    return namespace(moved).minimum(moved, moved - line_length)
 
 
-def _ranks(key: Key, positions: Any, length: int) -> Any:
+def _ranks(key: Key, positions: Words, length: int) -> Words:
     """Ranks among `length` random numbers, which make a uniform permutation."""
-    numbers, positions = _leading(length, positions), positions[None]
-    draws = random_words(key, numbers)[..., 0]
-    mine = namespace(draws).where(numbers == positions, draws, 0).max(0, keepdims=True)
-    below = (draws < mine) | ((draws == mine) & (numbers < positions))
-    return below.sum(axis=0, dtype=np.uint32)
+    others = _range_before(length, positions)
+    positions = positions[None]
+    draws = random_words(key, others)[..., 0]
+    # Each position's own draw is the only one that is not replaced with 0.
+    own_draws = (
+        namespace(draws).where(others == positions, draws, 0).max(0, keepdims=True)
+    )
+    is_smaller = draws < own_draws
+    wins_tie = (draws == own_draws) & (others < positions)
+    return (is_smaller | wins_tie).sum(axis=0, dtype=np.uint32)
 
 
-def _leading(count: int, positions: Any) -> Any:
+def _range_before(count: int, positions: Words) -> Words:
     """`range(count)` on an axis before those of `positions`."""
     numbers = namespace(positions).arange(count, dtype=np.uint32)
-    return numbers.reshape(count, *[1] * positions.ndim)
+    return numbers.reshape((count,) + (1,) * positions.ndim)

@@ -9,33 +9,43 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Int, UInt32
 
-_WORD = 0xFFFFFFFF
+Word = UInt32[Any, "..."]  # a NumPy array, or a Python integer below 2**32
+
+_WORD_BITS = 32
+_WORD_MASK = 2**_WORD_BITS - 1
 _PARITY = 0x1BD11BDA
-_ROTATIONS = (17, 29, 16, 24), (13, 15, 26, 6)
-_FEW = 16  # Python's integers are quicker than this many elements of an array
+_GROUPS = 5  # of four rounds each
+_ROTATIONS = ((17, 29, 16, 24), (13, 15, 26, 6))  # in even groups, and in odd ones
+_FEW_KEYS = 16  # up to this many, Python's integers are quicker than arrays
 
 
 def fold_in(
     key: UInt32[np.ndarray, "*#shape 2"], numbers: Int[ArrayLike, "*#shape"]
 ) -> UInt32[np.ndarray, "*shape 2"]:
     """A new key for each key and number, which broadcast."""
-    parts = key[..., 0], key[..., 1], np.asarray(numbers).astype(np.uint32)
-    each = np.broadcast(*parts)
-    if each.size > _FEW:
-        # With an axis more, none becomes a scalar, which would warn as it wraps.
-        return np.concatenate(_encrypt(*(part[..., None] for part in parts)), axis=-1)
-    keys = [_encrypt(*map(int, numbers)) for numbers in each]
-    return np.array(keys, np.uint32).reshape(*each.shape, 2)
+    first = key[..., 0]
+    second = key[..., 1]
+    numbers = np.asarray(numbers).astype(np.uint32)
+    triples = np.broadcast(first, second, numbers)
+    if triples.size <= _FEW_KEYS:
+        keys = [_encrypt(*map(int, triple)) for triple in triples]
+        return np.array(keys, np.uint32).reshape(*triples.shape, 2)
+    # With an axis more, no word becomes a NumPy scalar, which would warn as it wraps.
+    words = _encrypt(first[..., None], second[..., None], numbers[..., None])
+    return np.concatenate(words, axis=-1)
 
 
-def _encrypt(first: Any, second: Any, number: Any) -> tuple[Any, Any]:
+def _encrypt(first: Word, second: Word, number: Word) -> tuple[Word, Word]:
     """The block `(0, number)` under the key `(first, second)`."""
-    subkeys = first, second, first ^ second ^ _PARITY
-    left, right = first, (second + number) & _WORD
-    for group in range(1, 6):
+    subkeys = (first, second, first ^ second ^ _PARITY)
+    left = first
+    right = (second + number) & _WORD_MASK
+    for group in range(1, _GROUPS + 1):
         for bits in _ROTATIONS[group % 2]:
-            left = (left + right) & _WORD
-            right = (((right << bits) & _WORD) | (right >> (32 - bits))) ^ left
-        left = (left + subkeys[group % 3]) & _WORD
-        right = (right + (subkeys[(group + 1) % 3] + group)) & _WORD
+            left = (left + right) & _WORD_MASK
+            # Rotate left by `bits`.
+            right = ((right << bits) & _WORD_MASK) | (right >> (_WORD_BITS - bits))
+            right = right ^ left
+        left = (left + subkeys[group % 3]) & _WORD_MASK
+        right = (right + (subkeys[(group + 1) % 3] + group)) & _WORD_MASK
     return left, right

@@ -11,7 +11,7 @@ from scipy import stats
 
 import eqloader as eql
 
-P = 1e-4
+SIGNIFICANCE = 1e-4
 
 
 def orders(length, count, method="bijection", over="seeds"):
@@ -26,7 +26,7 @@ def orders(length, count, method="bijection", over="seeds"):
 def assert_uniform(cells, size):
     counts = np.bincount(cells.ravel(), minlength=size)
     assert len(counts) == size
-    assert stats.chisquare(counts).pvalue > P
+    assert stats.chisquare(counts).pvalue > SIGNIFICANCE
 
 
 @pytest.mark.parametrize("method", ["bijection", "sort"])
@@ -48,7 +48,7 @@ def test_position_against_value(length):
     cells = np.arange(length) * length + orders(length, 30_000)
     counts = np.bincount(cells.ravel(), minlength=length**2)
     statistic = stats.chisquare(counts).statistic * (length - 1) / length
-    assert stats.chi2.sf(statistic, (length - 1) ** 2) > P
+    assert stats.chi2.sf(statistic, (length - 1) ** 2) > SIGNIFICANCE
 
 
 @pytest.mark.parametrize(
@@ -69,16 +69,18 @@ def test_class_sorted_labels_mix(length, key):
     indices, _ = eql.IdxDataloader(length, 100)(key)
     labels = np.asarray(indices) // (length // 10)
     table = np.stack([(labels == label).sum(1) for label in range(10)], 1)
-    assert P < stats.chi2_contingency(table).pvalue < 1 - P
+    assert SIGNIFICANCE < stats.chi2_contingency(table).pvalue < 1 - SIGNIFICANCE
 
 
 @pytest.mark.parametrize("over", ["seeds", "epochs"])
 @pytest.mark.parametrize("length", [5, 40, 50_000])
 def test_consecutive_orders_are_independent(length, over):
     drawn = orders(length, 2 * (1_000_000 // length), over=over) * 5 // length
-    first, second = drawn[0::2], drawn[1::2]
+    first = drawn[0::2]
+    second = drawn[1::2]
     if length < 100:  # positions within so short an order depend on each other
-        first, second = first[:, 0], second[:, 0]
+        first = first[:, 0]
+        second = second[:, 0]
     assert_uniform(first * 5 + second, 25)
 
 
