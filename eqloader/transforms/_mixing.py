@@ -1,191 +1,139 @@
-"""Transforms of a whole `Batch`, for use inside the train step."""
+"""What `Mixup` and `CutMix` share: pairing a batch's rows, and mixing their labels."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Protocol
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import jax.random as jr
 from jax.sharding import NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from .._core.batch import Batch
-from .._core.checks import number, one_of, whole_number
-from .._core.fields import (
-    Fields,
-)
-from .._core.roles import FrozenRoles, Roles, freeze_roles, roles_of
-from .._pixels.resampling import as_float, to_dtype
-from ._photometric import rectangle
-from ._sample import required
+from .._core.fields import Fields
+from .._core.roles import FrozenRoles, roles_of
+from ._draws import required_key, uniform
+
+SMALLEST_ALPHA = 1e-6  # Beta(0, 0) is not defined
+_AFTER_EVERY_DRAW = 2  # uniform draws are below 1
+
+# Mixes one pair of images: `combine(own, other, share, centre)`. `share` is how much of
+# `own` to keep, and `centre` is a random `(y, x)` from 0 to 1. It returns the mixed
+# image, and the share that was really kept.
+Combine = Callable[[Array, Array, Array, Array], tuple[Array, Array]]
+
+# From the images, the labels, `batch.valid` and a key to the mixed images and labels.
+_MixArrays = Callable[
+    [list[Array], Array, Array, PRNGKeyArray], tuple[list[Array], Array]
+]
 
 
-class Mixup(eqx.Module):
-    """Blends each row with another real row, and its label likewise.
+class Mixer(Protocol):
+    """The arguments that `Mixup` and `CutMix` have in common."""
 
-    ```python
-    data = {"image": np.ones((8, 1, 4, 4), "float32"), "label": np.arange(8)}
-    batch = eql.ArrayDataloader(data, 4).batch(jax.random.key(0), 0)
-    batch = transforms.Mixup(alpha=0.2, classes=10)(batch, key=jax.random.key(1))
-    batch.data["label"].shape  # (4, 10), for `optax.softmax_cross_entropy`
-    ```
+    @property
+    def alpha(self) -> float: ...
 
-    Args:
-        alpha: Each row keeps a share of itself that is drawn from Beta(alpha, alpha).
-        classes: The number of classes. Labels become float32 vectors of that length.
-        label: The field with the class numbers, or with soft labels already. By
-            default `"label"`, or a tuple's second item.
-        fields: Which fields are images. They may have any layout.
-    """
+    @property
+    def classes(self) -> int: ...
 
-    alpha: float = eqx.field(static=True)
-    classes: int = eqx.field(static=True)
-    label: str | int | None = eqx.field(static=True)
-    fields: FrozenRoles = eqx.field(static=True)
+    @property
+    def label(self) -> str | int | None: ...
 
-    def __init__(
-        self,
-        alpha: float,
-        classes: int,
-        *,
-        label: str | int | None = None,
-        fields: Roles | None = None,
-    ) -> None:
-        self.alpha, self.classes = (
-            number("alpha", alpha, 1e-6),
-            whole_number("classes", classes),
-        )
-        self.label, self.fields = label, freeze_roles(fields)
-
-    def __call__(self, batch: Batch, *, key: PRNGKeyArray | None = None) -> Batch:
-        def blend(
-            own: Array, other: Array, share: Array, _: Array
-        ) -> tuple[Array, Array]:
-            values, others = as_float(own), as_float(other)
-            mixed = values + (1 - share).astype(values.dtype) * (others - values)
-            return to_dtype(mixed, own.dtype), share
-
-        return _mix(self, batch, key, blend)
+    @property
+    def fields(self) -> FrozenRoles: ...
 
 
-class CutMix(eqx.Module):
-    """Pastes a rectangle of another real row into each, and mixes labels by its area.
-
-    Args:
-        alpha: Each row keeps a share of itself that is drawn from Beta(alpha, alpha),
-            or more where the rectangle reaches over the edge.
-        classes: The number of classes. Labels become float32 vectors of that length.
-        layout: `"CHW"` after `ChannelsFirst`, and `"HWC"` otherwise, also for HW.
-        label: The field with the class numbers, or with soft labels already. By
-            default `"label"`, or a tuple's second item.
-        fields: Which fields are images.
-    """
-
-    alpha: float = eqx.field(static=True)
-    classes: int = eqx.field(static=True)
-    layout: str = eqx.field(static=True)
-    label: str | int | None = eqx.field(static=True)
-    fields: FrozenRoles = eqx.field(static=True)
-
-    def __init__(
-        self,
-        alpha: float,
-        classes: int,
-        *,
-        layout: Literal["CHW", "HWC"],
-        label: str | int | None = None,
-        fields: Roles | None = None,
-    ) -> None:
-        self.alpha, self.classes = (
-            number("alpha", alpha, 1e-6),
-            whole_number("classes", classes),
-        )
-        self.layout = one_of("layout", layout, "CHW", "HWC")
-        self.label, self.fields = label, freeze_roles(fields)
-
-    def __call__(self, batch: Batch, *, key: PRNGKeyArray | None = None) -> Batch:
-        def paste(
-            own: Array, other: Array, share: Array, centre: Array
-        ) -> tuple[Array, Array]:
-            if own.ndim not in (2, 3):
-                raise ValueError(
-                    f"Expected {self.layout} images, not shape {own.shape}."
-                )
-            first = self.layout == "CHW"
-            size = own.shape[-2:] if first else own.shape[:2]
-            sides = jnp.round(jnp.sqrt(1 - share) * jnp.array(size, "float32"))
-            inside = rectangle(size, centre, sides.astype("int32"))
-            kept = 1 - inside.mean(dtype="float32")
-            if own.ndim == 3:
-                inside = inside[None] if first else inside[..., None]
-            return jnp.where(inside, other, own), kept
-
-        return _mix(self, batch, key, paste)
-
-
-def _mix(
-    mixer: Mixup | CutMix,
-    batch: Batch,
-    key: PRNGKeyArray | None,
-    combine: Callable[[Array, Array, Array, Array], tuple[Array, Array]],
+def mix(
+    mixer: Mixer, combine: Combine, batch: Batch, key: PRNGKeyArray | None
 ) -> Batch:
-    """`combine(own, other, share, centre)` gives an image and its true share."""
+    """Combine each row's images with a partner's, and their labels in proportion."""
     if not isinstance(batch, Batch):
         raise TypeError(
             f"`{type(mixer).__name__}` mixes the rows of a Batch. Call it in the train "
             "step, and not as the loader's `transform`."
         )
-    flat = Fields.of(batch.data)
-    names, values, structure = flat.names, flat.values, flat.structure
-    roles = roles_of(names, mixer.fields)
-    if not set(roles) <= {"image", None}:
+    fields = Fields.of(batch.data)
+    image_places = _image_places(fields, mixer.fields)
+    label_place = _label_place(fields, mixer.label)
+
+    def mix_arrays(
+        images: list[Array], labels: Array, valid: Array, key: PRNGKeyArray
+    ) -> tuple[list[Array], Array]:
+        partner_key, share_key, centre_key = jr.split(key, 3)
+        partners = _partners(valid, partner_key)
+        shares = jr.beta(share_key, mixer.alpha, mixer.alpha, valid.shape, "float32")
+        centres = uniform(centre_key, (len(valid), 2))
+        mixed_images = []
+        kept_shares = []
+        for image in images:
+            mixed, kept = jax.vmap(combine)(image, image[partners], shares, centres)
+            mixed_images.append(mixed)
+            kept_shares.append(kept)
+        kept = kept_shares[0][:, None]  # the labels follow the first image
+        soft = _soft_labels(labels, mixer.classes)
+        return mixed_images, kept * soft + (1 - kept) * soft[partners]
+
+    images = [fields.values[place] for place in image_places]
+    labels = fields.values[label_place]
+    run = _on_any_mesh(mix_arrays, images, labels)
+    images, labels = run(images, labels, batch.valid, required_key(mixer, key))
+
+    values = list(fields.values)
+    for place, image in zip(image_places, images, strict=True):
+        values[place] = image
+    values[label_place] = labels
+    return Batch(fields.with_values(values).tree(), batch.indices, batch.step)
+
+
+def _image_places(fields: Fields, given: FrozenRoles) -> list[int]:
+    """Where the images are among the fields."""
+    roles = roles_of(fields.names, given)
+    if any(role not in ("image", None) for role in roles):
         raise ValueError(
             "Only images and class labels mix: give `fields` no other role."
         )
-    label = str(
-        mixer.label if mixer.label is not None else "1" if "1" in names else "label"
-    )
-    if label not in names:
+    return [place for place, role in enumerate(roles) if role == "image"]
+
+
+def _label_place(fields: Fields, given: str | int | None) -> int:
+    """Where the class labels are among the fields."""
+    if given is not None:
+        name = str(given)
+    elif "1" in fields:  # a tuple's second item
+        name = "1"
+    else:
+        name = "label"
+    if name not in fields:
         raise ValueError(
-            f"The batch has no field {label!r}, only {names}. Pass `label=`."
+            f"The batch has no field {name!r}, only {fields.names}. Pass `label=`."
         )
-    places = [*(at for at, role in enumerate(roles) if role), names.index(label)]
-
-    def mix(fields: list[Array], valid: Array, key: PRNGKeyArray) -> list[Array]:
-        *images, labels = fields
-        order_key, share_key, centre_key = jr.split(key, 3)
-        partners = _partners(valid, order_key)
-        shares = jr.beta(share_key, mixer.alpha, mixer.alpha, valid.shape, "float32")
-        centres = jr.uniform(centre_key, (len(valid), 2), "float32")
-        mixed = [jax.vmap(combine)(x, x[partners], shares, centres) for x in images]
-        kept, soft = mixed[0][1][:, None], _soft(labels, mixer.classes)
-        return [
-            *(image for image, _ in mixed),
-            kept * soft + (1 - kept) * soft[partners],
-        ]
-
-    fields = [values[at] for at in places]
-    mixed = _on_any_mesh(mix, fields)(fields, batch.valid, required(key, mixer))
-    for at, value in zip(places, mixed, strict=True):
-        values[at] = value
-    return Batch(structure.unflatten(values), batch.indices, batch.step)
+    return fields.names.index(name)
 
 
-def _partners(valid: Array, key: PRNGKeyArray) -> Array:
-    """Put the real rows in a random ring. A padded row is its own partner."""
-    rows = jnp.arange(len(valid), dtype="int32")
-    draws = jr.uniform(key, valid.shape, "float32")
-    ring = jnp.argsort(jnp.where(valid, draws, 2)).astype("int32")
+def _partners(
+    valid: Bool[Array, " batch"], key: PRNGKeyArray
+) -> Int32[Array, " batch"]:
+    """Put the real rows in a random ring, and give each the next as its partner.
+
+    A padded row is its own partner.
+    """
+    places = jnp.arange(len(valid), dtype="int32")
+    draws = uniform(key, valid.shape)
+    # The real rows in a random order, and then the padded ones.
+    rows = jnp.argsort(jnp.where(valid, draws, _AFTER_EVERY_DRAW)).astype("int32")
     count = valid.sum(dtype="int32")
-    following = jnp.where(rows < count, (rows + 1) % jnp.maximum(count, 1), rows)
-    return rows.at[ring].set(ring[following])
+    in_ring = places < count
+    next_in_ring = (places + 1) % jnp.maximum(count, 1)
+    partner_places = jnp.where(in_ring, next_in_ring, places)
+    return places.at[rows].set(rows[partner_places])
 
 
-def _soft(labels: Array, classes: int) -> Array:
+def _soft_labels(labels: Array, classes: int) -> Float[Array, "batch classes"]:
     if labels.ndim == 1 and jnp.issubdtype(labels.dtype, jnp.integer):
         soft = jax.nn.one_hot(labels.astype("int32"), classes, dtype="float32")
-        return soft / soft.sum(axis=1, keepdims=True)  # NaN, where a label is no class
+        # A label that is no class has only zeros, which this turns into NaN.
+        return soft / soft.sum(axis=1, keepdims=True)
     if labels.shape[1:] != (classes,):
         raise ValueError(
             f"Labels must be integers, or vectors of {classes}, but are {labels.dtype} "
@@ -195,14 +143,19 @@ def _soft(labels: Array, classes: int) -> Array:
 
 
 def _on_any_mesh(
-    function: Callable[..., Any], fields: list[Array]
-) -> Callable[..., Any]:
-    """Rows move between devices, which Explicit axes forbid, so let XLA place them."""
-    shardings = [jax.typeof(field).sharding for field in fields]
-    if not shardings[0].mesh.explicit_axes:
-        return function
-    mesh = getattr(fields[0], "sharding", shardings[0]).mesh  # abstract for a tracer
-    specs = [*(s.spec for s in shardings[:-1]), PartitionSpec(*shardings[-1].spec[:1])]
-    wanted = [NamedSharding(mesh, spec) for spec in specs]
-    automatic = jax.sharding.auto_axes(function, out_sharding=wanted)
-    return jax.jit(automatic)
+    mix_arrays: _MixArrays, images: list[Array], labels: Array
+) -> _MixArrays:
+    """Rows move between devices, which Explicit axes forbid, so let XLA place them.
+
+    The results are split as the arguments are, and the labels by rows alone.
+    """
+    image_shardings = [jax.typeof(image).sharding for image in images]
+    label_sharding = jax.typeof(labels).sharding
+    if not image_shardings[0].mesh.explicit_axes:
+        return mix_arrays
+    # A tracer has no `sharding` of its own, so its type's abstract mesh serves.
+    mesh = getattr(images[0], "sharding", image_shardings[0]).mesh
+    for_images = [NamedSharding(mesh, sharding.spec) for sharding in image_shardings]
+    for_labels = NamedSharding(mesh, PartitionSpec(*label_sharding.spec[:1]))
+    wanted = (for_images, for_labels)
+    return jax.jit(jax.sharding.auto_axes(mix_arrays, out_sharding=wanted))

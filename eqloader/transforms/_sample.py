@@ -1,90 +1,90 @@
-"""A sample seen through its fields' roles."""
+"""A sample seen through its fields' roles.
+
+A *grid* is a field made of pixels: an image or a label map.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PyTree
 
 from .._core.batch import Batch
-from .._core.checks import fill_value
-from .._core.fields import (
-    Fields,
-    describe,
-)
-from .._core.roles import FrozenRoles, roles_of
+from .._core.fields import Fields, describe
+from .._core.roles import FrozenRoles, Role, roles_of
 from .._pixels import geometry
+
+_GRID_ROLES = ("image", "labels")
 
 
 class Sample:
     """Applies one change to all the fields that it concerns."""
 
-    def __init__(self, sample: Any, fields: FrozenRoles) -> None:
+    def __init__(self, sample: PyTree, roles: FrozenRoles) -> None:
         if isinstance(sample, Batch):
             raise TypeError(
                 "A transform takes one sample, and not a Batch. Give it to the loader "
                 "as `transform=`, or `jax.vmap` it over `batch.data`."
             )
-        found = Fields.of(sample)
-        self._names, self._values, self._structure = (
-            found.names,
-            found.values,
-            found.structure,
-        )
-        self._roles = roles_of(self._names, fields)
-        self._grids = {}
-        for at, role in enumerate(self._roles):
-            if role in ("image", "labels"):
-                self._values[at] = grid = jnp.asarray(self._values[at])
-                self._grids[self._names[at]] = grid.shape[:2]
-                if grid.ndim not in (2, 3):
-                    raise ValueError(
-                        f"Expected one HW or HWC image, but "
-                        f"{describe(self._names[at])} has shape {grid.shape}. "
-                        "For a batch, use `jax.vmap`."
-                    )
+        fields = Fields.of(sample)
+        self._roles = roles_of(fields.names, roles)
+        self._grid_sizes: dict[str, tuple[int, int]] = {}
+        values = []
+        for (name, value), role in zip(fields.items(), self._roles, strict=True):
+            if role in _GRID_ROLES:
+                value = jnp.asarray(value)
+                self._grid_sizes[name] = _grid_size(name, value)
+            values.append(value)
+        self._fields = fields.with_values(values)
 
     @property
     def size(self) -> tuple[int, int]:
-        """The height and the width that the images and label maps share."""
-        sizes = set(self._grids.values())
+        """The height and the width that the grids share."""
+        sizes = set(self._grid_sizes.values())
         if len(sizes) != 1:
             raise ValueError(
                 "Fields that move together need an image or label map, and one height "
-                f"and width, but have {self._grids}. `ChannelsFirst` must come last."
+                f"and width, but have {self._grid_sizes}. `ChannelsFirst` must come "
+                "last."
             )
         return sizes.pop()
 
-    def map_images(self, change: Callable[[Array], Array]) -> Any:
-        return self._structure.unflatten(
-            change(value) if role == "image" else value
-            for value, role in zip(self._values, self._roles, strict=True)
-        )
+    def map_images(self, change: Callable[[Array], Array]) -> PyTree:
+        """The sample, with `change` applied to each image."""
+        values = []
+        for value, role in zip(self._fields.values, self._roles, strict=True):
+            if role == "image":
+                value = change(value)
+            values.append(value)
+        return self._fields.with_values(values).tree()
 
     def move(
         self,
-        resample: Callable[[Array, bool], Array],
+        resample: Callable[[Array, Role], Array],
         matrix: Float[Array, "2 3"],
         size: tuple[int, int],
-    ) -> Any:
-        """Apply `resample(grid, is_label_map)` to grids, and `matrix` to points."""
+    ) -> PyTree:
+        """The sample after a geometric change.
 
-        def one(value: Any, role: str | None) -> Any:
-            if role in ("image", "labels"):
-                return resample(value, role == "labels")
-            return (
-                value if role is None else geometry.move(jnp, role, value, matrix, size)
-            )
+        Args:
+            resample: Makes the change to a grid, given its role.
+            matrix: The same change, as a map from `(x, y, 1)` to the new `(x, y)`.
+            size: The height and the width afterwards.
+        """
+        values = []
+        for value, role in zip(self._fields.values, self._roles, strict=True):
+            if role in _GRID_ROLES:
+                value = resample(value, role)
+            elif role is not None:
+                value = geometry.move(jnp, role, value, matrix, size)
+            values.append(value)
+        return self._fields.with_values(values).tree()
 
-        return self._structure.unflatten(map(one, self._values, self._roles))
 
-
-def required(key: PRNGKeyArray | None, transform: Any) -> PRNGKeyArray:
-    if key is None:
-        raise ValueError(f"`{type(transform).__name__}` is random, so it needs a key.")
-    return key
-
-
-def constant(value: float, like: Array, name: str) -> Array:
-    """A fill value in the dtype of `like`, which must hold it exactly."""
-    return jnp.asarray(fill_value(f"`{name}`", value, like.dtype, "a field"))
+def _grid_size(name: str, grid: Array) -> tuple[int, int]:
+    if grid.ndim not in (2, 3):
+        raise ValueError(
+            f"Expected one HW or HWC image, but {describe(name)} has shape "
+            f"{grid.shape}. For a batch, use `jax.vmap`."
+        )
+    height, width = grid.shape[:2]
+    return height, width

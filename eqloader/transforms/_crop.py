@@ -1,0 +1,173 @@
+"""Cutting out a window of whole pixels, with no interpolation."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int32, PRNGKeyArray, PyTree
+
+from .._core.checks import height_and_width, whole_number
+from .._core.roles import FrozenRoles, Role, Roles, freeze_roles
+from ._draws import required_key, uniform
+from ._geometric import Size, fill_for, scale_and_shift
+from ._sample import Sample
+
+
+class RandomCrop(eqx.Module):
+    """Pads, and then cuts out a random window. `RandomCrop(32, 4)` is the CIFAR recipe.
+
+    ```python
+    crop = transforms.RandomCrop(32, padding=4)
+    image = np.ones((32, 32, 3), "uint8")
+    assert crop(image, key=jax.random.key(0)).shape == (32, 32, 3)
+    ```
+
+    Args:
+        size: The output's side, or `(height, width)`.
+        padding: The number of pixels to add on every side first.
+        fill: What to pad images with.
+        label_fill: What to pad label maps with, such as an "ignore" class.
+        fields: The role of each field, as `eqloader.transforms` describes.
+
+    Raises:
+        TypeError: If an argument has the wrong type.
+        ValueError: If an argument is out of range, or a role is unknown.
+    """
+
+    size: tuple[int, int] = eqx.field(static=True)
+    padding: int = eqx.field(static=True)
+    fill: float = eqx.field(static=True)
+    label_fill: int = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
+
+    def __init__(
+        self,
+        size: Size,
+        padding: int = 0,
+        *,
+        fill: float = 0,
+        label_fill: int = 0,
+        fields: Roles | None = None,
+    ) -> None:
+        self.size = height_and_width("size", size)
+        self.padding = whole_number("padding", padding, low=0)
+        self.fill = fill
+        self.label_fill = label_fill
+        self.fields = freeze_roles(fields)
+
+    def __call__(self, sample: PyTree, *, key: PRNGKeyArray | None = None) -> PyTree:
+        """Crop one sample.
+
+        Args:
+            sample: One sample, whose images are HW or HWC.
+            key: Places the window. It is required.
+
+        Returns:
+            The sample, with every field that has a role cropped to `size`.
+
+        Raises:
+            TypeError: If `sample` is a `Batch`.
+            ValueError: If there is no key, the window is larger than the padded image,
+                a dtype cannot hold its fill, or the sample does not suit `fields`.
+        """
+        parts = Sample(sample, self.fields)
+        spare = [
+            side + 2 * self.padding - wanted
+            for side, wanted in zip(parts.size, self.size, strict=True)
+        ]
+        if min(spare) < 0:
+            raise ValueError(
+                f"A crop of {self.size} does not fit an image of {parts.size} with "
+                f"`padding={self.padding}`. Images are HW or HWC here."
+            )
+        choices = jnp.array(spare, "float32") + 1
+        draws = uniform(required_key(self, key), (2,))
+        corner = (draws * choices).astype("int32")
+        both_ends = (self.padding, self.padding)
+        return _pad_and_cut(self, parts, [both_ends, both_ends], corner)
+
+
+class CenterCrop(eqx.Module):
+    """Cuts out the middle, with torchvision's rounding. A smaller sample is padded.
+
+    ```python
+    crop = transforms.CenterCrop((1, 4), fill=9)
+    assert crop(np.array([[1, 2], [3, 4], [5, 6]])).tolist() == [[9, 3, 4, 9]]
+    ```
+
+    Args:
+        size: The output's side, or `(height, width)`.
+        fill: What to pad images with.
+        label_fill: What to pad label maps with, such as an "ignore" class.
+        fields: The role of each field, as `eqloader.transforms` describes.
+
+    Raises:
+        TypeError: If an argument has the wrong type.
+        ValueError: If an argument is out of range, or a role is unknown.
+    """
+
+    size: tuple[int, int] = eqx.field(static=True)
+    fill: float = eqx.field(static=True)
+    label_fill: int = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
+
+    def __init__(
+        self,
+        size: Size,
+        *,
+        fill: float = 0,
+        label_fill: int = 0,
+        fields: Roles | None = None,
+    ) -> None:
+        self.size = height_and_width("size", size)
+        self.fill = fill
+        self.label_fill = label_fill
+        self.fields = freeze_roles(fields)
+
+    def __call__(self, sample: PyTree, *, key: PRNGKeyArray | None = None) -> PyTree:
+        """Crop one sample.
+
+        Args:
+            sample: One sample, whose images are HW or HWC.
+            key: Not used. It is accepted so that transforms can be chained.
+
+        Returns:
+            The sample, with every field that has a role cropped to `size`.
+
+        Raises:
+            TypeError: If `sample` is a `Batch`.
+            ValueError: If a dtype cannot hold its fill, or the sample does not suit
+                `fields`.
+        """
+        parts = Sample(sample, self.fields)
+        padding = []
+        corner = []
+        for side, wanted in zip(parts.size, self.size, strict=True):
+            missing = max(wanted - side, 0)
+            before = missing // 2
+            padding.append((before, missing - before))
+            spare = max(side - wanted, 0)
+            corner.append(round(spare / 2))
+        return _pad_and_cut(self, parts, padding, jnp.array(corner, "int32"))
+
+
+def _pad_and_cut(
+    crop: RandomCrop | CenterCrop,
+    parts: Sample,
+    padding: list[tuple[int, int]],
+    corner: Int32[Array, "2"],
+) -> PyTree:
+    """Pad y and x by `(before, after)`, and cut out the window at a `(y, x)` corner."""
+
+    def resample(grid: Array, role: Role) -> Array:
+        channels = grid.shape[2:]  # empty for an HW grid
+        # The third number of `lax.pad` is the padding between pixels.
+        widths = [(before, after, 0) for before, after in padding]
+        widths += [(0, 0, 0)] * len(channels)
+        fill = fill_for(role, grid, crop.fill, crop.label_fill)
+        padded = jax.lax.pad(grid, fill, widths)
+        start = list(corner) + [jnp.int32(0)] * len(channels)
+        return jax.lax.dynamic_slice(padded, start, crop.size + channels)
+
+    shift = jnp.array([before for before, _ in padding], "int32") - corner
+    matrix = scale_and_shift(jnp.ones(2, "float32"), shift.astype("float32"))
+    return parts.move(resample, matrix, crop.size)

@@ -1,0 +1,81 @@
+"""Mirroring a sample."""
+
+from typing import Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from .._core.checks import number, one_of
+from .._core.roles import FrozenRoles, Role, Roles, freeze_roles
+from .._pixels import resampling
+from ._draws import required_key, uniform
+from ._geometric import scale_and_shift
+from ._sample import Sample
+
+_REVERSED_AXIS = {"horizontal": 1, "vertical": 0}
+
+
+class RandomFlip(eqx.Module):
+    """Mirrors the sample. Keypoints keep their order, so left and right swap meaning.
+
+    ```python
+    flip = transforms.RandomFlip(p=1)
+    assert flip(np.array([[1, 2, 3]]), key=jax.random.key(0)).tolist() == [[3, 2, 1]]
+    ```
+
+    Args:
+        p: The probability of a flip.
+        axis: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
+        fields: The role of each field, as `eqloader.transforms` describes.
+
+    Raises:
+        TypeError: If an argument has the wrong type.
+        ValueError: If an argument is out of range, or a role is unknown.
+    """
+
+    p: float = eqx.field(static=True)
+    axis: str = eqx.field(static=True)
+    fields: FrozenRoles = eqx.field(static=True)
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        *,
+        axis: Literal["horizontal", "vertical"] = "horizontal",
+        fields: Roles | None = None,
+    ) -> None:
+        self.p = number("p", p, low=0, high=1)
+        self.axis = one_of("axis", axis, *_REVERSED_AXIS)
+        self.fields = freeze_roles(fields)
+
+    def __call__(self, sample: PyTree, *, key: PRNGKeyArray | None = None) -> PyTree:
+        """Flip one sample, or leave it as it is.
+
+        Args:
+            sample: One sample, whose images are HW or HWC.
+            key: Decides whether to flip. It is required.
+
+        Returns:
+            The sample, with every field that has a role mirrored, or none.
+
+        Raises:
+            TypeError: If `sample` is a `Batch`.
+            ValueError: If there is no key, or the sample does not suit `fields`.
+        """
+        parts = Sample(sample, self.fields)
+        axis = _REVERSED_AXIS[self.axis]
+        flip = uniform(required_key(self, key), ()) < self.p
+
+        # A flip takes the coordinate `x` to `width - x`, or `y` to `height - y`.
+        scale = jnp.ones(2, "float32").at[axis].set(jnp.where(flip, -1.0, 1.0))
+        shift = jnp.where(scale < 0, jnp.array(parts.size, "float32"), 0)
+
+        # One gather is five times as fast on the CPU as reversing and then choosing.
+        pixels = jnp.arange(parts.size[axis], dtype="int32")
+        pixels = jnp.where(flip, pixels[::-1], pixels)
+
+        def resample(grid: Array, role: Role) -> Array:
+            return resampling.take(grid, pixels, axis)
+
+        return parts.move(resample, scale_and_shift(scale, shift), parts.size)
