@@ -11,7 +11,10 @@ from ._show import show
 from ._sources.adapters import as_source
 from ._sources.store.reader import Store, open_store
 from ._sources.store.writer import write_store
-from ._sources.views import concatenate, split, subset, windows
+from ._sources.views.concatenate import concatenate
+from ._sources.views.split import split
+from ._sources.views.subset import subset
+from ._sources.views.windows import windows
 
 __all__ = [
     "ArrayDataloader",

@@ -5,9 +5,14 @@ import signal
 import sys
 import threading
 import warnings
-from typing import Any
+from types import FrameType
 
+from .._core.messages import command_line
 from ._commands import app
+
+_USER_ERRORS = (OSError, ValueError, TypeError, ImportError)
+_SIGNAL_EXIT_BASE = 128  # shells report death by signal `n` as the code 128 + `n`
+_RETRY_SECONDS = 1
 
 _finished = threading.Event()
 
@@ -21,27 +26,31 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="eqloader")
-    except (OSError, ValueError, KeyError, TypeError, ImportError) as error:
-        message = error.args[0] if isinstance(error, KeyError) else error
-        sys.exit(f"error: {message}")
+        with command_line():
+            app(prog_name="eqloader")
+    except KeyError as error:
+        sys.exit(f"error: {error.args[0]}")  # `str(error)` would put it in quotes
+    except _USER_ERRORS as error:
+        sys.exit(f"error: {error}")
     finally:
         _finished.set()
 
 
-def _stop(number: int, _: Any) -> None:
+def _stop(number: int, frame: FrameType | None) -> None:
     """Unwind, so that no partial store is left.
 
     Python drops an exception that lands in a finaliser or in the garbage collector's
     callback, so this tries again until the command has ended.
     """
-    if not _finished.is_set():
-        again = threading.Timer(1, signal.raise_signal, [number])
-        again.daemon = True
-        again.start()
-        if not isinstance(sys.exception(), SystemExit):
-            sys.exit(128 + number)
+    if _finished.is_set():
+        return
+    retry = threading.Timer(_RETRY_SECONDS, signal.raise_signal, [number])
+    retry.daemon = True
+    retry.start()
+    is_unwinding = isinstance(sys.exception(), SystemExit)
+    if not is_unwinding:
+        sys.exit(_SIGNAL_EXIT_BASE + number)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"warning: {message}", file=sys.stderr)

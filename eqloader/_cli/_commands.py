@@ -1,4 +1,4 @@
-"""The commands and their flags."""
+"""The commands and their flags. A command's docstring is its line of `--help`."""
 
 import json
 import re
@@ -65,23 +65,35 @@ def pack(
     ] = False,
 ) -> None:
     """Convert image folders, IDX, NumPy, CSV, Parquet or tar files to a store."""
-    if shape is not None and not re.fullmatch(r"[0-9]+([,x][0-9]+)*", shape):
-        raise ValueError(f"`--shape` takes sizes such as 28,28, and not {shape!r}.")
     store = formats.pack(
         source,
         dest,
         labels=labels,
         classes=classes,
         label_column=label_column,
-        fields=None if fields is None else [name.strip() for name in fields.split(",")],
+        fields=_parse_fields(fields),
         split=split,
-        shape=None if shape is None else [*map(int, re.split("[,x]", shape))],
+        shape=_parse_shape(shape),
         decimal=decimal,
         short_side=short_side,
         skip_broken=skip_broken,
         overwrite=overwrite,
     )
     print(as_text(summarise(store), dest))
+
+
+def _parse_fields(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    return [name.strip() for name in text.split(",")]
+
+
+def _parse_shape(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"[0-9]+([,x][0-9]+)*", text):
+        raise ValueError(f"`--shape` takes sizes such as 28,28, and not {text!r}.")
+    return [int(side) for side in re.split("[,x]", text)]
 
 
 @app.command()
@@ -91,7 +103,10 @@ def info(
 ) -> None:
     """Show a store's length, fields, size and class counts."""
     summary = summarise(open_store(store))
-    print(json.dumps(summary, indent=2) if as_json else as_text(summary, store))
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        print(as_text(summary, store))
 
 
 @app.command()
@@ -112,5 +127,6 @@ def show(
     field: Annotated[Text, Option(help="The image's field.  [default: image]")] = None,
 ) -> None:
     """Save a labelled grid of samples, taken evenly from the whole store."""
-    draw(open_store(store), count, field=field).save(output)
+    grid = draw(open_store(store), count, field=field)
+    grid.save(output)
     print(f"Saved {output}")

@@ -2,96 +2,147 @@
 
 import collections
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from .._core.fields import (
-    Fields,
-)
-from .._sources.store.reader import Store, type_of
+from .._core.fields import Fields
+from .._sources.column_tree import tree_of
+from .._sources.store.arrays import size_in_bytes
+from .._sources.store.manifest import NUMERIC_KINDS, FieldEntry, describe_type
+from .._sources.store.reader import Store, field_entries
 
-_CLASSES_SHOWN = 20
-_CHUNK = 1 << 20
-
-
-def summarise(store: Store) -> dict[str, Any]:
-    """The `--json` output."""
-    fields = {}
-    for name, entry in store._entries().items():
-        numeric = entry["kind"] in ("fixed", "ragged")
-        arrays = entry["arrays"].values()
-        fields[name] = {
-            "type": type_of(entry),
-            "dtype": entry["arrays"]["values"]["dtype"] if numeric else entry["kind"],
-            "shape": entry["shape"],
-            "bytes": sum(
-                int(np.prod(a["shape"])) * np.dtype(a["dtype"]).itemsize for a in arrays
-            ),
-        }
-    return {
-        "length": len(store),
-        "bytes": sum(field["bytes"] for field in fields.values()),
-        "fields": fields,
-        "classes": _class_counts(store),
-        "metadata": store.metadata,
-    }
+_MAX_CLASSES_IN_FULL = 20
+_CLASSES_IN_EXCERPT = 5
+_LABELS_AT_ONCE = 1 << 20
+_UNITS = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3}
 
 
-def _class_counts(store: Store) -> list[dict[str, Any]] | None:
-    labels = dict(Fields.of(store._tree).items()).get("label")
-    if (
-        not isinstance(labels, np.ndarray)
-        or labels.ndim > 1
-        or labels.dtype.kind not in "biu"
-    ):
+class FieldSummary(TypedDict):
+    type: str
+    dtype: str
+    shape: list[int | None]
+    bytes: int
+
+
+class ClassCount(TypedDict):
+    label: int
+    name: str | None
+    count: int
+
+
+class Summary(TypedDict):
+    """The output of `eqloader info --json`."""
+
+    length: int
+    bytes: int
+    fields: dict[str, FieldSummary]
+    classes: list[ClassCount] | None
+    metadata: dict[str, Any]
+
+
+def summarise(store: Store) -> Summary:
+    entries = field_entries(store)
+    fields = {name: _summarise_field(entry) for name, entry in entries.items()}
+    return Summary(
+        length=len(store),
+        bytes=sum(field["bytes"] for field in fields.values()),
+        fields=fields,
+        classes=_count_classes(store),
+        metadata=store.metadata,
+    )
+
+
+def _summarise_field(entry: FieldEntry) -> FieldSummary:
+    dtype: str = entry["kind"]
+    if entry["kind"] in NUMERIC_KINDS:
+        dtype = entry["arrays"]["values"]["dtype"]
+    return FieldSummary(
+        type=describe_type(entry),
+        dtype=dtype,
+        shape=entry["shape"],
+        bytes=sum(size_in_bytes(array) for array in entry["arrays"].values()),
+    )
+
+
+def _count_classes(store: Store) -> list[ClassCount] | None:
+    """Each class's count, if the field `label` holds one whole number a sample."""
+    fields = Fields.of(tree_of(store))
+    if "label" not in fields:
         return None
+    labels = fields["label"]
+    is_vector = isinstance(labels, np.ndarray) and labels.ndim == 1
+    if not is_vector or labels.dtype.kind not in "biu":
+        return None
+
     names = dict(enumerate(store.classes or ()))
-    counts = collections.Counter(dict.fromkeys(names, 0))
-    for first in range(0, len(labels), _CHUNK):
-        values, found = np.unique(labels[first : first + _CHUNK], return_counts=True)
+    counts = collections.Counter(dict.fromkeys(names, 0))  # list empty classes too
+    for first in range(0, len(labels), _LABELS_AT_ONCE):
+        piece = labels[first : first + _LABELS_AT_ONCE]
+        values, found = np.unique(piece, return_counts=True)
         counts.update(dict(zip(values.tolist(), found.tolist(), strict=True)))
     return [
-        {"label": int(label), "name": names.get(label), "count": counts[label]}
+        ClassCount(label=int(label), name=names.get(label), count=counts[label])
         for label in sorted(counts)
     ]
 
 
-def as_text(summary: dict[str, Any], path: Path) -> str:
-    lines = [
-        f"{path}: {summary['length']:,} samples, {_size(summary['bytes'])}",
-        "fields",
-    ]
-    fields = summary["fields"].items()
-    lines += _aligned(
-        [(n or "(sample)", f["type"], _size(f["bytes"])) for n, f in fields]
-    )
+def as_text(summary: Summary, path: Path) -> str:
+    """The summary for people to read."""
+    lines = [f"{path}: {summary['length']:,} samples, {_size(summary['bytes'])}"]
+    lines += _field_lines(summary["fields"])
     if classes := summary["classes"]:
-        counts = [entry["count"] for entry in classes]
-        low, high = min(counts), max(counts)
-        each = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-        lines.append(
-            f"classes: {len(counts):,}, of {each} sample{'s' * (high != 1)} each"
-        )
-        shown = classes if len(classes) <= _CLASSES_SHOWN else classes[:5]
-        lines += _aligned(
-            [(c["name"] or str(c["label"]), f"{c['count']:,}") for c in shown]
-        )
-        if len(shown) < len(counts):
-            lines.append("  ... (`eqloader info --json` lists them all)")
+        lines += _class_lines(classes)
     if count := summary["metadata"].get("passed_over"):
         lines.append(f"files passed over: {count}")
     return "\n".join(lines)
 
 
-def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  " + "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])])
-        for row in rows
+def _field_lines(fields: dict[str, FieldSummary]) -> list[str]:
+    table = [
+        [name or "(sample)", field["type"], _size(field["bytes"])]
+        for name, field in fields.items()
     ]
+    return ["fields", *_aligned(table)]
+
+
+def _class_lines(classes: list[ClassCount]) -> list[str]:
+    counts = [entry["count"] for entry in classes]
+    heading = f"classes: {len(classes):,}, of {_span(min(counts), max(counts))} each"
+    table = [
+        [entry["name"] or str(entry["label"]), f"{entry['count']:,}"]
+        for entry in classes
+    ]
+    if len(table) <= _MAX_CLASSES_IN_FULL:
+        return [heading, *_aligned(table)]
+    excerpt = _aligned(table[:_CLASSES_IN_EXCERPT])
+    return [heading, *excerpt, "  ... (`eqloader info --json` lists them all)"]
+
+
+def _span(fewest: int, most: int) -> str:
+    """Such as `1 sample`, or `5 to 8 samples`."""
+    text = f"{most:,} sample"
+    if most != 1:
+        text += "s"
+    if fewest == most:
+        return text
+    return f"{fewest:,} to {text}"
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    """Indented lines, with the last column set to the right and the others left."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = []
+    for *texts, number in table:
+        cells = list(map(str.ljust, texts, widths))
+        cells.append(number.rjust(widths[-1]))
+        lines.append("  " + "  ".join(cells))
+    return lines
 
 
 def _size(count: int) -> str:
-    power = min((len(str(count)) - 1) // 3, 4)
-    return f"{count / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{count} B"
+    """A number of bytes, in the largest unit that it reaches."""
+    for unit, unit_bytes in _UNITS.items():
+        if count >= unit_bytes:
+            return f"{count / unit_bytes:.1f} {unit}"
+    return f"{count} B"

@@ -10,20 +10,24 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core.fields import (
-    FieldType,
-)
-from .._core.pool import Pool
+from .._core.messages import either
 from . import columns
-from .base import Column, Columns, Samples, Source
+from .base import Source
+from .column_tree import AnyColumn, Column, Columns, SourceColumn
 from .folders import class_folders
+from .hdf5 import Hdf5Column
 from .huggingface import HuggingFaceSource
 from .numpy_files import load_npy, load_npz
+from .samples import Samples
 from .store import manifest
 from .store.reader import open_store
 
+Data = Any  # whatever `as_source` takes, which includes types that are never imported
 
-def as_source(data: Any) -> Source:
+_MAX_STACKED_BYTES = 1 << 28  # a longer list of arrays is read in place, not copied
+
+
+def as_source(data: Data) -> Source:
     """Wrap a dataset, in place, so that it can be indexed and selected from.
 
     Loaders call this themselves. Call it to pick fields:
@@ -38,6 +42,15 @@ def as_source(data: Any) -> Source:
             file or dataset; a Hugging Face dataset; any object with `__len__` and
             `__getitem__`; or the path of a store, a `.npy` or `.npz` file, an
             mmap-ninja folder or class folders of images.
+
+    Returns:
+        A source of the same samples, or `data` itself if it is one already.
+
+    Raises:
+        TypeError: If samples cannot be read from `data` by index.
+        FileNotFoundError: If nothing is at the path.
+        ValueError: If columns differ in length or have missing values, or if the files
+            at the path are damaged or cannot be read in place.
     """
     if isinstance(data, Source):
         return data
@@ -48,35 +61,37 @@ def as_source(data: Any) -> Source:
     if _is(data, "datasets", "Dataset"):
         return HuggingFaceSource(data)
     if isinstance(data, Mapping | tuple) or _is_array(data):
-        return Columns(_column_tree(data))
+        return Columns(_as_columns(data))
     if not is_indexable(data):
         raise TypeError(
             f"A loader reads samples by index, and a {type(data).__name__} has no "
             "`__len__` and `__getitem__` for that. Write its samples to a store first: "
             "`store = eql.write_store(path, samples)`."
         )
-    ours = isinstance(data, list) or _is(data, "mmap_ninja", "RaggedMmap")
-    source = Samples(data, thread_safe=ours)
+    thread_safe = isinstance(data, list) or _is(data, "mmap_ninja", "RaggedMmap")
+    source = Samples(data, thread_safe=thread_safe)
     classes = getattr(data, "classes", None)  # torchvision's convention
     if isinstance(classes, list) and all(isinstance(name, str) for name in classes):
         source.classes = classes
     return source
 
 
-def is_indexable(data: Any) -> bool:
+def is_indexable(data: object) -> bool:
     """Whether `data` has a length, and samples that can be asked for by number."""
-    methods = hasattr(data, "__len__") and hasattr(data, "__getitem__")
-    return methods and not _is(data, "torch", "IterableDataset")
+    if _is(data, "torch", "IterableDataset"):
+        return False  # it inherits a `__getitem__` that only raises
+    return hasattr(data, "__len__") and hasattr(data, "__getitem__")
 
 
-def _is(data: Any, package: str, name: str) -> bool:
+def _is(data: object, package: str, class_name: str) -> bool:
+    """`isinstance`, for a class whose package may not be installed."""
     return any(
-        base.__name__ == name and base.__module__.partition(".")[0] == package
+        base.__name__ == class_name and base.__module__.partition(".")[0] == package
         for base in type(data).__mro__
     )
 
 
-def _is_array(data: Any) -> bool:
+def _is_array(data: object) -> bool:
     return hasattr(data, "__array__") and hasattr(data, "shape")
 
 
@@ -84,19 +99,28 @@ def _open(path: Path) -> Source:
     if not path.exists():
         raise FileNotFoundError(f"There is nothing at {path}. Check the path.")
     if path.is_file():
-        if path.suffix.lower() == ".npy":
-            return as_source(load_npy(path))
-        if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
-            return as_source(load_npz(path))
-        raise ValueError(
-            f"{path} is not a .npy or .npz file, so it cannot be used in place. "
-            f"Convert it with `eqloader pack {path} STORE`."
-        )
+        return _open_file(path)
     if manifest.resembles_store(path):
         return open_store(path)
-    if not (path / "type.ninja").is_file():
-        return class_folders(path)
-    return _open_mmap_ninja(path)
+    if (path / "type.ninja").is_file():
+        return _open_mmap_ninja(path)
+    return class_folders(path)
+
+
+def _open_file(path: Path) -> Source:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return as_source(load_npy(path))
+    if suffix == ".npz" and zipfile.is_zipfile(path):
+        return as_source(load_npz(path))
+    pack = either(
+        python=f"`formats.pack({str(path)!r}, dest)`",
+        command=f"`eqloader pack {path} STORE`",
+    )
+    raise ValueError(
+        f"{path} is not a .npy or .npz file, so it cannot be used in place. "
+        f"Convert it with {pack}."
+    )
 
 
 def _open_mmap_ninja(path: Path) -> Source:
@@ -111,94 +135,78 @@ def _open_mmap_ninja(path: Path) -> Source:
     return as_source(mmap_ninja.open_existing(path, mode="r"))
 
 
-def _column_tree(data: Any) -> Any:
+def _as_columns(data: Data) -> PyTree[AnyColumn]:
+    """A pytree of columns. Anything else stays as it is, for `Columns` to refuse."""
     if _is(data, "pandas", "DataFrame"):
-        if not data.columns.is_unique:
-            raise ValueError(
-                f"The frame repeats a column's name: {list(data.columns)}."
-            )
-        data = {name: data[name] for name in data.columns}
+        return _from_frame(data)
     if isinstance(data, Mapping):
-        return {name: _column_tree(column) for name, column in data.items()}
+        return {name: _as_columns(column) for name, column in data.items()}
     if isinstance(data, tuple):
-        items = map(_column_tree, data)
-        return type(data)(*items) if hasattr(data, "_fields") else tuple(items)
-    if _is(data, "h5py", "Dataset") and data.ndim:
-        return _SortedColumn(data)
-    if _is(data, "pandas", "Series") and data.hasnans and data.dtype.kind in "biu":
-        raise ValueError(
-            f"Column {data.name!r} has missing values. Use `fillna` first."
-        )
-    if _is(data, "pandas", "Series") or _is(data, "torch", "Tensor"):
-        data = columns.plain(data)
+        return columns.tuple_like(data, map(_as_columns, data))
+    if _is(data, "h5py", "Dataset") and data.ndim > 0:
+        return Hdf5Column(data)
+    if _is(data, "pandas", "Series"):
+        return _from_series(data)
+    if _is(data, "torch", "Tensor"):
+        return _from_array(columns.plain(data))
     if isinstance(data, np.ma.MaskedArray):
         if np.ma.is_masked(data):
             raise ValueError("A column is a masked array. Use `.filled(value)` first.")
         return data.data
     if isinstance(data, np.ndarray | jax.Array):
-        data = np.asarray(data)
-        if data.dtype.names:
-            return {name: data[name] for name in data.dtype.names}
-        if data.dtype != object:
-            return data
-        data = list(data)
+        return _from_array(np.asarray(data))
     if isinstance(data, list):
-        return _list_column(data)
-    if hasattr(data, "__getitem__") and not isinstance(
-        data, (np.generic, *columns.TEXT)
-    ):
-        if isinstance(data, Column):
-            return data  # a field of a store
-        return _SourceColumn(Samples(data) if _is_array(data) else as_source(data))
-    return np.asarray(data) if _is_array(data) else data
+        return _from_list(data)
+    if isinstance(data, Column):  # a field of a store
+        return data
+
+    is_one_value = isinstance(data, (np.generic, *columns.TEXT))
+    if hasattr(data, "__getitem__") and not is_one_value:
+        return _from_dataset(data)
+    if _is_array(data):
+        return np.asarray(data)
+    return data
 
 
-def _list_column(items: list[Any]) -> Any:
-    if not items:
+def _from_frame(frame: Data) -> PyTree[AnyColumn]:
+    if not frame.columns.is_unique:
+        raise ValueError(f"The frame repeats a column's name: {list(frame.columns)}.")
+    return {name: _as_columns(frame[name]) for name in frame.columns}
+
+
+def _from_series(series: Data) -> PyTree[AnyColumn]:
+    if series.hasnans and series.dtype.kind in "biu":
+        raise ValueError(
+            f"Column {series.name!r} has missing values. Use `fillna` first."
+        )
+    return _as_columns(columns.plain(series))
+
+
+def _from_array(array: np.ndarray) -> PyTree[AnyColumn]:
+    if array.dtype.names:
+        return {name: array[name] for name in array.dtype.names}
+    if array.dtype == object:
+        return _from_list(list(array))
+    return array
+
+
+def _from_list(values: list[PyTree]) -> PyTree[AnyColumn]:
+    if not values:
         return np.empty(0)
-    items = [columns.plain(item) for item in items]
-    if isinstance(items[0], dict | tuple):
-        return columns.collate(items, range(len(items)))
-    if isinstance(items[0], np.ndarray) and items[0].nbytes * len(items) > 1 << 28:
-        return _SourceColumn(Samples(items, thread_safe=True))  # too much to copy
-    return columns.stack(items)
+    values = [columns.plain(value) for value in values]
+    first = values[0]
+    if isinstance(first, dict | tuple):
+        return columns.collate(values, range(len(values)))
+    if (
+        isinstance(first, np.ndarray)
+        and first.nbytes * len(values) > _MAX_STACKED_BYTES
+    ):
+        return SourceColumn(Samples(values, thread_safe=True))
+    return columns.stack(values)
 
 
-class _SortedColumn(Column):
-    """An h5py dataset, which reads many rows at once only if they ascend."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    def _read(self, indices: np.ndarray, pool: Pool) -> np.ndarray:
-        ascending, back = np.unique(indices, return_inverse=True)
-        return self._dataset[ascending][back]
-
-    def _type(self) -> FieldType:
-        dtype = self._dataset.dtype
-        item = (dtype.metadata or {}).get("vlen")  # how h5py marks a ragged dataset
-        if isinstance(item, np.dtype):
-            return FieldType(item, (None,))
-        return FieldType(dtype, self._dataset.shape[1:])
-
-
-class _SourceColumn(Column):
-    """A dataset in the role of one field."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._vectorised = source, source._vectorised
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def _read(self, indices: np.ndarray, pool: Pool) -> Any:
-        return self._source._columns(indices, pool)
-
-    def _type(self) -> PyTree[FieldType]:
-        return self._source._types()
-
-    def _assume_thread_safe(self) -> Column:
-        return _SourceColumn(self._source._assume_thread_safe())
+def _from_dataset(data: Data) -> Column:
+    if _is_array(data):
+        # An array of some other library. `as_source` would only send it back here.
+        return SourceColumn(Samples(data))
+    return SourceColumn(as_source(data))

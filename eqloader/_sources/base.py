@@ -1,59 +1,68 @@
-"""The interface that loaders read through, and its two plainest forms."""
+"""The interface that loaders read through, and the checks that its forms share."""
 
 import abc
 import copy
 import operator
-import threading
-import weakref
 from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
+from types import TracebackType
+from typing import SupportsIndex, cast
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Int, PyTree
+from numpy.typing import ArrayLike
 
-from .._core import threads
-from .._core.fields import (
-    UNKNOWN_TYPE,
-    Fields,
-    FieldType,
-    describe,
-)
+from .._core.batch import Padded
+from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
 from .._core.pool import SERIAL, Pool
 from . import columns
-from .mapped import gather
 
-# One lock for each dataset, which lives as long as some `Samples` holds that dataset.
-_LOCKS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+Indices = Int[np.ndarray, " rows"]  # the sample that each row of a result holds
+Lengths = Int[np.ndarray, " samples"]
 
 
 class Source(abc.ABC):
-    """A dataset with a length, whose rows can be read in any order.
+    """A dataset with a length, whose samples can be read in any order.
+
+    `source[i]` is a sample, `source["label"]` is a whole field, and a slice or a
+    vector of indices gives several samples, as `take` does. Iteration gives the
+    samples in order.
+
+    ```python
+    source = eql.as_source({"x": np.arange(4) * 10, "label": np.arange(4) % 2})
+    assert source[1] == {"x": 10, "label": 1}
+    assert source["label"].tolist() == [0, 1, 0, 1]
+    assert source[2:]["x"].tolist() == [20, 30]
+    ```
 
     Attributes:
         classes: The name of each class number, or `None`.
         names: The file name of each sample, or `None`.
     """
 
+    # The names with an underscore that this class declares are its hooks. The rest of
+    # the package may use them, and they stay out of users' sight.
+
     classes: Sequence[str] | None = None
     names: Sequence[str] | None = None
 
     # Whether reading is plain array indexing: cheap, and with no user code to see it.
+    # Such a source must state the type of each numeric field in `_types`.
     _vectorised: bool = False
 
     @abc.abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """The number of samples."""
 
     @abc.abstractmethod
-    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
-        """The rows at `indices`, which are in range, as a pytree of columns."""
+    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        """The samples at `indices`, which are in range, as a pytree of columns."""
 
-    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
-        """The rows at `indices`, which are in range, one by one."""
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        """The samples at `indices`, which are in range, one by one."""
         return columns.separate(self._columns(indices, pool))
 
-    def _lengths(self, name: str) -> np.ndarray | None:
+    def _lengths(self, name: str) -> Lengths | None:
         """The length of a field in every sample, if that is known without reading."""
         return None
 
@@ -65,188 +74,99 @@ class Source(abc.ABC):
         """The same data, with leave to call users' `__getitem__` from many threads."""
         return self
 
-    def __getitem__(self, item: Any) -> Any:
-        """A sample for an integer, a field for a name, and rows as `take` otherwise."""
+    def _field(self, name: str) -> PyTree:
+        """One field of every sample."""
+        return self.select(name)[:][name]
+
+    def __getitem__(self, item: int | str | slice | ArrayLike) -> PyTree:
+        """Read one sample, one field, or several samples.
+
+        Args:
+            item: An index, which counts from the end if it is negative; a field's
+                name; or a slice or a vector of indices.
+
+        Returns:
+            The sample, the field of every sample, or what `take` returns.
+
+        Raises:
+            IndexError: If an index is out of range.
+            KeyError: If there is no such field.
+        """
         if isinstance(item, str):
             return self._field(item)
         if isinstance(item, slice):
             return self.take(np.arange(*item.indices(len(self))))
         if np.ndim(item) > 0:
             return self.take(item)
-        return self._samples(row_numbers([operator.index(item)], len(self)), SERIAL)[0]
+        index = operator.index(cast(SupportsIndex, item))
+        (sample,) = self._samples(checked_indices([index], len(self)), SERIAL)
+        return sample
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[PyTree]:
+        """The samples, in order."""
         # Python's fallback would take an IndexError in user code for the end.
         return (self[index] for index in range(len(self)))
 
-    def take(self, indices: Any) -> Any:
-        """Several rows, as one array for each field.
+    def take(self, indices: ArrayLike) -> PyTree[np.ndarray]:
+        """Read several samples, as one array for each field.
 
-        Ragged, `bytes` and `str` fields come as vectors of objects.
+        Args:
+            indices: A vector of integers. They may repeat, and negative ones count
+                from the end.
+
+        Returns:
+            A sample's pytree, whose arrays have a row for each index. Ragged, `bytes`
+                and `str` fields come as vectors of objects. All of it is a copy.
+
+        Raises:
+            TypeError: If `indices` is not a vector of integers.
+            IndexError: If an index is out of range.
         """
-        rows = row_numbers(indices, len(self))
-        if rows.size == 0 and len(self):
+        indices = checked_indices(indices, len(self))
+        if len(indices) == 0 and len(self) > 0:
+            # It takes a sample to learn the fields, with their dtypes and shapes.
             return jax.tree.map(lambda column: column[:0], self.take([0]))
-        return jax.tree.map(columns.owned, self._columns(rows, SERIAL))
+        return jax.tree.map(columns.owned, self._columns(indices, SERIAL))
 
     def select(self, *fields: str | int) -> "Source":
-        """A view with only these keys of a dict, or these positions of a tuple."""
+        """Make a view with only some of the fields.
+
+        Args:
+            *fields: Keys if a sample is a dict, and positions if it is a tuple.
+
+        Returns:
+            A source whose samples are dicts or tuples of those fields.
+
+        Raises:
+            KeyError: If there is no such field, or the samples are bare values.
+            ValueError: If no field is named.
+        """
         return Selection(self, fields)
-
-    def _field(self, name: str) -> Any:
-        return self.select(name)[:][name]
-
-
-class Column(abc.ABC):
-    """One field of a dataset, where that is not a plain array."""
-
-    _vectorised: bool = True
-
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
-
-    @abc.abstractmethod
-    def _read(self, indices: np.ndarray, pool: Pool) -> Any:
-        """The rows at `indices`, which are in range."""
-
-    def _lengths(self) -> np.ndarray | None:
-        """The length of every row, if that is known without reading."""
-        return None
-
-    def _type(self) -> PyTree[FieldType]:
-        """The type of a row, as far as it is known without reading."""
-        return UNKNOWN_TYPE
-
-    def _assume_thread_safe(self) -> "Column":
-        """The same data, with leave to call users' `__getitem__` from many threads."""
-        return self
-
-
-class Columns(Source):
-    """A pytree of equally long columns: arrays, or instances of `Column`."""
-
-    def __init__(self, tree: Any) -> None:
-        self._tree = tree
-        self._leaves, self._structure = jax.tree.flatten(tree)
-        self._length = common_length(tree)
-        self._vectorised = all(getattr(x, "_vectorised", True) for x in self._leaves)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
-        return self._structure.unflatten(
-            gather(leaf, indices, pool)
-            if isinstance(leaf, np.ndarray)
-            else leaf._read(indices, pool)
-            for leaf in self._leaves
-        )
-
-    def _lengths(self, name: str) -> np.ndarray | None:
-        column = dict(Fields.of(self._tree).items()).get(name)
-        return column._lengths() if isinstance(column, Column) else None
-
-    def _types(self) -> PyTree[FieldType]:
-        return jax.tree.map(_type_of, self._tree)
-
-    def _assume_thread_safe(self) -> Source:
-        view = Columns(jax.tree.map(_assume_thread_safe, self._tree))
-        view.classes = self.classes
-        view.names = self.names
-        return view
-
-    def select(self, *fields: str | int) -> Source:
-        view = Columns(pick(self._tree, fields))
-        view.classes, view.names = self.classes, self.names
-        return view
-
-    def _field(self, name: str) -> Any:
-        field = pick(self._tree, [name])[name]
-        usable = all(
-            isinstance(x, np.ndarray | Sequence) for x in jax.tree.leaves(field)
-        )
-        return field if usable else super()._field(name)
-
-
-def _type_of(column: np.ndarray | Column) -> PyTree[FieldType]:
-    if isinstance(column, Column):
-        return column._type()
-    if column.dtype != object:
-        return FieldType(column.dtype, column.shape[1:])
-    for item in column:
-        if not isinstance(item, np.ndarray) or item.ndim == 0:
-            break
-        if len(item):  # an empty sample's dtype and shape are often accidents
-            return FieldType(item.dtype, (None, *item.shape[1:]))
-    return UNKNOWN_TYPE
-
-
-def _assume_thread_safe(column: np.ndarray | Column) -> np.ndarray | Column:
-    if isinstance(column, Column):
-        return column._assume_thread_safe()
-    return column
-
-
-class Samples(Source):
-    """Any object with `__len__` and `__getitem__`."""
-
-    def __init__(self, dataset: Any, *, thread_safe: bool = False) -> None:
-        self._dataset = dataset
-        self._length = len(dataset)
-        self._thread_safe = thread_safe
-        self._lock = _LOCKS.setdefault(id(dataset), threading.RLock())
-
-    def __len__(self) -> int:
-        return self._length
-
-    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
-        return columns.collate(self._samples(indices, pool), indices)
-
-    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
-        if self._thread_safe:
-            return pool.map(self._read, indices.tolist())
-        samples = []
-        with threads.user_code():
-            for index in indices.tolist():
-                pool.raise_if_stopped()
-                with self._lock:  # each iterator, of each loader, has its own thread
-                    samples.append(self._read(index))
-        return samples
-
-    def _assume_thread_safe(self) -> Source:
-        view = Samples(self._dataset, thread_safe=True)
-        view._length = self._length
-        view.classes = self.classes
-        return view
-
-    def _read(self, index: int) -> Any:
-        with blame(f"reading sample {index}"):
-            return columns.plain(self._dataset[index])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Samples, thread_safe=self._thread_safe), (self._dataset,)
 
 
 class Selection(Source):
-    """Some of the fields of another source."""
+    """How `select` works by default: read whole samples, and keep some fields."""
 
     def __init__(self, source: Source, fields: Sequence[str | int]) -> None:
-        self._source, self._fields = source, fields
-        self.classes, self.names = source.classes, source.names
-        if len(source):
-            pick(source[0], fields)
+        self._source = source
+        self._fields = fields
+        self.classes = source.classes
+        self.names = source.names
+        if len(source) > 0:
+            pick(source[0], fields)  # refuse a wrong name at once
 
     def __len__(self) -> int:
         return len(self._source)
 
-    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
+    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         return columns.collate(self._samples(indices, pool), indices)
 
-    def _samples(self, indices: np.ndarray, pool: Pool) -> list[Any]:
-        return [pick(s, self._fields) for s in self._source._samples(indices, pool)]
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        samples = self._source._samples(indices, pool)
+        return [pick(sample, self._fields) for sample in samples]
 
     def _assume_thread_safe(self) -> Source:
-        view = copy.copy(self)
+        view = copy.copy(self)  # `__init__` would read a sample again
         view._source = self._source._assume_thread_safe()
         return view
 
@@ -263,7 +183,12 @@ class blame:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
         if isinstance(error, StopIteration):
             raise RuntimeError(
                 f"StopIteration was raised while {self._activity}."
@@ -272,27 +197,32 @@ class blame:
             error.add_note(f"Raised while {self._activity}.")
 
 
-def pick(sample: Any, fields: Sequence[Any]) -> Any:
+def pick(sample: PyTree, fields: Sequence[str | int]) -> PyTree:
     """The given keys of a dict, or positions of a tuple."""
-    if not isinstance(sample, dict | tuple):
-        raise KeyError("The samples are bare values, so they have no fields to select.")
-    known = list(sample) if isinstance(sample, dict) else list(range(len(sample)))
+    if isinstance(sample, dict):
+        _check_known(fields, list(sample))
+        return {field: sample[field] for field in fields}
+    if isinstance(sample, tuple):
+        _check_known(fields, list(range(len(sample))))
+        return tuple(sample[cast(int, field)] for field in fields)
+    raise KeyError("The samples are bare values, so they have no fields to select.")
+
+
+def _check_known(fields: Sequence[str | int], known: Sequence[str | int]) -> None:
     if not fields:
         raise ValueError(f"Name at least one of the fields {known}.")
     for field in fields:
         if field not in known:
             raise KeyError(f"There is no field {field!r}. The fields are {known}.")
-    if isinstance(sample, dict):
-        return {field: sample[field] for field in fields}
-    return tuple(sample[field] for field in fields)
 
 
-def common_length(tree: Any) -> int:
+def common_length(tree: PyTree) -> int:
     """The length that all the columns in `tree` share."""
     lengths = {}
     for name, column in Fields.of(tree).items():
-        column = column[0] if isinstance(column, tuple) else column  # a Padded
-        if not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:
+        if isinstance(column, Padded):
+            column = column.values
+        if not hasattr(column, "__len__") or getattr(column, "ndim", None) == 0:
             raise TypeError(
                 f"Expected a column with one row for each sample, but "
                 f"{describe(name)} is {column!r}."
@@ -308,17 +238,23 @@ def common_length(tree: Any) -> int:
     return next(iter(lengths.values()))
 
 
-def row_numbers(indices: Any, length: int) -> np.ndarray:
-    """Check a vector of indices, and count its negative ones from the end."""
-    rows = np.asarray(indices)
-    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-        hint = " Use `np.flatnonzero(flags)`." if rows.dtype == bool else ""
-        raise TypeError(
-            f"Expected a vector of integer indices, but got {rows.dtype} with shape "
-            f"{rows.shape}.{hint}"
+def checked_indices(indices: ArrayLike, length: int) -> Indices:
+    """Check a user's vector of indices, and count its negative ones from the end."""
+    vector = np.asarray(indices)
+    is_whole = vector.dtype.kind in "iu" or vector.size == 0  # NumPy's `[]` is float
+    if vector.ndim != 1 or not is_whole:
+        message = (
+            f"Expected a vector of integer indices, but got {vector.dtype} with shape "
+            f"{vector.shape}."
         )
-    for extreme in (int(rows.min()), int(rows.max())) if rows.size else ():
-        if not -length <= extreme < length:
-            raise IndexError(f"Index {extreme} is out of range for {length:,} samples.")
-    rows = rows.astype(np.int64)
-    return np.where(rows < 0, rows + length, rows)
+        if vector.dtype == bool:
+            message += " Use `np.flatnonzero(flags)`."
+        raise TypeError(message)
+    if vector.size > 0:
+        for extreme in (int(vector.min()), int(vector.max())):
+            if not -length <= extreme < length:
+                raise IndexError(
+                    f"Index {extreme} is out of range for {length:,} samples."
+                )
+    vector = vector.astype(np.int64)
+    return np.where(vector < 0, vector + length, vector)

@@ -10,17 +10,29 @@ from typing import Any
 import jax
 import ml_dtypes
 import numpy as np
+from jaxtyping import PyTree, UInt8
 from PIL import Image
 
+from .._core.batch import Padded
 from .._core.buffers import empty
-from .._core.fields import (
-    Fields,
-    describe,
-    is_field,
-)
+from .._core.fields import Fields, describe, is_field
 
 TEXT = (str, bytes, bytearray, memoryview)
+
 _PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
+_MODES_TO_CONVERT = ("CMYK", "YCbCr", "LAB", "HSV", "PA")
+_PALETTE_SHAPE = (256, 3)
+_EXACT_IN_FLOAT64 = 2**53  # every integer below this is a float64 too
+_INDICES_SHOWN = 8
+
+
+class Paletted(np.ndarray):
+    """A picture's palette indices: classes in a label map, and colours otherwise."""
+
+    palette: UInt8[np.ndarray, "256 3"] | None
+
+    def __array_finalize__(self, source: np.ndarray | None) -> None:
+        self.palette = getattr(source, "palette", None)
 
 
 def is_numeric(dtype: np.dtype) -> bool:
@@ -28,53 +40,58 @@ def is_numeric(dtype: np.dtype) -> bool:
     return dtype.kind in "biufc" or dtype.type.__module__ == ml_dtypes.__name__
 
 
-def objects(values: Sequence[Any]) -> np.ndarray:
+def objects(values: Sequence[object]) -> np.ndarray:
     """A column of objects, whatever their shapes."""
     return np.fromiter(values, object, len(values))
 
 
-def plain(sample: Any) -> Any:
+def tuple_like(original: tuple, items: Iterable[PyTree]) -> tuple:
+    """`items` as a tuple, which is a named one if `original` is."""
+    if hasattr(original, "_fields"):
+        return type(original)(*items)
+    return tuple(items)
+
+
+def plain(sample: PyTree) -> PyTree:
     """Turn mappings into dicts, and tensors and pictures into NumPy arrays."""
     if isinstance(sample, _PLAIN):
         return sample
-    if isinstance(sample, (dict, Mapping)):
+    if isinstance(sample, (dict, Mapping)):  # `dict` is the faster test
         return {name: plain(value) for name, value in sample.items()}
     if isinstance(sample, tuple):
-        items = map(plain, sample)
-        return type(sample)(*items) if hasattr(sample, "_fields") else tuple(items)
-    if hasattr(sample, "detach") and hasattr(sample, "numpy"):  # a torch tensor
-        tensor = sample.detach().cpu()
-        if str(tensor.dtype) == "torch.bfloat16":
-            return tensor.float().numpy().astype(ml_dtypes.bfloat16)
-        return tensor.numpy()
+        return tuple_like(sample, map(plain, sample))
+    if hasattr(sample, "detach") and hasattr(sample, "numpy"):
+        return _from_torch(sample)
     if isinstance(sample, Image.Image):
-        return _picture(sample)
+        return _from_pillow(sample)
     if hasattr(sample, "__array__") or hasattr(sample, "__array_interface__"):
         return np.asarray(sample)
     return sample
 
 
-class Paletted(np.ndarray):
-    """A picture's palette indices: classes in a label map, and colours otherwise."""
-
-    palette: np.ndarray | None
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.palette = getattr(source, "palette", None)
+def _from_torch(tensor: Any) -> np.ndarray:
+    tensor = tensor.detach().cpu()
+    if str(tensor.dtype) == "torch.bfloat16":  # `.numpy()` refuses it
+        return tensor.float().numpy().astype(ml_dtypes.bfloat16)
+    return tensor.numpy()
 
 
-def _picture(image: Image.Image) -> np.ndarray:
-    if image.mode in ("CMYK", "YCbCr", "LAB", "HSV", "PA"):
+def _from_pillow(image: Image.Image) -> np.ndarray:
+    if image.mode in _MODES_TO_CONVERT:
         image = image.convert("RGB")
     if image.mode != "P":
         return np.asarray(image)
-    indices = np.asarray(image).view(Paletted)
-    indices.palette = np.resize(np.array(image.getpalette(), np.uint8), (256, 3))
-    return indices
+    pixels = np.asarray(image).view(Paletted)
+    pixels.palette = np.resize(np.array(image.getpalette(), np.uint8), _PALETTE_SHAPE)
+    return pixels
 
 
-def to_array(value: Any) -> np.ndarray:
-    """`np.asarray` in native byte order, refusing whatever would change a value."""
+def to_array(value: object) -> np.ndarray:
+    """`np.asarray` in native byte order, refusing whatever would change a value.
+
+    Raises:
+        ValueError: With a clause for the caller's sentence, which names the field.
+    """
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError("it is a masked array. Fill it first, with `.filled(value)`")
     try:
@@ -84,37 +101,41 @@ def to_array(value: Any) -> np.ndarray:
             "it is a list whose items differ in shape. Use a tuple or a dict to hold "
             "several fields"
         ) from None
-    if isinstance(value, list) and array.dtype.kind == "f":
-        large = np.abs(array) >= 2**53 if array.dtype == np.float64 else np.False_
-        if large.any() and (np.array(value, object)[large] != array[large]).any():
-            raise ValueError("no one dtype holds all its numbers exactly")
+    if isinstance(value, list) and _was_rounded(value, array):
+        raise ValueError("no one dtype holds all its numbers exactly")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     return array
 
 
+def _was_rounded(numbers: list, array: np.ndarray) -> bool:
+    """Whether a large integer lost digits when `numbers` became `array`."""
+    if array.dtype != np.float64:
+        return False
+    is_large = np.abs(array) >= _EXACT_IN_FLOAT64
+    if not is_large.any():
+        return False
+    exact = np.array(numbers, object)
+    return bool((exact[is_large] != array[is_large]).any())
+
+
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One field of several samples as a column."""
-    kinds = set(map(type, values))
-    if any(issubclass(kind, (*TEXT, Paletted)) for kind in kinds):
+    types = set(map(type, values))
+    if any(issubclass(kind, (*TEXT, Paletted)) for kind in types):
         return objects(values)
-    if kinds <= {int, float}:
+    if types <= {int, float}:
         return to_array(list(values))
-    if (
-        len(kinds) == 1
-        and isinstance(values[0], np.generic)
-        and is_numeric(values[0].dtype)
-    ):
+    first = values[0]
+    if len(types) == 1 and isinstance(first, np.generic) and is_numeric(first.dtype):
         return np.array(values)
-    if kinds == {np.ndarray} and all(value.dtype.isnative for value in values):
+
+    if types == {np.ndarray} and all(value.dtype.isnative for value in values):
         arrays = values
     else:
         arrays = [to_array(value) for value in values]
-    if all(issubclass(kind, list) for kind in kinds) and (
-        len({array.dtype for array in arrays if array.size}) > 1
-    ):
-        common = to_array([x for array in arrays for x in array.ravel().tolist()]).dtype
-        arrays = [array.astype(common) for array in arrays]
+    if all(issubclass(kind, list) for kind in types):
+        arrays = _in_one_dtype(arrays)
     if len({(array.shape, array.dtype) for array in arrays}) > 1:
         return objects(arrays)
     column = empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
@@ -123,42 +144,58 @@ def stack(values: Sequence[Any]) -> np.ndarray:
     return column
 
 
-def collate(samples: Sequence[Any], indices: Iterable[int]) -> Any:
+def _in_one_dtype(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """Arrays made from lists, in the dtype that one list of all their numbers gets."""
+    dtypes = {array.dtype for array in arrays if array.size > 0}
+    if len(dtypes) <= 1:
+        return arrays
+    numbers = []
+    for array in arrays:
+        numbers += array.ravel().tolist()
+    dtype = to_array(numbers).dtype
+    return [array.astype(dtype) for array in arrays]
+
+
+def collate(samples: Sequence[PyTree], indices: Iterable[int]) -> PyTree[np.ndarray]:
     """Samples as columns. Errors refer to the samples by `indices`."""
     indices = list(indices)
     first = Fields.of(samples[0])
-    names = first.names
-    structure = first.structure
-    rows = []
+    by_sample = []
     for index, sample in zip(indices, samples, strict=True):
-        values, found = jax.tree.flatten(sample, is_field)
-        if found != structure:
+        values, structure = jax.tree.flatten(sample, is_field)
+        if structure != first.structure:
             raise ValueError(
                 f"Sample {index} has the fields {Fields.of(sample).names} in "
-                f"{found}, but sample {indices[0]} has {names} in {structure}. Every "
-                "sample needs the same structure, and `None` is not a value."
+                f"{structure}, but sample {indices[0]} has {first.names} in "
+                f"{first.structure}. Every sample needs the same structure, and `None` "
+                "is not a value."
             )
-        rows.append(values)
+        by_sample.append(values)
+
+    by_field = zip(*by_sample, strict=True)
     columns = []
-    for name, values in zip(names, zip(*rows, strict=True), strict=True):
+    for name, values in zip(first.names, by_field, strict=True):
         try:
-            if is_field(values[0]) and not isinstance(values[0], list):
-                columns.append(jax.tree.map(lambda *parts: stack(parts), *values))
-            else:
-                columns.append(stack(values))
+            columns.append(_stack_field(values))
         except ValueError as error:
+            listed = np.array2string(np.array(indices), threshold=_INDICES_SHOWN)
             raise ValueError(
-                f"Cannot batch {describe(name)} of the samples "
-                f"{np.array2string(np.array(indices), threshold=8)}: {error}."
+                f"Cannot batch {describe(name)} of the samples {listed}: {error}."
             ) from None
-    return structure.unflatten(columns)
+    return first.with_values(columns).tree()
 
 
-def separate(columns: Any) -> list[Any]:
+def _stack_field(values: Sequence[object]) -> np.ndarray | Padded:
+    if isinstance(values[0], Padded):
+        return jax.tree.map(lambda *parts: stack(parts), *values)
+    return stack(values)
+
+
+def separate(columns: PyTree[np.ndarray]) -> list[PyTree]:
     """Columns as samples."""
     leaves, structure = jax.tree.flatten(columns)
-    rows = zip(*map(owned, leaves), strict=True)
-    return [structure.unflatten(row) for row in rows]
+    by_sample = zip(*map(owned, leaves), strict=True)
+    return [structure.unflatten(values) for values in by_sample]
 
 
 def owned(column: np.ndarray) -> np.ndarray:
@@ -168,19 +205,24 @@ def owned(column: np.ndarray) -> np.ndarray:
     return objects([_own(value) for value in column])
 
 
-def copy(sample: Any) -> Any:
+def copy(sample: PyTree) -> PyTree:
     """A sample whose arrays can be changed without changing the dataset."""
     return jax.tree.map(_own, sample)
 
 
-def _own(value: Any) -> Any:
+def _own(value: object) -> object:
     if isinstance(value, memoryview):
         return bytes(value)
-    return value.copy() if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return value
 
 
 def join(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Columns end to end. They become objects if their shapes or dtypes differ."""
     if len({(column.shape[1:], column.dtype) for column in columns}) == 1:
         return np.concatenate(columns)
-    return objects([row for column in columns for row in column])
+    values = []
+    for column in columns:
+        values.extend(column)
+    return objects(values)

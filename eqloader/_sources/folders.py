@@ -3,16 +3,17 @@
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
 
+from .._core.messages import either, warn
 from .._core.pool import Pool
 from . import columns
-from .base import Columns, Source, blame, pick
+from .base import Indices, Source, blame, pick
+from .column_tree import columns_like
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
@@ -22,7 +23,15 @@ _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 
 
 class ImageFiles(Source):
-    """Samples of `{"image": bytes, "label": int32}`, with one file each."""
+    """Samples of `{"image": bytes, "label": int32}`, with one file each.
+
+    Args:
+        root: The folder that holds the files.
+        names: Each file's path within `root`.
+        labels: Each file's class number.
+        classes: The name of each class number.
+        passed_over: How many other files were found, which are not samples.
+    """
 
     def __init__(
         self,
@@ -32,15 +41,23 @@ class ImageFiles(Source):
         classes: Sequence[str] | None,
         passed_over: int,
     ) -> None:
-        self._root, self._files = root.absolute(), names
+        self._root = root.absolute()
+        self._files = names
         self._labels = np.array(labels, np.int32)
-        self._passed_over = passed_over  # files that were found but are not samples
-        self.names, self.classes = names, classes
+        self._passed_over = passed_over
+        self.names = names
+        self.classes = classes
 
     def __len__(self) -> int:
         return len(self._files)
 
-    def _columns(self, indices: np.ndarray, pool: Pool) -> Any:
+    def select(self, *fields: str | int) -> Source:
+        if "image" in fields:
+            return super().select(*fields)
+        # The labels are in memory, so no file has to be read for them.
+        return columns_like(self, pick({"image": None, "label": self._labels}, fields))
+
+    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         images = pool.map(self._read, indices.tolist())
         return {"image": columns.objects(images), "label": self._labels[indices]}
 
@@ -48,61 +65,88 @@ class ImageFiles(Source):
         with blame(f"reading sample {index}"):
             return (self._root / self._files[index]).read_bytes()
 
-    def _unread(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each name, and its sample with a path in place of the bytes."""
-        for name, label in zip(self._files, self._labels, strict=True):
-            yield name, {"image": self._root / name, "label": label}
 
-    def select(self, *fields: str | int) -> Source:
-        if "image" in fields:
-            return super().select(*fields)
-        labels = Columns(pick({"image": None, "label": self._labels}, fields))
-        labels.names, labels.classes = self.names, self.classes
-        return labels
+def unread_samples(source: ImageFiles) -> Iterator[tuple[str, dict[str, object]]]:
+    """Each file's name, and its sample with a path in place of the bytes."""
+    for name, label in zip(source._files, source._labels, strict=True):
+        yield name, {"image": source._root / name, "label": label}
+
+
+def files_passed_over(source: ImageFiles) -> int:
+    """How many files in the folders are not samples."""
+    return source._passed_over
 
 
 def class_folders(root: Path, classes: Sequence[str] | None = None) -> ImageFiles:
     """The images under `root`, each labelled by the top-level folder that it is in."""
-    names, passed_over = find_images(root)
-    filed = [name for name in names if "/" in name]
-    if not filed:
+    images, passed_over = find_images(root)
+    names = [name for name in images if "/" in name]
+    passed_over += len(images) - len(names)
+    if not names:
+        pack = either(
+            python="`formats.pack(folder, dest, labels=file)`",
+            command="`eqloader pack FOLDER STORE --labels FILE`",
+        )
         raise ValueError(
             f"{root} has no class folders with images in them. A flat folder needs a "
-            "file of labels: `eqloader pack FOLDER STORE --labels FILE`."
+            f"file of labels: {pack}."
         )
     # Like torchvision, count empty folders too, so that the numbers agree with its.
-    folders = [e.name for e in _entries(root) if e.is_dir() and not is_clutter(e.name)]
-    found = [name.partition("/")[0] for name in filed]
+    folders = [
+        entry.name
+        for entry in _sorted_entries(root)
+        if entry.is_dir() and not is_clutter(entry.name)
+    ]
+    found = [name.partition("/")[0] for name in names]
     labels, classes = number_classes(found, classes, folders)
-    return ImageFiles(
-        root, filed, labels, classes, passed_over + len(names) - len(filed)
-    )
+    return ImageFiles(root, names, labels, classes, passed_over)
 
 
 def number_classes(
     found: Sequence[str], classes: Sequence[str] | None, others: Sequence[str] = ()
 ) -> tuple[list[int], list[str]]:
-    """Each name's number among `classes`, which by default are all names, sorted."""
+    """Turn the names of classes into numbers.
+
+    Args:
+        found: The names to number.
+        classes: All the classes in order. By default `found` and `others`, sorted.
+        others: Classes that may have no samples.
+
+    Returns:
+        The number of each of `found`, and the classes in order.
+    """
+    found = [composed(name) for name in found]
     if classes is None:
-        classes = sorted({*map(composed, found), *map(composed, others)})
-        numeric = all(re.fullmatch("[0-9]+", name) for name in classes)
-        if numeric and classes != sorted(classes, key=int):
-            in_order = ",".join(sorted(classes, key=int)[:3])
-            warnings.warn(
-                f"The classes are numbers, but sort as text, as in torchvision: "
-                f"{', '.join(classes[:4])}, ... So a label is not its folder's number. "
-                f"To make it so, pass `--classes {in_order},...`.",
-                stacklevel=2,
-            )
+        classes = sorted({*found, *map(composed, others)})
+        _warn_if_numbers_are_out_of_order(classes)
     numbers = {composed(name): number for number, name in enumerate(classes)}
     if len(numbers) < len(classes):
         raise ValueError("The list of classes names one of them twice.")
-    if unknown := sorted({*map(composed, found)} - numbers.keys()):
+    if unknown := sorted(set(found) - numbers.keys()):
         raise ValueError(
             f"The classes {unknown[:5]} are not among the {len(classes)} given, which "
             f"start {list(classes[:3])}. Add them to the list, or remove their samples."
         )
-    return [numbers[composed(name)] for name in found], list(classes)
+    return [numbers[name] for name in found], list(classes)
+
+
+def _warn_if_numbers_are_out_of_order(classes: list[str]) -> None:
+    if not all(re.fullmatch("[0-9]+", name) for name in classes):
+        return
+    by_value = sorted(classes, key=int)
+    if classes == by_value:
+        return
+    start = by_value[:3]
+    quoted = ", ".join(map(repr, start))
+    in_order = either(
+        python=f"`classes=[{quoted}, ...]` to `formats.read` or `formats.pack`",
+        command=f"`--classes {','.join(start)},...`",
+    )
+    warn(
+        f"The classes are numbers, but sort as text, as in torchvision: "
+        f"{', '.join(classes[:4])}, ... So a label is not its folder's number. "
+        f"To make it so, pass {in_order}."
+    )
 
 
 def composed(name: str) -> str:
@@ -116,13 +160,16 @@ def is_clutter(name: str) -> bool:
 
 
 def is_image(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
+    """Whether a file's suffix is that of an image."""
+    _, suffix = os.path.splitext(name)
+    return suffix.lower() in IMAGE_SUFFIXES
 
 
 def find_images(root: Path) -> tuple[list[str], int]:
     """The relative paths of the images under `root`, and the number of other files."""
-    images, passed_over = [], 0
-    for name in _walk(root, "", frozenset()):
+    images = []
+    passed_over = 0
+    for name in _walk(root, prefix="", ancestors=frozenset()):
         if is_image(name) and not any(map(is_clutter, name.split("/"))):
             images.append(name)
         else:
@@ -130,16 +177,17 @@ def find_images(root: Path) -> tuple[list[str], int]:
     return images, passed_over
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    # A link to a folder that we are inside of would list its images again.
-    if not any(Path(outer).is_relative_to(real) for outer in above):
-        for entry in _entries(folder):
-            if os.path.isdir(entry):
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
-            else:
-                yield prefix + entry.name
+def _walk(folder: Path, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+    """Every file under `folder`, through links, as `prefix` and its path from there."""
+    real_path = os.path.realpath(folder)
+    if any(Path(ancestor).is_relative_to(real_path) for ancestor in ancestors):
+        return  # a link to a folder that we are inside of would list its files again
+    for entry in _sorted_entries(folder):
+        if os.path.isdir(entry):
+            yield from _walk(entry, f"{prefix}{entry.name}/", ancestors | {real_path})
+        else:
+            yield prefix + entry.name
 
 
-def _entries(folder: Path) -> list[Path]:
+def _sorted_entries(folder: Path) -> list[Path]:
     return sorted(folder.iterdir(), key=lambda entry: composed(entry.name))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from .._core.checks import one_of
+from .._core.messages import either, option
 from . import _numbers
 from ._labels import number_labels
 from ._stream import Record, Stream, find_column
@@ -148,17 +149,18 @@ class _Layout:
                     raise self._table.error(
                         line,
                         "this row could be the header or a sample. If it is the "
-                        f"header, pass `--label-column {cells[place]}`; if not, add a "
-                        "header",
+                        f"header, pass {option('label_column', cells[place])}; if "
+                        "not, add a header",
                     )
                 return line, [str(at) for at in range(len(cells))], place
             if all(numeric):
                 break
         line, cells = next((row for row in head if len(row[1]) > 1), head[0])
+        none = either(python="`'none'`", command="`none`")
         raise self._table.error(
             line,
             f"expected one column named {label!r}, but the row starts {cells[:6]}. "
-            "Pass `--label-column` with a name, a number from 0, or `none`",
+            f"Pass {option('label_column')} with a name, a number from 0, or {none}",
         )
 
     def _place(self, name: str) -> int:

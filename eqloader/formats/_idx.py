@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.messages import option
 from .._sources.adapters import as_source
 from .._sources.base import Source
 
@@ -74,7 +75,7 @@ def _choose(folder: Path, split: str | None) -> Path:
     matches = list(sets) if split is None and len(sets) == 1 else matches
     if len(matches) != 1:
         raise ValueError(
-            f"{folder} holds the sets {sorted(sets)}. Pick one with `--split`."
+            f"{folder} holds the sets {sorted(sets)}. Pick one with {option('split')}."
         )
     return sets[matches[0]]
 

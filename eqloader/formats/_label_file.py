@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .._core.messages import option
 from .._sources.folders import ImageFiles, composed, find_images, is_image
 from ._labels import number_labels
 from ._stream import find_column
@@ -96,7 +97,7 @@ def _entries(
                 raise table.error(
                     line,
                     f"{[cells[at] for at in places]} each name an image. Say which is "
-                    "the label with `--label-column`, and remove any other",
+                    f"the label with {option('label_column')}, and remove any other",
                 )
             if len(cells) < 2:
                 raise table.error(line, "a row needs a file's name and a label")
@@ -152,6 +153,6 @@ def _label_place(
         raise table.error(
             line,
             f"it is not clear which of the columns {header or width} is the label. "
-            "Pass `--label-column` with its name, or its number from 0",
+            f"Pass {option('label_column')} with its name, or its number from 0",
         )
     return places[0]

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from .._core.messages import option
 from .._sources.adapters import as_source
 from .._sources.folders import composed, number_classes
 from ._numbers import is_number
@@ -31,8 +32,8 @@ def read_classes(classes: Classes) -> list[str] | None:
         return [re.sub(r"^(n[0-9]{8})\s.*", r"\1", name) for name in names]
     if "," not in str(classes):
         raise FileNotFoundError(
-            "`--classes` takes a store, a file or names with commas between, but "
-            f"there is nothing at {classes}."
+            f"{option('classes')} takes a store, a file or names with commas between, "
+            f"but there is nothing at {classes}."
         )
     return [name.strip() for name in str(classes).split(",")]
 
@@ -56,11 +57,13 @@ def number_labels(
     spellings: dict[str, str] = {}
     numeric = next((label for label in first_lines if is_number(label)), None)
     for label, line in () if listed else first_lines.items():
-        fix = "Correct it, or list the classes with `--classes`"
+        fix = f"Correct it, or list the classes with {option('classes')}"
         if label.casefold() in _MISSING:
             raise table.error(line, f"the label is missing ({label!r}). {fix}")
         if classes is not None and composed(label) not in known:
-            raise table.error(line, f"the label {label!r} is not among `--classes`")
+            raise table.error(
+                line, f"the label {label!r} is not among {option('classes')}"
+            )
         if numeric is not None and _whole(label) is None and classes is None:
             raise table.error(
                 line,

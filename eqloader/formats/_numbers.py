@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from .._core.messages import option
 from ._table import Row, Table
 
 _PLAIN = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
@@ -38,7 +39,8 @@ def decimal_mark(table: Table, rows: Iterable[Row]) -> str:
         raise table.error(
             line,
             f"in {cell!r}, {mark!r} could mark decimals or thousands. Say which mark "
-            "is the decimal one, with `--decimal ,` or `--decimal .`",
+            f"is the decimal one, with {option('decimal', ',')} or "
+            f"{option('decimal', '.')}",
         )
     return "."
 
@@ -83,9 +85,9 @@ def _complaint(cell: str, name: str, decimal: str) -> str:
     if is_number(cell):
         return (
             f"column {name!r} holds {cell!r}, but the decimal mark is {decimal!r}. If "
-            f"the other mark groups thousands, pass `--decimal {decimal}`"
+            f"the other mark groups thousands, pass {option('decimal', decimal)}"
         )
     return (
         f"column {name!r} holds {cell!r}, which is not a number. Correct it, or choose "
-        "columns with `--fields`"
+        f"columns with {option('fields')}"
     )

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import io
 import itertools
 import os
@@ -14,15 +15,16 @@ import numpy as np
 from PIL import Image
 
 from .._core.checks import flag, whole_number
+from .._core.messages import option
 from .._core.pool import ThreadPool, cpu_count
 from .._pixels import files
 from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources.base import Source
-from .._sources.folders import ImageFiles
+from .._sources.folders import ImageFiles, files_passed_over, unread_samples
 from .._sources.store.reader import Store
 from .._sources.store.writer import write_store
 from ._read import read
-from ._stream import Record, SampleStream, Stream
+from ._stream import Record, SampleStream, Stream, stream_of
 
 _QUALITY = 90
 _PER_THREAD = 32
@@ -42,6 +44,16 @@ def pack(
     Every image is decoded once, in parallel, to check it. Its bytes are kept as they
     are. The manual's page on the command line lists what goes in the store's metadata.
 
+    ```python
+    from pathlib import Path
+
+    from eqloader import formats
+
+    Path("pets.csv").write_text("label,weight\\ncat,4\\ndog,20\\n")
+    store = formats.pack("pets.csv", "pets.store", overwrite=True)
+    assert store.classes == ["cat", "dog"]
+    ```
+
     Args:
         source: What `read` takes.
         dest: The store to write.
@@ -49,13 +61,24 @@ def pack(
         skip_broken: Leave broken images out, in place of listing them and failing.
         short_side: Shrink and re-encode the images whose shorter side is longer.
         **options: The other arguments of `read`.
+
+    Returns:
+        The new store, opened.
+
+    Raises:
+        FileNotFoundError: If nothing is at `source`.
+        FileExistsError: If something is at `dest` that may not be replaced.
+        ValueError: If `read` refuses the files, if images are broken and `skip_broken`
+            is off, or if `short_side` does not suit the data. `dest` keeps what it had.
     """
     if short_side is not None:
         short_side = whole_number("short_side", short_side)
     skip_broken, data = flag("skip_broken", skip_broken), read(source, **options)
-    stream = data._stream if isinstance(data, SampleStream) else _as_stream(data)
+    stream = stream_of(data) if isinstance(data, SampleStream) else _as_stream(data)
     if short_side is not None and (stream is None or len(stream.image_fields) != 1):
-        raise ValueError("`--short-side` needs data with one field of encoded images.")
+        raise ValueError(
+            f"{option('short_side')} needs data with one field of encoded images."
+        )
     if stream is None:
         return write_store(dest, data, overwrite)
 
@@ -75,7 +98,8 @@ def pack(
             count = f"{len(broken):,} broken image{'s' * (len(broken) > 1)}"
             if not skip_broken:
                 raise ValueError(
-                    f"Found {count}. Mend them, or pass `--skip-broken`:{listed}"
+                    f"Found {count}. Mend them, or pass "
+                    f"{option('skip_broken', True)}:{listed}"
                 )
             warnings.warn(f"Skipped {count}:{listed}", stacklevel=2)
         if skip_broken:
@@ -93,10 +117,9 @@ def pack(
 def _as_stream(source: Source) -> Stream | None:
     """A source of encoded images as a stream, and `None` for any other."""
     if isinstance(source, ImageFiles):
-        metadata = {"passed_over": source._passed_over}
-        return Stream(
-            source._unread, len(source), source.classes, metadata, ["image"], True
-        )
+        metadata = {"passed_over": files_passed_over(source)}
+        records = functools.partial(unread_samples, source)
+        return Stream(records, len(source), source.classes, metadata, ["image"], True)
     first = source[0] if len(source) else None
     if not isinstance(first, dict) or not isinstance(first.get("image"), bytes):
         return None
@@ -121,8 +144,9 @@ def _checked(
             arrays := [f for f, x in sample.items() if isinstance(x, np.ndarray | list)]
         ):
             raise ValueError(
-                f"`--short-side` would leave {arrays} at the old scale, if they are "
-                "boxes or maps. Drop it, or leave them out with `--fields`."
+                f"{option('short_side')} would leave {arrays} at the old scale, if "
+                "they are boxes or maps. Drop it, or leave them out with "
+                f"{option('fields')}."
             )
         try:
             return name, sample | _images(sample, stream.image_fields, short_side)

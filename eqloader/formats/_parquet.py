@@ -1,17 +1,31 @@
 """Parquet files, image columns included."""
 
 import json
+import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from .._core.messages import option
 from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources.folders import number_classes
 from ._stream import Record, Stream, find_column
 
 _ROWS_AT_ONCE = 256
+
+# What Pillow's readers raise for bytes that start like an image, and are none.
+_NOT_AN_IMAGE = (
+    ValueError,
+    OSError,
+    SyntaxError,
+    RuntimeError,
+    EOFError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 
 def read_parquet(
@@ -51,7 +65,9 @@ def read_parquet(
     if label_column and label and label not in columns:
         columns.append(label)
     if label not in (None, "label") and "label" in columns:
-        raise ValueError(f"{label!r} would replace the column 'label'. Use `--fields`.")
+        raise ValueError(
+            f"{label!r} would replace the column 'label'. Use {option('fields')}."
+        )
     _, first = next(batches(columns), (None, None))
     if first is None:
         raise ValueError(f"{paths[0]} has no rows.")
@@ -101,7 +117,7 @@ def _is_picture(name: str, value: Any) -> bool:
         return isinstance(value, bytes) and (
             name == "image" or bool(read_header(value, MAX_PIXELS))
         )
-    except Exception:
+    except _NOT_AN_IMAGE:
         return False
 
 
@@ -115,7 +131,7 @@ def _values(where: str, name: str, column: Any) -> Any:
     if inner.null_count:
         raise ValueError(
             f"Column {name!r} has a missing value ({where}). Fill it, or leave the "
-            "column out with `--fields`."
+            f"column out with {option('fields')}."
         )
     if not any(
         f(inner.type)

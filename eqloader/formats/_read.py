@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._core.messages import option
 from .._sources.adapters import as_source
 from .._sources.base import Source, pick
 from .._sources.folders import class_folders, find_images
@@ -32,8 +33,15 @@ def read(
 ) -> Source | SampleStream:
     """Read a dataset from files, in any format that `eqloader pack` takes.
 
-    IDX, NumPy files and folders of images give a source that any loader takes. CSV,
-    Parquet and tar give an iterable of samples, for `write_store`.
+    ```python
+    from pathlib import Path
+
+    from eqloader import formats
+
+    Path("pets.csv").write_text("kind,weight\\ncat,4\\ndog,20\\n")
+    samples = formats.read("pets.csv", label_column="kind")
+    assert [sample["label"] for sample in samples] == [0, 1]
+    ```
 
     Args:
         source: A file, a folder, or a pattern such as `"shard-{000..009}.tar"`.
@@ -45,6 +53,16 @@ def read(
         split: Which set of a folder of IDX files to read, such as `"test"`.
         shape: The shape of the image that each row of a CSV table holds.
         decimal: A CSV table's decimal mark, where its numbers leave that open.
+
+    Returns:
+        For IDX, NumPy files, folders of images and stores, a source that any loader
+            takes. For CSV, Parquet and tar, an iterable of samples for `write_store`.
+
+    Raises:
+        FileNotFoundError: If nothing is at `source`, `labels` or `classes`.
+        ValueError: If the format is not known, an option does not apply to it, or the
+            files are damaged or could be read in two ways.
+        ImportError: If the files are Parquet, and pyarrow is not installed.
     """
     kind, reader, path = _detect(os.path.expanduser(source), labels is not None)
     options = {
@@ -59,7 +77,7 @@ def read(
     accepted = inspect.signature(reader).parameters
     options = {name: value for name, value in options.items() if value is not None}
     for name in options.keys() - {*accepted, "classes", "fields"}:
-        raise ValueError(f"`--{name.replace('_', '-')}` does not apply to {kind}.")
+        raise ValueError(f"{option(name)} does not apply to {kind}.")
     data = reader(path, **{name: options[name] for name in options if name in accepted})
     if fields is not None and "fields" not in accepted:
         data = data.select(*fields)
@@ -118,11 +136,11 @@ def _read_numpy(
         )
         return data if fields is None else data.select(*fields)
     if labels is not None:
-        raise ValueError("`--labels` does not apply to a .npz file.")
+        raise ValueError(f"{option('labels')} does not apply to a .npz file.")
     arrays = load_npz(path)
     if fields is None and len({array.shape[:1] for array in arrays.values()}) > 1:
         shapes = {name: array.shape for name, array in arrays.items()}
         raise ValueError(
-            f"The arrays differ in length: {shapes}. Pick with `--fields`."
+            f"The arrays differ in length: {shapes}. Pick with {option('fields')}."
         )
     return as_source(arrays if fields is None else pick(arrays, fields))

@@ -23,7 +23,9 @@ class Stream:
 class SampleStream:
     """The samples of a table or of tar shards, in order. `write_store` takes them.
 
-    Each iteration reads the files afresh.
+    `read` returns one. Iterating gives each sample as a dict of fields, and reads the
+    files afresh each time. A damaged row or shard raises a `ValueError` when it is
+    reached. A loader cannot take the stream itself, since it has no indices.
 
     Attributes:
         classes: The name of each class number, or `None`.
@@ -33,10 +35,17 @@ class SampleStream:
         self._stream, self.classes = stream, stream.classes
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        """The samples, from the first."""
         return (sample for _, sample in self._stream.records())
 
     def __length_hint__(self) -> int:
+        """The number of samples, or 0 where only reading them all would tell."""
         return self._stream.length or 0
+
+
+def stream_of(samples: SampleStream) -> Stream:
+    """The stream behind what `read` returned."""
+    return samples._stream
 
 
 def find_column(wanted: str, header: Sequence[str]) -> int | None:

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from .._core.messages import option
 from .._sources.folders import is_clutter, is_image
 from .._sources.numpy_files import load_npy_bytes
 from ._stream import Record, Stream
@@ -69,7 +70,8 @@ def read_tar(
                 raise ValueError(
                     f"{stem} in {shard} has the fields {sorted(named)}, but the first "
                     f"sample has {sorted(first)}. A sample's files must be neighbours, "
-                    "as `tar --sort=name` leaves them. `--fields` leaves some out."
+                    "as `tar --sort=name` leaves them. "
+                    f"{option('fields')} leaves some out."
                 )
             sample = {
                 n: _value(f"{stem}.{e} in {shard}", e, data)

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import filelock
 
+from ..._core.messages import option
 from . import manifest
 from .arrays import sync_folder
 
-_SUFFIX = ".eqloader-partial"
+_PARTIAL = ".eqloader-partial"
+_NAME_BYTES = 8  # the 16 hex digits of `manifest.DATA_FOLDER`
 
 
 @contextlib.contextmanager
@@ -23,12 +25,16 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     folder if it is new, and of the manifest otherwise. Files are never changed in
     place, so a reader keeps the data that it has mapped.
     """
-    _check(path, overwrite)
+    _check_may_write(path, overwrite)
     # Both places are on the store's own file system, even if it is a mount point.
-    beside = path.with_name(f".{path.name}{_SUFFIX}")
-    staging = path / _SUFFIX if path.exists() else beside
+    beside = path.with_name(f".{path.name}{_PARTIAL}")
+    staging = beside
+    if path.exists():
+        staging = path / _PARTIAL
     staging.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(staging / "lock", timeout=0)
+    draft = staging / "draft"
+    lock_file = staging / "lock"
+    lock = filelock.FileLock(lock_file, timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -37,57 +43,60 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
             "write from one process only."
         ) from None
     try:
-        _check(path, overwrite)
-        draft = staging / "draft"
+        _check_may_write(path, overwrite)  # a writer may have finished before our lock
         shutil.rmtree(draft, ignore_errors=True)  # what a killed write left
-        data = draft / f"data-{secrets.token_hex(8)}"
+        data = draft / f"data-{secrets.token_hex(_NAME_BYTES)}"
         data.mkdir(parents=True)
         yield data
         sync_folder(data)
         sync_folder(draft)
-        _check(path, overwrite)
+        _check_may_write(path, overwrite)  # anything may have appeared there meanwhile
         _publish(data, path)
         if staging != beside:
             shutil.rmtree(beside, ignore_errors=True)  # from a killed first write
     finally:
-        shutil.rmtree(staging / "draft", ignore_errors=True)
+        shutil.rmtree(draft, ignore_errors=True)
         with contextlib.suppress(OSError):
-            (staging / "lock").unlink()
+            lock_file.unlink()
         lock.release()
         with contextlib.suppress(OSError):
             staging.rmdir()
 
 
 def _publish(data: Path, path: Path) -> None:
+    draft = data.parent
     if not path.exists():
-        os.rename(data.parent, path)
-        return sync_folder(path.parent)
+        os.rename(draft, path)
+        sync_folder(path.parent)
+        return
     os.rename(data, path / data.name)
     sync_folder(path)
-    os.replace(data.parent / manifest.FILE, path / manifest.FILE)
+    os.replace(draft / manifest.FILE, path / manifest.FILE)
     sync_folder(path)
-    for old in path.iterdir():
-        if manifest.DATA_FOLDER.fullmatch(old.name) and old.name != data.name:
-            shutil.rmtree(old, ignore_errors=True)
+    for entry in path.iterdir():
+        if manifest.DATA_FOLDER.fullmatch(entry.name) and entry.name != data.name:
+            shutil.rmtree(entry, ignore_errors=True)
 
 
-def _check(path: Path, overwrite: bool) -> None:
+def _check_may_write(path: Path, overwrite: bool) -> None:
     if not path.exists():
         return
-    replaceable = manifest.is_store(path) or (
-        path.is_dir()
-        and all(
-            entry.name == _SUFFIX or manifest.DATA_FOLDER.fullmatch(entry.name)
-            for entry in path.iterdir()
-        )
-    )
-    if not replaceable:
+    if not (manifest.is_store(path) or _holds_only_leftovers(path)):
         raise FileExistsError(
             f"{path} exists and is not a store, so it is never overwritten. Choose "
             "another path, or remove it yourself."
         )
     if not overwrite:
         raise FileExistsError(
-            f"{path} already exists. To replace it, pass `overwrite=True` "
-            "(`--overwrite` on the command line)."
+            f"{path} already exists. To replace it, pass {option('overwrite', True)}."
         )
+
+
+def _holds_only_leftovers(path: Path) -> bool:
+    """Whether `path` is a folder that is empty, but for what a killed write left."""
+    if not path.is_dir():
+        return False
+    return all(
+        entry.name == _PARTIAL or manifest.DATA_FOLDER.fullmatch(entry.name)
+        for entry in path.iterdir()
+    )

@@ -4,16 +4,45 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, get_args
 
-from ..._core.batch import Padded
+from ..._core.messages import either
+from .arrays import ArrayEntry
+from .layout import Layout
+
+Kind = Literal["fixed", "ragged", "bytes", "str"]
 
 FORMAT = "eqloader-store"
 VERSION = 1
-KINDS = ("fixed", "ragged", "bytes", "str")
+KINDS = get_args(Kind)
+NUMERIC_KINDS = ("fixed", "ragged")
 FILE = "manifest.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
+
+_FORMAT_ENTRY = re.compile(rb'"format":\s*"%s"' % FORMAT.encode())
+_BYTES_SEARCHED = 1 << 16  # the format is the manifest's first entry
+
+
+class FieldEntry(TypedDict):
+    """What the manifest says of one field."""
+
+    kind: Kind
+    shape: list[int | None]  # one sample's, with `None` for a side that varies
+    arrays: dict[str, ArrayEntry]  # "values", and perhaps "offsets" and "shapes"
+
+
+class Contents(TypedDict):
+    """What the manifest says of the store, besides its format and its checksum."""
+
+    length: int
+    structure: Layout
+    fields: list[FieldEntry]
+    names: FieldEntry | None
+    data: str  # the name of the folder that holds the arrays
+    classes: list[str] | None
+    metadata: dict[str, Any]
 
 
 class DamagedStoreError(ValueError):
@@ -30,36 +59,31 @@ def is_store(path: Path) -> bool:
     """Whether `path` holds our manifest, of any version and even if it is cut short."""
     try:
         with open(path / FILE, "rb") as file:
-            start = file.read(1 << 16)
+            start = file.read(_BYTES_SEARCHED)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return False
-    return re.search(rb'"format":\s*"%s"' % FORMAT.encode(), start) is not None
+    return _FORMAT_ENTRY.search(start) is not None
 
 
 def resembles_store(path: Path) -> bool:
     """Whether `path` is a store, or was one before it lost its manifest."""
-    entries = path.iterdir() if path.is_dir() else ()
-    return is_store(path) or any(DATA_FOLDER.fullmatch(p.name) for p in entries)
+    if is_store(path):
+        return True
+    if not path.is_dir():
+        return False
+    return any(DATA_FOLDER.fullmatch(entry.name) for entry in path.iterdir())
 
 
-def encode(contents: dict[str, Any]) -> bytes:
+def encode(contents: Contents) -> bytes:
+    """The bytes of the manifest's file."""
     manifest = {"format": FORMAT, "version": VERSION, **contents}
-    return json.dumps({**manifest, "sha256": _checksum(manifest)}, indent=1).encode()
+    manifest["sha256"] = _checksum(manifest)
+    return json.dumps(manifest, indent=1).encode()
 
 
-def read(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        raise FileNotFoundError(
-            f"There is no store at {path}. Check the path, or make one with "
-            "`eql.write_store` or `eqloader pack`."
-        )
-    if not is_store(path):
-        if resembles_store(path):
-            raise damaged(path, f"{FILE} is missing or unreadable")
-        raise ValueError(
-            f"{path} is not a store: it has no eqloader {FILE}. Use it in place with "
-            "`eql.as_source`, or convert it with `eqloader pack`."
-        )
+def read(path: Path) -> Contents:
+    """Read and check the manifest of the store at `path`."""
+    _check_is_store(path)
     try:
         manifest = json.loads((path / FILE).read_bytes())
         version = int(manifest["version"])
@@ -70,14 +94,15 @@ def read(path: Path) -> dict[str, Any]:
             f"The store at {path} has format version {version}, and this eqloader "
             f"reads versions up to {VERSION}. Upgrade eqloader."
         )
-    if manifest.pop("sha256", None) != _checksum(manifest):
+    checksum = manifest.pop("sha256", None)
+    if checksum != _checksum(manifest):
         raise damaged(path, f"{FILE} does not match its checksum")
     if version < 1:
         raise damaged(path, f"there is no format version {version}")
     if not DATA_FOLDER.fullmatch(manifest["data"]):
         raise damaged(path, f"{FILE} points outside the store")
-    for entry in filter(None, [*manifest["fields"], manifest["names"]]):
-        if entry["kind"] not in KINDS:
+    for entry in [*manifest["fields"], manifest["names"]]:
+        if entry and entry["kind"] not in KINDS:
             raise ValueError(
                 f"The store at {path} has a field of the kind {entry['kind']!r}, which "
                 "this eqloader does not know. Upgrade eqloader."
@@ -85,46 +110,40 @@ def read(path: Path) -> dict[str, Any]:
     return manifest
 
 
-def _checksum(manifest: dict[str, Any]) -> str:
+def _check_is_store(path: Path) -> None:
+    pack = either(python="`formats.pack(source, dest)`", command="`eqloader pack`")
+    if not path.exists():
+        raise FileNotFoundError(
+            f"There is no store at {path}. Check the path, or make one with "
+            f"`eql.write_store` or {pack}."
+        )
+    if is_store(path):
+        return
+    if resembles_store(path):
+        raise damaged(path, f"{FILE} is missing or unreadable")
+    raise ValueError(
+        f"{path} is not a store: it has no eqloader {FILE}. Use it in place with "
+        f"`eql.as_source`, or convert it with {pack}."
+    )
+
+
+def _checksum(manifest: Mapping[str, object]) -> str:
     canonical = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def split(sample: Any) -> tuple[Any, list[tuple[str, Any]]]:
-    """A sample's structure in JSON's terms, and its named fields in that order.
-
-    The structure has a field's number at each leaf, objects for dicts and arrays for
-    tuples. Keys are sorted, so that the order of insertion does not matter.
-    """
-    fields: list[tuple[str, Any]] = []
-
-    def walk(node: Any, prefix: str) -> Any:
-        if isinstance(node, dict):
-            if not all(isinstance(key, str) for key in node):
-                raise ValueError(f"field names must be strings, not {list(node)}")
-            return {key: walk(node[key], f"{prefix}{key}.") for key in sorted(node)}
-        if isinstance(node, Padded):
-            raise ValueError(
-                "it is padded. Store the items alone, and pad when loading"
-            )
-        if isinstance(node, tuple):
-            return [walk(item, f"{prefix}{i}.") for i, item in enumerate(node)]
-        fields.append((prefix[:-1], node))
-        return len(fields) - 1
-
-    return walk(sample, ""), fields
+def describe_type(entry: FieldEntry) -> str:
+    """A field's type for people to read, such as `float32[?,4]`."""
+    if entry["kind"] not in NUMERIC_KINDS:
+        return entry["kind"]
+    dtype = entry["arrays"]["values"]["dtype"]
+    if not entry["shape"]:
+        return dtype
+    sides = ["?" if side is None else str(side) for side in entry["shape"]]
+    return f"{dtype}[{','.join(sides)}]"
 
 
-def assemble(structure: Any, fields: list[Any]) -> Any:
-    """The inverse of `split`."""
-    if isinstance(structure, dict):
-        return {key: assemble(part, fields) for key, part in structure.items()}
-    if isinstance(structure, list):
-        return tuple(assemble(part, fields) for part in structure)
-    return fields[structure]
-
-
-def check_metadata(value: Any, where: str = "metadata") -> None:
+def check_metadata(value: object, where: str = "metadata") -> None:
     """Raise unless JSON gives `value` back, apart from tuples becoming lists."""
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         for key, item in value.items():

@@ -1,77 +1,37 @@
-"""`open_store`."""
+"""Opening a store."""
 
-import mmap
-import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
-from ..._core.fields import UNKNOWN_TYPE, FieldType, describe
-from ..._core.pool import SERIAL, Pool
-from .. import columns
-from ..base import Column, Columns, pick, row_numbers
-from ..mapped import disk_was_read, read_ahead
-from . import manifest
-from .arrays import is_intact, open_array
+from ..._core.fields import describe
+from ..base import pick
+from ..column_tree import AnyColumn, Columns, tree_of
+from . import layout, manifest
+from .arrays import ArrayEntry, is_intact, open_array
+from .manifest import Contents, FieldEntry
+from .varying import VaryingColumn
+
+_Selections = tuple[tuple[str | int, ...], ...]  # the arguments of each `select` so far
 
 
-class VaryingColumn(Column, Sequence):
-    """A mapped field whose samples differ in size: ragged arrays, bytes or strings."""
+class _Mapped(NamedTuple):
+    """One of a store's arrays, with what `verify` needs."""
 
-    def __init__(self, entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self._kind = entry["kind"]
-        self._shape = tuple(entry["shape"])
-        self._values, self._offsets = arrays["values"], arrays["offsets"]
-        self._shapes = arrays.get("shapes")
-
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
-
-    def __getitem__(self, item: Any) -> Any:
-        if isinstance(item, slice):
-            item = np.arange(*item.indices(len(self)))
-        if np.ndim(item) == 0:
-            return self[[operator.index(item)]][0]
-        return list(columns.owned(self._read(row_numbers(item, len(self)), SERIAL)))
-
-    def __repr__(self) -> str:
-        return f"<{self._kind} field of {len(self):,} samples>"
-
-    def _lengths(self) -> np.ndarray:
-        """The size of each sample's first axis, or its number of bytes."""
-        return np.diff(self._offsets) if self._shapes is None else self._shapes[:, 0]
-
-    def _type(self) -> FieldType:
-        if self._shapes is None:
-            return UNKNOWN_TYPE
-        return FieldType(self._values.dtype, self._shape)
-
-    def _read(self, indices: np.ndarray, pool: Pool) -> np.ndarray:
-        """A column of views into the map."""
-        starts, ends = self._offsets[indices], self._offsets[indices + 1]
-        width = self._values.itemsize
-        large = width * (ends - starts).sum() >= len(indices) * mmap.PAGESIZE
-        if large and disk_was_read():
-            read_ahead(self._values, (width * starts).tolist(), (width * ends).tolist())
-        values = self._values.data if self._shapes is None else self._values
-        spans = zip(starts.tolist(), ends.tolist(), strict=True)
-        items: list[Any] = [values[start:end] for start, end in spans]
-        if self._kind == "str":
-            items = [str(item, "utf-8", "surrogatepass") for item in items]
-        elif self._shapes is not None and self._shapes.shape[1] > 1:
-            items = list(map(np.ndarray.reshape, items, self._shapes[indices].tolist()))
-        return columns.objects(items)
+    label: str  # how an error refers to its field
+    array: np.ndarray
+    entry: ArrayEntry
 
 
 class Store(Columns):
     """A read-only, memory-mapped dataset. `open_store` and `write_store` return one.
 
-    `store[i]` is a sample, `store.take(indices)` is several, and `store["label"]` is a
-    whole field, still mapped. A store pickles as its path.
+    It is a `Source`: `store[i]` is a sample, `store.take(indices)` is several, and
+    `store["label"]` is a whole field, still mapped. A store pickles as its path.
 
     Attributes:
         path: The store's folder.
@@ -80,86 +40,118 @@ class Store(Columns):
         names: The file name of each sample, or `None`. They never enter a batch.
     """
 
-    def __init__(self, path: Path, contents: dict[str, Any]) -> None:
+    def __init__(self, path: Path, contents: Contents) -> None:
         self.path: Path = path
         self.metadata: dict[str, Any] = contents["metadata"]
         self.classes = contents["classes"]
         self._contents = contents
-        self._selections: tuple[tuple[str | int, ...], ...] = ()
-        self._mapped: list[tuple[str, np.ndarray, dict[str, Any]]] = []
+        self._selections: _Selections = ()
+        self._mapped: list[_Mapped] = []
 
+        # A sample's pytree, with each field's number in place of its value.
         entries = contents["fields"]
-        self._numbers = manifest.assemble(contents["structure"], [*range(len(entries))])
-        fields = {
-            number: self._open(describe(name), str(number), entries[number])
-            for name, number in manifest.split(self._numbers)[1]
+        self._numbers = layout.assemble(contents["structure"], range(len(entries)))
+        _, numbered = layout.split(self._numbers)
+        opened = {
+            number: self._open_field(describe(name), str(number), entries[number])
+            for name, number in numbered
         }
-        super().__init__(jax.tree.map(fields.get, self._numbers))
+        super().__init__(jax.tree.map(opened.get, self._numbers))
         if contents["names"] is not None:
-            self.names = self._open("the list of names", "names", contents["names"])
-
-    def _open(self, label: str, folder: str, entry: dict[str, Any]) -> Any:
-        arrays = {}
-        for part in ("values", "offsets", "shapes"):
-            if array := entry["arrays"].get(part):
-                place = self.path / self._contents["data"] / folder / part
-                try:
-                    arrays[part] = open_array(place, array)
-                except FileNotFoundError as error:
-                    fault = f"{label} lacks the file {error.filename}"
-                    raise manifest.damaged(self.path, fault) from None
-                except ValueError as error:
-                    raise manifest.damaged(self.path, f"{label} {error}") from None
-                self._mapped.append((label, arrays[part], array))
-        if entry["kind"] == "fixed":
-            return arrays["values"]
-        return VaryingColumn(entry, arrays)
+            names = self._open_field("the list of names", "names", contents["names"])
+            self.names = cast(Sequence[str], names)
 
     def select(self, *fields: str | int) -> "Store":
-        """The same store with only these keys of a dict, or positions of a tuple."""
+        """Make a view of the store with only some of the fields.
+
+        Args:
+            *fields: Keys if a sample is a dict, and positions if it is a tuple.
+
+        Returns:
+            A store that shares this one's files, `metadata`, `classes` and `names`.
+
+        Raises:
+            KeyError: If there is no such field, or the samples are bare values.
+            ValueError: If no field is named.
+        """
+        # `copy.copy` would go through `__reduce__`, and open the path anew.
         view = object.__new__(Store)
-        for name, value in vars(self).items():  # `copy` would reopen the path
+        for name, value in vars(self).items():
             setattr(view, name, value)
-        Columns.__init__(view, pick(self._tree, fields))
+        Columns.__init__(view, pick(tree_of(self), fields))
         view._numbers = pick(self._numbers, fields)
         view._selections = (*self._selections, fields)
         return view
 
     def verify(self) -> None:
-        """Read every byte, and raise a `ValueError` that names any damaged fields."""
-        bad = [
-            label for label, array, entry in self._mapped if not is_intact(array, entry)
-        ]
-        if bad:
-            listed = " and ".join(dict.fromkeys(bad))
+        """Read every byte, and compare it with the checksums made when it was written.
+
+        Raises:
+            ValueError: If any fields are damaged. It names them all.
+        """
+        damaged = []
+        for label, array, entry in self._mapped:
+            if not is_intact(array, entry) and label not in damaged:
+                damaged.append(label)
+        if damaged:
+            listed = " and ".join(damaged)
             raise manifest.damaged(self.path, f"the checksum of {listed} is wrong")
 
-    def _entries(self) -> dict[str, dict[str, Any]]:
-        """The manifest's entry for each field, by name."""
-        fields = manifest.split(self._numbers)[1]
-        return {name: self._contents["fields"][number] for name, number in fields}
-
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[str, _Selections]]:
         return _reopen, (str(self.path), self._selections)
 
     def __repr__(self) -> str:
-        fields = ", ".join(
-            f"{name}: {type_of(entry)}" if name else type_of(entry)
-            for name, entry in self._entries().items()
-        )
-        return f"Store({str(self.path)!r}, {len(self):,} samples of {fields})"
+        fields = []
+        for name, entry in field_entries(self).items():
+            text = manifest.describe_type(entry)
+            if name:
+                text = f"{name}: {text}"
+            fields.append(text)
+        listed = ", ".join(fields)
+        return f"Store({str(self.path)!r}, {len(self):,} samples of {listed})"
+
+    def _open_field(self, label: str, folder_name: str, entry: FieldEntry) -> AnyColumn:
+        folder = self.path / self._contents["data"] / folder_name
+        arrays = {}
+        for part in ("values", "offsets", "shapes"):
+            if array_entry := entry["arrays"].get(part):
+                arrays[part] = self._open_array(label, folder / part, array_entry)
+        if entry["kind"] == "fixed":
+            return arrays["values"]
+        return VaryingColumn(entry, arrays)
+
+    def _open_array(self, label: str, folder: Path, entry: ArrayEntry) -> np.ndarray:
+        try:
+            array = open_array(folder, entry)
+        except FileNotFoundError as error:
+            fault = f"{label} lacks the file {error.filename}"
+            raise manifest.damaged(self.path, fault) from None
+        except ValueError as error:
+            raise manifest.damaged(self.path, f"{label} {error}") from None
+        self._mapped.append(_Mapped(label, array, entry))
+        return array
 
 
-def type_of(entry: dict[str, Any]) -> str:
-    """A field's type for people to read, such as `float32[?,4]`."""
-    if entry["kind"] in ("bytes", "str"):
-        return entry["kind"]
-    sides = ",".join("?" if side is None else str(side) for side in entry["shape"])
-    return entry["arrays"]["values"]["dtype"] + (f"[{sides}]" if sides else "")
+def field_entries(store: Store) -> dict[str, FieldEntry]:
+    """The manifest's entry for each field, by name."""
+    _, numbered = layout.split(store._numbers)
+    entries = store._contents["fields"]
+    return {name: entries[number] for name, number in numbered}
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:
     """Open a store, read-only and in a time that does not depend on its size.
+
+    ```python
+    eql.write_store("squares.store", {"x": np.arange(5) ** 2}, overwrite=True)
+    assert eql.open_store("squares.store")[3] == {"x": 9}
+    ```
+
+    Args:
+        path: The store's folder.
+
+    Returns:
+        The store. It keeps its data even if the folder is overwritten later.
 
     Raises:
         FileNotFoundError: If nothing is at `path`.
@@ -172,12 +164,14 @@ def open_store(path: str | os.PathLike[str]) -> Store:
             return Store(path, contents)
         except manifest.DamagedStoreError:
             # A writer may have replaced the store since we read its manifest.
-            contents, earlier = manifest.read(path), contents
-            if contents["data"] == earlier["data"]:
+            latest = manifest.read(path)
+            if latest["data"] == contents["data"]:
                 raise
+            contents = latest
 
 
-def _reopen(path: str, selections: Sequence[Sequence[str | int]]) -> Store:
+def _reopen(path: str, selections: _Selections) -> Store:
+    """Unpickle a store. Pickles refer to this function by its module and name."""
     store = open_store(path)
     for fields in selections:
         store = store.select(*fields)

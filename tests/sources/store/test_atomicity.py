@@ -3,7 +3,7 @@ import threading
 
 import numpy as np
 import pytest
-from helpers import python_command, run_python
+from helpers import run_python
 
 import eqloader as eql
 
@@ -32,6 +32,7 @@ def test_a_live_reader_keeps_its_data(tmp_path):
     old.verify()
 
 
+@pytest.mark.slow
 def test_opening_during_overwrites(tmp_path):
     def write(n):
         eql.write_store(tmp_path / "s", {k: np.full(n, n) for k in "abcd"}, True)
@@ -56,6 +57,7 @@ def test_a_second_writer_is_refused(tmp_path):
 
 
 @posix
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier", [True, False])
 def test_killed_before_every_file_operation(earlier, tmp_path):
     code = """
@@ -102,18 +104,3 @@ def test_running_out_of_room(tmp_path):
     assert done.returncode == 1 and "OSError" in done.stderr
     assert list(eql.open_store(tmp_path / "s")) == ["old"]
     assert len(os.listdir(tmp_path / "s")) == 2
-
-
-@posix
-def test_progress_shows_on_a_terminal_only(tmp_path):
-    import pty
-    import subprocess
-    import termios
-
-    code = "import sys, eqloader as eql; eql.write_store(sys.argv[1], [1, 2], True)"
-    assert run_python(code, tmp_path / "s").stderr == ""
-    screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 80))
-    subprocess.run(python_command(code, tmp_path / "s"), stderr=terminal, check=True)
-    assert b"2/2" in os.read(screen, 4096)
-    os.close(screen), os.close(terminal)

@@ -1,0 +1,1 @@
+"""Datasets made of other datasets, with no copy of the data."""

@@ -1,0 +1,259 @@
+"""A view of several datasets, end to end."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.tree_util import KeyPath
+from jaxtyping import Int, PyTree
+from numpy.typing import ArrayLike
+
+from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, name_of
+from ..._core.messages import option
+from ..._core.pool import SERIAL, Pool
+from .. import columns
+from ..adapters import Data, as_source
+from ..base import Indices, Lengths, Source
+from .lookup import PADDING, LazyNames, batch_indices
+
+
+class Concatenation(Source):
+    """Several sources, end to end. `concatenate` returns one.
+
+    It is read like any `Source`. It has `classes` if all its parts have the same ones,
+    and `names` if they all have names.
+    """
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self._parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])  # the last is the total length
+        self._vectorised = all(part._vectorised for part in parts)
+        self._wider_dtypes = _wider_dtypes(parts)
+        if len({tuple(part.classes or ()) for part in parts}) == 1:
+            self.classes = parts[0].classes
+        if all(part.names is not None for part in parts):
+            self.names = LazyNames(len(self), self._name_at)
+
+    def __len__(self) -> int:
+        """The number of samples in all the parts."""
+        return int(self._starts[-1])
+
+    def parts(self, indices: ArrayLike) -> Int[np.ndarray, "..."]:
+        """Find the part that holds each sample.
+
+        Args:
+            indices: Indices into this view, such as `batch.indices`.
+
+        Returns:
+            The number of each one's part, from 0. `-1`, which marks padding, stays
+                `-1`.
+
+        Raises:
+            IndexError: If an index is out of range, and is not `-1`.
+        """
+        indices = batch_indices(indices, len(self))
+        return np.searchsorted(self._starts, indices, side="right") - 1
+
+    def rows(self, indices: ArrayLike) -> Int[np.ndarray, "..."]:
+        """Find each sample within its part.
+
+        Args:
+            indices: Indices into this view, such as `batch.indices`.
+
+        Returns:
+            Each one's index in its own part. `-1`, which marks padding, stays `-1`.
+
+        Raises:
+            IndexError: If an index is out of range, and is not `-1`.
+        """
+        part_numbers = self.parts(indices)
+        in_part = np.asarray(indices) - self._starts[part_numbers]
+        return np.where(part_numbers == PADDING, PADDING, in_part)
+
+    def select(self, *fields: str | int) -> "Concatenation":
+        """Make a view of the same samples, with only some of the fields.
+
+        Args:
+            *fields: Keys if a sample is a dict, and positions if it is a tuple.
+
+        Returns:
+            A concatenation with the same `parts` and `rows`.
+
+        Raises:
+            KeyError: If there is no such field, or the samples are bare values.
+            ValueError: If no field is named.
+        """
+        return Concatenation([part.select(*fields) for part in self._parts])
+
+    def _name_at(self, index: int) -> str:
+        part = self._parts[int(self.parts(index))]
+        assert part.names is not None
+        return part.names[int(self.rows(index))]
+
+    def _group(
+        self, indices: Indices
+    ) -> tuple[list[tuple[Source, Indices]], Int[np.ndarray, " rows"]]:
+        """What to ask of each part, and the order that undoes this grouping."""
+        part_numbers = self.parts(indices)
+        in_part = self.rows(indices)
+        requests = [
+            (self._parts[number], in_part[part_numbers == number])
+            for number in np.unique(part_numbers)
+        ]
+        grouping = np.argsort(part_numbers, kind="stable")
+        return requests, np.argsort(grouping)
+
+    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        requests, order = self._group(indices)
+        trees = [part._columns(wanted, pool) for part, wanted in requests]
+
+        def join(path: KeyPath, *pieces: np.ndarray) -> np.ndarray:
+            dtype = self._wider_dtypes.get(name_of(path))
+            if dtype is not None:
+                pieces = tuple(_widen(piece, dtype) for piece in pieces)
+            return columns.join(pieces)[order]
+
+        return jax.tree.map_with_path(join, *trees)
+
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        requests, order = self._group(indices)
+        samples = []
+        for part, wanted in requests:
+            samples += part._samples(wanted, pool)
+        return [samples[row] for row in order]
+
+    def _lengths(self, name: str) -> Lengths | None:
+        pieces = []
+        for part in self._parts:
+            lengths = part._lengths(name)
+            if lengths is None:
+                return None
+            pieces.append(lengths)
+        return np.concatenate(pieces)
+
+    def _types(self) -> PyTree[FieldType]:
+        trees = [part._types() for part in self._parts if len(part) > 0]
+        if len({jax.tree.structure(tree) for tree in trees}) != 1:
+            return UNKNOWN_TYPE  # some part cannot even name its fields
+
+        def join(path: KeyPath, *types: FieldType) -> FieldType:
+            return _joint_type(types, self._wider_dtypes.get(name_of(path)))
+
+        return jax.tree.map_with_path(join, *trees)
+
+    def _assume_thread_safe(self) -> Source:
+        view = copy.copy(self)  # `__init__` would read a sample of each part again
+        view._parts = [part._assume_thread_safe() for part in self._parts]
+        return view
+
+
+def concatenate(parts: Sequence[Data]) -> Concatenation:
+    """Make a view of several datasets with the same fields, end to end.
+
+    Where the parts hold a field as integers of different widths, or as floats of
+    different widths, batches have a dtype that holds them all.
+
+    ```python
+    whole = eql.concatenate([np.arange(3), np.arange(10, 12)])
+    assert whole[:].tolist() == [0, 1, 2, 10, 11]
+    assert (whole.parts(4), whole.rows(4)) == (1, 1)
+    ```
+
+    Args:
+        parts: A list of anything that a loader takes.
+
+    Returns:
+        The samples of each part in turn, with no copy of the data.
+
+    Raises:
+        TypeError: If `parts` is not a list or a tuple, or is empty.
+        ValueError: If the parts differ in their fields or their `classes`, or if no
+            integer dtype or no float dtype suits a field in all of them.
+    """
+    if not isinstance(parts, list | tuple) or not parts:
+        raise TypeError("`concatenate` takes a list of one or more datasets.")
+    sources = [as_source(part) for part in parts]
+    _check_same_fields(sources)
+    _check_same_classes(sources)
+    return Concatenation(sources)
+
+
+def _first_samples(parts: Sequence[Source]) -> dict[int, Fields]:
+    """The first sample of each part that has one, by the part's number."""
+    firsts = {}
+    for number, part in enumerate(parts):
+        if len(part) > 0:
+            (sample,) = part._samples(np.array([0]), SERIAL)
+            firsts[number] = Fields.of(sample)
+    return firsts
+
+
+def _check_same_fields(parts: Sequence[Source]) -> None:
+    firsts = _first_samples(parts)
+    if len({first.structure for first in firsts.values()}) > 1:
+        names = {number: first.names for number, first in firsts.items()}
+        raise ValueError(
+            f"The parts need the same structure, but their fields are {names}. Make "
+            "them agree with `select`."
+        )
+
+
+def _check_same_classes(parts: Sequence[Source]) -> None:
+    if len({tuple(part.classes) for part in parts if part.classes is not None}) > 1:
+        raise ValueError(
+            "The parts have different `classes`, so one label would mean two things. "
+            f"Pack them with the same {option('classes')}."
+        )
+
+
+def _wider_dtypes(parts: Sequence[Source]) -> dict[str, np.dtype]:
+    """The dtype to widen to, for each field whose parts differ only in width."""
+    found: dict[str, set[np.dtype]] = defaultdict(set)
+    for first in _first_samples(parts).values():
+        for name, value in first.items():
+            if isinstance(value, int | float | np.number | np.ndarray):
+                array = np.asarray(value)
+                if array.size > 0 and array.dtype.kind in "iuf":
+                    found[name].add(array.dtype)
+    return {
+        name: _widest(name, dtypes) for name, dtypes in found.items() if len(dtypes) > 1
+    }
+
+
+def _widest(name: str, dtypes: set[np.dtype]) -> np.dtype:
+    widest = np.result_type(*dtypes)
+    has_integers = any(dtype.kind in "iu" for dtype in dtypes)
+    if has_integers and widest.kind == "f":
+        raise ValueError(
+            f"The parts have {sorted(map(str, dtypes))} for {describe(name)}. Convert "
+            "them to one dtype first."
+        )
+    return widest
+
+
+def _widen(column: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if column.dtype == object:
+        return columns.objects([_widen(value, dtype) for value in column])
+    if np.can_cast(column.dtype, dtype):
+        return column.astype(dtype)
+    return column
+
+
+def _joint_type(types: Sequence[FieldType], wider: np.dtype | None) -> FieldType:
+    """The type of a field, given its type in each part."""
+    if any(kind.dtype == object for kind in types):
+        return UNKNOWN_TYPE
+    # A part that has only empty lists does not know the dtype or the other axes.
+    informed = [kind for kind in types if kind.shape != (0,)] or types
+    if len({len(kind.shape) for kind in informed}) > 1:
+        return UNKNOWN_TYPE
+    shape = list(informed[0].shape)
+    for kind in types:
+        for axis, side in enumerate(kind.shape[: len(shape)]):
+            if side != shape[axis]:
+                shape[axis] = None
+    if wider is None:
+        return FieldType(informed[0].dtype, tuple(shape))
+    return FieldType(wider, tuple(shape))

@@ -1,0 +1,138 @@
+"""Dealing a dataset's samples out at random, into subsets."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import jax.numpy as jnp
+import jax.random as jr
+import numpy as np
+from jaxtyping import Int, PRNGKeyArray, Shaped
+from numpy.typing import ArrayLike
+
+from ..._core.checks import has_fractions
+from ..._order import keys
+from ..._order.idx_dataloader import IdxDataloader
+from ..adapters import Data, as_source
+from ..base import Source
+from .subset import Subset
+
+_Order = Int[np.ndarray, " samples"]  # every index once
+_Labels = Shaped[np.ndarray, " samples"]
+
+_PHASE_TAG = 1  # folded into the key, to keep the classes' phases apart from the order
+_WORD_VALUES = 2**32
+
+
+def split(
+    data: Data,
+    sizes: Sequence[float],
+    *,
+    key: PRNGKeyArray,
+    stratify: str | int | ArrayLike | None = None,
+) -> list[Subset]:
+    """Deal the samples out at random, into disjoint views that cover the dataset.
+
+    The same key gives the same parts on every machine. Each keeps the dataset's order.
+
+    ```python
+    data = {"x": np.arange(100), "label": np.arange(100) % 4}
+    train, val = eql.split(data, [0.8, 0.2], key=jax.random.key(0), stratify="label")
+    ```
+
+    Args:
+        data: Anything that a loader takes.
+        sizes: Fractions that sum to 1, or counts that sum to the length.
+        key: Decides which sample goes where.
+        stratify: A field's name or position, or each sample's class. Every part then
+            has close to the whole dataset's mix of classes.
+
+    Returns:
+        One view for each of `sizes`, with no copy of the data.
+
+    Raises:
+        ValueError: If `sizes` do not add up or leave a part empty, or if `stratify`
+            does not give one class for each sample.
+        KeyError: If `stratify` names no field.
+    """
+    source = as_source(data)
+    ends = _part_ends(sizes, len(source))
+    key = keys.derive(keys.checked(key), keys.SPLIT, 0)
+    order = _shuffled(len(source), key)
+    if stratify is not None:
+        labels = _labels(source, stratify)
+        order = _spread(order, labels[order], jr.fold_in(key, _PHASE_TAG))
+    return [Subset(source, np.sort(part)) for part in np.split(order, ends[:-1])]
+
+
+def _part_ends(sizes: Sequence[float], length: int) -> Int[np.ndarray, " parts"]:
+    """Where each part ends in the shuffled order."""
+    numbers = np.asarray(sizes)
+    if not _add_up(numbers, length):
+        raise ValueError(
+            f"`sizes` must be fractions that sum to 1, or counts that sum to {length}, "
+            f"but are {sizes}."
+        )
+    # Add the sizes exactly as they are written, so that [0.7, 0.2, 0.1] and [0.9, 0.1]
+    # have the same last part. In floating point, 0.7 + 0.2 is not 0.9.
+    exact = [Fraction(str(number)) for number in numbers]
+    total = sum(exact)
+    running_totals = itertools.accumulate(exact)
+    ends = np.array([round(length * so_far / total) for so_far in running_totals])
+    if (np.diff(ends, prepend=0) <= 0).any():
+        raise ValueError(f"The sizes {sizes} leave a part of {length} samples empty.")
+    return ends
+
+
+def _add_up(sizes: np.ndarray, length: int) -> bool:
+    total = sizes.sum()
+    if sizes.ndim != 1:
+        return False
+    if sizes.dtype.kind in "iu":
+        return total == length
+    return sizes.dtype.kind == "f" and math.isclose(total, 1)
+
+
+def _shuffled(length: int, key: PRNGKeyArray) -> _Order:
+    """The one batch of a loader whose batch is the whole dataset."""
+    indices, _ = IdxDataloader(length, length)(key)
+    return np.asarray(indices[0])
+
+
+def _labels(source: Source, stratify: str | int | ArrayLike) -> _Labels:
+    if isinstance(stratify, int):
+        column = source.select(stratify)[:][0]
+    elif isinstance(stratify, str):
+        column = source[stratify]
+    else:
+        column = stratify
+    labels = np.asarray(column)
+    if labels.shape != (len(source),):
+        raise ValueError(
+            f"`stratify` needs one class for each of the {len(source):,} samples, but "
+            f"has shape {labels.shape}."
+        )
+    if has_fractions(labels):
+        raise ValueError(
+            "`stratify` holds fractions or NaN, which are not classes. Cut them into "
+            "bins first, with `np.digitize`."
+        )
+    return labels
+
+
+def _spread(order: _Order, labels: _Labels, key: PRNGKeyArray) -> _Order:
+    """Reorder so that any stretch of the order has close to the whole's mix of classes.
+
+    The `n` samples of a class get evenly spaced positions between 0 and 1, from a
+    random phase of that class's own. All the samples are then sorted by position.
+    """
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    by_class = order[np.argsort(classes, kind="stable")]
+    class_starts = np.cumsum(counts) - counts
+    rank_in_class = np.arange(len(order)) - np.repeat(class_starts, counts)
+
+    words = keys.random_words(key, jnp.arange(len(counts), dtype="uint32"))
+    phases = np.asarray(words)[:, 0] / _WORD_VALUES
+    positions = (rank_in_class + np.repeat(phases, counts)) / np.repeat(counts, counts)
+    return by_class[np.argsort(positions, kind="stable")]

@@ -1,0 +1,113 @@
+"""A view of some of a dataset's samples."""
+
+import numpy as np
+from jaxtyping import Int, PyTree
+from numpy.typing import ArrayLike
+
+from ..._core.fields import FieldType
+from ..._core.pool import Pool
+from ..adapters import Data, as_source
+from ..base import Indices, Lengths, Source, checked_indices
+from .lookup import PADDING, LazyNames, batch_indices
+
+
+class Subset(Source):
+    """Some of another source's samples. `subset` and `split` return these.
+
+    It is read like any `Source`, and keeps the dataset's `classes` and `names`.
+    """
+
+    def __init__(self, source: Source, rows: Indices | range) -> None:
+        self._source = source
+        self._chosen = rows  # the index in `source` of each of our samples
+        self._vectorised = source._vectorised
+        self.classes = source.classes
+        if source.names is not None:
+            self._source_names = source.names
+            self.names = LazyNames(len(rows), self._name_at)
+
+    def __len__(self) -> int:
+        """The number of samples in the view."""
+        return len(self._chosen)
+
+    def rows(self, indices: ArrayLike) -> Int[np.ndarray, "..."]:
+        """Find samples of this view in the underlying dataset.
+
+        Args:
+            indices: Indices into this view, such as `batch.indices`.
+
+        Returns:
+            The dataset's index for each. `-1`, which marks padding, stays `-1`.
+
+        Raises:
+            IndexError: If an index is out of range, and is not `-1`.
+        """
+        indices = batch_indices(indices, len(self))
+        if isinstance(self._chosen, range):
+            in_source = self._chosen.start + self._chosen.step * indices
+        else:
+            in_source = self._chosen[indices]
+        return np.where(indices == PADDING, PADDING, in_source)
+
+    def select(self, *fields: str | int) -> "Subset":
+        """Make a view of the same samples, with only some of the fields.
+
+        Args:
+            *fields: Keys if a sample is a dict, and positions if it is a tuple.
+
+        Returns:
+            A subset with the same `rows`.
+
+        Raises:
+            KeyError: If there is no such field, or the samples are bare values.
+            ValueError: If no field is named.
+        """
+        return Subset(self._source.select(*fields), self._chosen)
+
+    def _name_at(self, index: int) -> str:
+        return self._source_names[int(self._chosen[index])]
+
+    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        return self._source._columns(self.rows(indices), pool)
+
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        return self._source._samples(self.rows(indices), pool)
+
+    def _lengths(self, name: str) -> Lengths | None:
+        lengths = self._source._lengths(name)
+        if lengths is None:
+            return None
+        return lengths[self.rows(np.arange(len(self)))]
+
+    def _types(self) -> PyTree[FieldType]:
+        return self._source._types()
+
+    def _assume_thread_safe(self) -> Source:
+        return Subset(self._source._assume_thread_safe(), self._chosen)
+
+
+def subset(data: Data, indices: slice | ArrayLike) -> Subset:
+    """Make a view of some samples. `batch.indices` counts within the view.
+
+    ```python
+    view = eql.subset(np.arange(10) * 10, [7, 2, -1])
+    assert view[:].tolist() == [70, 20, 90]
+    assert view.rows([1, -1]).tolist() == [2, -1]
+    ```
+
+    Args:
+        data: Anything that a loader takes.
+        indices: A slice, or a vector of indices. They may repeat, and negative ones
+            count from the end.
+
+    Returns:
+        Those samples in that order, with no copy of the data.
+
+    Raises:
+        TypeError: If `indices` is neither a slice nor a vector of integers.
+        IndexError: If an index is out of range.
+    """
+    source = as_source(data)
+    if isinstance(indices, slice):
+        return Subset(source, range(len(source))[indices])
+    return Subset(source, checked_indices(indices, len(source)))

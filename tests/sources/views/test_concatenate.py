@@ -1,0 +1,38 @@
+"""`eql.concatenate`."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_same
+
+import eqloader as eql
+
+
+def test_concatenate(store, key):
+    samples = [{"x": -n, "label": 0} for n in range(3)]
+    whole = eql.concatenate([store, eql.subset(store, []), samples])
+    batch = jax.device_get(eql.Dataloader(whole, 24).batch(key, 0))
+    parts, rows = whole.parts(batch.indices), whole.rows(batch.indices)
+    assert sorted(parts) == [-1] + [0] * 20 + [2] * 3
+    assert (np.where(parts == 0, 10 * rows, -rows) == batch.data["x"])[:23].all()
+    assert whole[-1] == samples[-1] and eql.concatenate([store, store]).names[25] == "5"
+
+
+def test_concatenated_parts_need_the_same_fields(store):
+    with pytest.raises(ValueError, match="same structure"):
+        eql.concatenate([store, store.select("x")])
+
+
+def test_concatenated_parts_need_the_same_classes(store):
+    other = eql.write_store(store.path.with_name("t"), store, classes=["b", "a"])
+    with pytest.raises(ValueError, match=r"different `classes`.*`classes=`"):
+        eql.concatenate([store, other])
+
+
+def test_concatenated_parts_widen_or_are_refused():
+    whole = eql.concatenate([np.uint8([1, 2]), np.int16([-3, 4])])
+    assert_same(
+        [b.data for b in eql.Dataloader(whole, 2)()], list(np.int16([[1, 2], [-3, 4]]))
+    )
+    with pytest.raises(ValueError, match=r"float32.*uint8"):
+        eql.concatenate([np.uint8([1]), np.float32([1])])
