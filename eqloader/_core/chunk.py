@@ -3,18 +3,14 @@
 import abc
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Int32, UInt32
 
-from .batch import Batch
+from .batch import AnyArray, Batch
 from .fields import Fields
 from .pool import Pool
-
-# An array of whichever library the caller uses: JAX inside `jit`, NumPy on the host.
-# No type says "the same one throughout", and a union would need a cast on every line.
-AnyArray = Any
 
 NO_FIELDS = Fields.of(None)
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Int32, PRNGKeyArray
 
+from .._core.batch import AnyArray
 from .._core.checks import INT32_MAX, flag, one_of, whole_number
-from .._core.chunk import AnyArray, Slots
+from .._core.chunk import Slots
 from . import keys
 from .argsort import fallback_argsort
 from .bijection import permute

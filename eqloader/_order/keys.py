@@ -17,7 +17,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import ArrayLike, PRNGKeyArray, UInt32
 
-from .._core.chunk import AnyArray
+from .._core.batch import AnyArray
 from . import threefry
 
 HostKey = UInt32[np.ndarray, " words"]

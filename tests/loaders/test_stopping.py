@@ -101,7 +101,8 @@ def test_exit_waits_for_a_thread_that_is_compiling():
         time.sleep(0.05)
         del batches
     """
-    assert run_python(code).stdout == "1\n"
+    done = run_python(code, JAX_ENABLE_COMPILATION_CACHE="false")
+    assert done.stdout == "1\n"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")

@@ -12,12 +12,14 @@ from project import public_api
 
 import eqloader as eql
 from eqloader import images, transforms
+from eqloader._order.samplers import Sampler
 
 PAGES = {
     path.name: path.read_text()
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 DOCSTRINGS = {name: text for name, (text, _) in public_api.docstrings().items()}
+DOCSTRINGS |= {x.__name__: x.__doc__ for x in (images, transforms, Sampler)}
 
 
 def with_examples(texts):
