@@ -1,7 +1,7 @@
 """What flows through a loader, and the stages that it flows through."""
 
 import abc
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -51,11 +51,15 @@ class Chunk(NamedTuple):
         steps: The steps, counted from the start of the run.
         slots: One for each row.
         keyed: Whether the loader was called with a key.
-        fields: The columns, while they are on the host.
+        fields: The columns, until the transfer. Each is a NumPy array with a row for
+            each slot, a vector of objects where samples differ in shape, a `Padded`
+            after `Padder`, or `Pieces` after decoding.
         bucket_length: The length that `Buckets` pad these rows to, or 0.
-        skipped: Why a row became padding, for each row that did.
+        skipped: The rows to leave out, each with the reason. `Conform` makes them
+            padding.
         nbytes: The size of one step's data.
         on_device: Each step's batch, after the transfer.
+        when_taken: What the iterator does to each of those as it hands it over.
     """
 
     steps: range
@@ -65,7 +69,8 @@ class Chunk(NamedTuple):
     bucket_length: int = 0
     skipped: Mapping[int, str] = MappingProxyType({})
     nbytes: int = 0
-    on_device: Iterator[DeviceBatch] = iter(())
+    on_device: Sequence[DeviceBatch] = ()
+    when_taken: Callable[[DeviceBatch], Batch] | None = None
 
     @classmethod
     def of_samples(
@@ -84,8 +89,10 @@ class Chunk(NamedTuple):
 
     def counts(self) -> list[int]:
         """The number of real samples in each step."""
-        is_real = self.slots.indices.reshape(len(self.steps), -1) >= 0
-        return is_real.sum(axis=1).tolist()
+        is_real = self.slots.indices >= 0
+        if len(self.steps) == 1:  # several times quicker than a sum along an axis
+            return [int(np.count_nonzero(is_real))]
+        return is_real.reshape(len(self.steps), -1).sum(axis=1).tolist()
 
     def skipped_samples(self) -> dict[int, str]:
         """`skipped` by dataset index."""
@@ -119,4 +126,7 @@ class Stage(abc.ABC):
         """The chunk with this stage done. `pool` is for per-sample work."""
 
     def close(self) -> None:  # noqa: B027  (most stages have nothing to close)
-        """End whatever this stage started for a run."""
+        """End what this stage started for a run. It is called as each run ends.
+
+        So a stage that all of a loader's runs share has nothing to end here.
+        """

@@ -37,7 +37,7 @@ def local_groups(placement: Placement) -> list[Group]:
 
 def rows_of(groups: list[Group]) -> np.ndarray:
     """The rows of all the groups, end to end."""
-    return np.concatenate([np.array(group.rows) for group in groups])
+    return np.concatenate([np.arange(rows.start, rows.stop) for rows, _ in groups])
 
 
 def _needs(sharding: Sharding, batch: range) -> list[Group]:

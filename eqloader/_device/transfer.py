@@ -1,6 +1,5 @@
 """The stage that turns this process's rows into global arrays."""
 
-from collections.abc import Iterator
 from typing import TypeGuard
 
 import jax
@@ -15,7 +14,7 @@ from .._core.settings import default_device, put_on
 from .._order.base import numbers_of
 from . import small_arrays
 from .groups import Group, rows_of
-from .placement import Placement, first_axes, is_pieces
+from .placement import Placement, is_pieces
 
 _SMALL_BYTES = 1 << 18  # so few are copied sooner than `device_put` adopts them
 
@@ -45,6 +44,7 @@ class Transfer(Stage):
         self._rows = rows_of(groups)
         self._block = block
         self._with_seeds = with_seeds
+        self._by_rows = placement.rows
         if block > 1:
             # Moving many small arrays holds the GIL. In the background it would only
             # fight the consumer for that, and both would lose.
@@ -55,7 +55,7 @@ class Transfer(Stage):
             moved = self._move_block(chunk)
         else:
             moved = [self._move_step(chunk)]
-        return chunk._replace(fields=NO_FIELDS, on_device=_hand_out(moved))
+        return chunk._replace(fields=NO_FIELDS, on_device=moved)
 
     def _move_step(self, chunk: Chunk) -> DeviceBatch:
         on_host = self._on_host(chunk)
@@ -82,11 +82,11 @@ class Transfer(Stage):
 
     def _shardings(self, on_host: DeviceBatch) -> tuple[Sharding, ...] | None:
         """One for each leaf, or `None` for the default device."""
-        if not self._placement.leaves:
+        if self._by_rows is None:
             return None
         shardings = self._placement.shardings(on_host.batch)
         if self._with_seeds:
-            return *shardings, first_axes(self._placement.leaves[0], 1)
+            return *shardings, self._by_rows
         return shardings
 
     def _to_sharding(self, leaf: _Leaf, sharding: Sharding) -> jax.Array:
@@ -152,10 +152,3 @@ def _by_step(on_host: DeviceBatch, steps: range) -> DeviceBatch:
     batch, seeds = on_host
     data, indices, seeds = jax.tree.map(split, (batch.data, batch.indices, seeds))
     return DeviceBatch(Batch(data, indices, numbers_of(steps)), seeds)
-
-
-def _hand_out(batches: list[DeviceBatch]) -> Iterator[DeviceBatch]:
-    """Like `iter`, but it lets go of each batch, so that its memory can be freed."""
-    batches.reverse()
-    while batches:
-        yield batches.pop()

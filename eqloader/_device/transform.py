@@ -20,7 +20,7 @@ TransformFunction = Callable[..., PyTree]  # `transform(sample, *, key)`
 
 
 class Transform(Stage):
-    """Launches `function` on each batch as the user's loop takes it.
+    """Has the iterator launch `function` on each batch, as the user's loop takes it.
 
     The computation may span processes, and those must start in the same order in all
     of them. So it is launched by the thread that launches the train step.
@@ -31,8 +31,6 @@ class Transform(Stage):
         keyed: Whether the loader was called with a key.
         settings: Those of the call to the loader.
     """
-
-    thread = "consumer"
 
     def __init__(
         self,
@@ -45,11 +43,11 @@ class Transform(Stage):
         self._settings = settings
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        return chunk._replace(on_device=map(self._launch, chunk.on_device))
+        return chunk._replace(when_taken=self._launch)
 
-    def _launch(self, moved: DeviceBatch) -> DeviceBatch:
+    def _launch(self, moved: DeviceBatch) -> Batch:
         with self._settings.applied():
-            return DeviceBatch(self._jitted(moved.batch, moved.seeds))
+            return self._jitted(moved.batch, moved.seeds)
 
 
 def _transform(

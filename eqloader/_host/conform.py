@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core.chunk import Chunk, Stage
+from .._core.chunk import Chunk, Slots, Stage
 from .._core.fields import FieldType, describe
 from .._core.pool import Pool
 from .jax_ready import jax_ready
@@ -20,7 +20,10 @@ class _Seen(NamedTuple):
 
 
 class Conform(Stage):
-    """Makes columns ready for JAX, unless they would make the step compile anew."""
+    """Makes columns ready for JAX, unless they would make the step compile anew.
+
+    It also turns the rows that earlier stages have skipped into padding.
+    """
 
     name = "read"
 
@@ -38,7 +41,19 @@ class Conform(Stage):
             raise _mismatch(seen, first)
 
         nbytes = sum(leaf.nbytes for leaf in jax.tree.leaves(ready.values))
-        return chunk._replace(fields=ready, nbytes=nbytes // len(chunk.steps))
+        return chunk._replace(
+            slots=_without_skipped(chunk),
+            fields=ready,
+            nbytes=nbytes // len(chunk.steps),
+        )
+
+
+def _without_skipped(chunk: Chunk) -> Slots:
+    if not chunk.skipped:
+        return chunk.slots
+    indices = chunk.slots.indices.copy()
+    indices[list(chunk.skipped)] = -1
+    return chunk.slots._replace(indices=indices)
 
 
 def _type_of(column: PyTree) -> FieldType:

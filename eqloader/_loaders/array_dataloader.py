@@ -24,10 +24,12 @@ from .._host.padder import Padder
 from .._host.ragged import Ragged, Rules
 from .._host.read import Read
 from .._order.base import Order
-from .._order.choice import dataset_length, make_indexer, make_order
+from .._order.choice import dataset_length, make_indexer
 from .._order.idx_dataloader import IdxDataloader, checked_key
 from .._order.keys import Key, host_key
+from .._order.sampled import SampledOrder
 from .._order.samplers import Sampler
+from .._order.shuffled import ShuffledOrder
 from .._order.steps import counter, rest_of_epoch
 from .._sources.adapters import as_source
 from .._sources.base import common_length
@@ -237,9 +239,13 @@ def _resident(loader: ArrayDataloader) -> Resident:
 
 
 def _host_order(loader: ArrayDataloader) -> Order:
+    """The indexer's order on the host. `batch` and `scan` can follow no other."""
     with Settings().applied():
         indexer = jax.device_get(loader._indexer)
-        return make_order(indexer, loader._shuffle, loader._transform is not None)
+    seeded = loader._transform is not None
+    if indexer.sampler is not None:
+        return SampledOrder(indexer, seeded)
+    return ShuffledOrder(indexer, loader._shuffle, seeded)
 
 
 def _usable_key(loader: ArrayDataloader, key: PRNGKeyArray | None) -> Key | None:

@@ -44,9 +44,7 @@ class Resident:
             data: PyTree[Array], arrays: PyTree, wanted: Slots
         ) -> tuple[PyTree[Array], Int32[Array, " rows"]]:
             mine = _own_rows(self.placement, wanted)
-            # A user's sampler may have left the dataset. Such rows are padding.
-            to_read = mine.to_read.clip(0, self.indexer.length - 1)
-            data = jax.tree.map(lambda column: take(column, to_read), data)
+            data = jax.tree.map(lambda column: _take(column, mine.to_read), data)
             if self.transform is not None:
                 transform = eqx.combine(arrays, rest)
                 data = transform_rows(transform, data, mine.seeds, keyed)
@@ -56,6 +54,11 @@ class Resident:
         mapped = self.placement.map_rows(on_each_device, whole, whole, whole)
         data, indices = mapped(self.data, arrays, wanted)
         return self.placement.constrain(Batch(data, indices, step))
+
+
+def _take(column: Array, indices: Int32[Array, " rows"]) -> Array:
+    # A user's sampler may have left the dataset. Such rows are padding.
+    return take(column, indices.clip(0, len(column) - 1))
 
 
 def _own_rows(placement: Placement, wanted: Slots) -> Slots:
@@ -92,8 +95,7 @@ def gathered_chunks(
         for at, step in enumerate(cut(block, 1)):
             with meter.timing("read", step):
                 batch = draw(*placed, np.int32(at))
-            on_device = iter([DeviceBatch(batch)])
-            yield Chunk(step, on_host.at(at), keyed, on_device=on_device)
+            yield Chunk(step, on_host.at(at), keyed, on_device=[DeviceBatch(batch)])
 
 
 def _batch_of_block(

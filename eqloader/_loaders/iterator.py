@@ -3,13 +3,22 @@
 import collections
 import time
 import weakref
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 from .._core.batch import Batch
 from .._core.chunk import DeviceBatch
 from .pipeline import Pipeline
 from .stats import Meter, Stats
+
+
+class _Ready(NamedTuple):
+    """One step of a chunk that has passed every stage."""
+
+    moved: DeviceBatch
+    samples: int
+    nbytes: int
+    when_taken: Callable[[DeviceBatch], Batch] | None
 
 
 class BatchIterator:
@@ -33,10 +42,7 @@ class BatchIterator:
         self._endless = endless
         self._failure: str | None = None  # the name of the error that ended the run
         self._closed = False
-        # What is left of the chunk in hand.
-        self._batches: Iterator[DeviceBatch] = iter(())
-        self._counts: collections.deque[int] = collections.deque()
-        self._nbytes = 0
+        self._ready: collections.deque[_Ready] = collections.deque()
         # The threads do not refer to this object, so dropping it runs the finaliser.
         self._close_pipeline = weakref.finalize(self, pipeline.close)
 
@@ -55,9 +61,10 @@ class BatchIterator:
                 code raised `StopIteration`.
         """
         try:
-            if self._counts or self._take_chunk():
-                batch = next(self._batches).batch
-                self._meter.count_batch(self._counts.popleft(), self._nbytes)
+            if self._ready or self._take_chunk():
+                moved, samples, nbytes, when_taken = self._ready.popleft()
+                batch = moved.batch if when_taken is None else when_taken(moved)
+                self._meter.count_batch(samples, nbytes)
                 return batch
         except BaseException as error:
             self._failure = type(error).__name__
@@ -82,10 +89,12 @@ class BatchIterator:
         chunk = self._pipeline.get()
         if chunk is None:
             return False
-        self._batches = chunk.on_device
-        self._counts.extend(chunk.counts())
-        self._nbytes = chunk.nbytes
-        self._meter.count_wait(start, self._counts[0])
+        ready = [
+            _Ready(moved, samples, chunk.nbytes, chunk.when_taken)
+            for moved, samples in zip(chunk.on_device, chunk.counts(), strict=True)
+        ]
+        self._ready.extend(ready)
+        self._meter.count_wait(start, ready[0].samples)
         if chunk.skipped:
             self._meter.skipped |= chunk.skipped_samples()
         return True
@@ -120,8 +129,7 @@ class BatchIterator:
         """
         self._closed = True
         self._meter.stop()
-        self._counts.clear()
-        self._batches = iter(())
+        self._ready.clear()
         self._close_pipeline()
 
     def __enter__(self) -> Self:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .._core import threads
 from .._core.chunk import Chunk, Stage
+from .._core.messages import warn
 from .._core.pool import Pool, ThreadPool
 from .._core.settings import Settings
 from .prefetch import Prefetcher
@@ -132,11 +133,14 @@ def _sparing_good_steps(leg: _Leg, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         except Exception as error:
             if len(chunk.steps) == 1:
                 raise
-            failure = error
+            failure = repr(error)
         if failure is not None:
             for step in chunk.step_by_step():
                 yield leg(step)  # the step that is at fault raises here
-            raise failure
+            warn(
+                f"Loading steps {chunk.steps[0]} to {chunk.steps[-1]} together failed "
+                f"with {failure}. They loaded one by one, so the run goes on."
+            )
 
 
 threads.stop_before_libraries_imported_so_far()

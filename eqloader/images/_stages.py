@@ -89,7 +89,7 @@ class StartDecoding(Stage):
 
 
 class CollectImages(Stage):
-    """Waits for the pixels, and turns the rows of broken images into padding."""
+    """Waits for the pixels."""
 
     name = "decode"
     thread = "own"
@@ -106,13 +106,8 @@ class CollectImages(Stage):
                 column = self._recipe.pack([Pieces(view) for view in by_view])
             values.append(column)
         # With `Views` a field has become a tuple, whose items are fields of their own.
-        fields = Fields.of(chunk.fields.with_values(values).tree())
-
-        indices = chunk.slots.indices.copy()
-        indices[list(chunk.skipped)] = -1
-        return chunk._replace(
-            fields=fields, slots=chunk.slots._replace(indices=indices)
-        )
+        tree = chunk.fields.with_values(values).tree()
+        return chunk._replace(fields=Fields.of(tree))
 
 
 class WarnOfSkipped(Stage):

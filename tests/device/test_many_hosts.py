@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 
-pytestmark = pytest.mark.xdist_group("hosts")
+pytestmark = [pytest.mark.xdist_group("hosts"), pytest.mark.slow]
 
 
 def launch(world):

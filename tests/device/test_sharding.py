@@ -80,13 +80,15 @@ def assert_placed(batch, sharding):
             assert (a.device, a.index[0]) == (b.device, b.index[0])
 
 
-@pytest.mark.parametrize(
-    "name, kind",
-    [
-        *itertools.product(LAYOUTS, [AxisType.Auto, AxisType.Explicit]),
-        ("one device", AxisType.Auto),
-    ],
-)
+def layout_cases():
+    """Every layout with each type of axis. Three of them are enough for a quick run."""
+    quick = [("line", AxisType.Auto), ("per field", AxisType.Explicit)]
+    for case in itertools.product(LAYOUTS, [AxisType.Auto, AxisType.Explicit]):
+        yield pytest.param(*case, marks=() if case in quick else pytest.mark.slow)
+    yield "one device", AxisType.Auto
+
+
+@pytest.mark.parametrize("name, kind", list(layout_cases()))
 def test_every_layout_gives_the_same_batches(reference, name, kind):
     (loader_name, expected), sharding = reference, layout(name, kind)
     mesh = getattr(jax.tree.leaves(sharding)[0], "mesh", None)

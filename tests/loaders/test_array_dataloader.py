@@ -58,6 +58,7 @@ def test_the_data_is_an_argument_and_a_copy(key):
 
 
 @pytest.mark.parametrize("kind", [jax.random.key, jax.random.PRNGKey, np.array])
+@pytest.mark.slow
 def test_resident_data_with_jit_disabled(kind):
     key = np.zeros(2, "u4") if kind is np.array else kind(0)
     loader = eql.ArrayDataloader(np.arange(40), 16)

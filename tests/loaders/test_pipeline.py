@@ -99,11 +99,10 @@ def test_an_error_in_any_thread_comes_at_its_step(depth, thread):
     assert steps == list(range(10, 15))
 
 
-def test_a_block_s_error_is_raised_even_if_its_steps_succeed_alone():
-    steps = []
-    with pytest.raises(OSError, match="probe"):
-        drain(start([Probe(fails=lambda s: len(s) > 1)], block=4), steps)
-    assert steps == list(range(10, 14))
+def test_a_block_whose_steps_succeed_alone_is_delivered_with_a_warning():
+    stage = Probe(fails=lambda steps: steps == range(14, 18))
+    with pytest.warns(UserWarning, match=r"steps 14 to 17 .*OSError\('probe'\)"):
+        assert drain(start([stage], block=4), []) == list(range(10, 20))
 
 
 def test_a_new_stage_s_name_appears_in_the_stats():

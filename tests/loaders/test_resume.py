@@ -38,6 +38,7 @@ TRAIN = """
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGKILL")
+@pytest.mark.slow
 def test_a_run_killed_twice_ends_with_the_same_weights(tmp_path):
     whole = run_python(TRAIN, tmp_path / "whole.eqx", -1).stdout.splitlines()
     parts = [

@@ -25,6 +25,7 @@ def test_break_stops_within_a_sample():
         gc.enable()
 
 
+@pytest.mark.slow
 def test_nothing_leaks_over_many_epochs(key):
     process, files = psutil.Process(), [encode(photo(16, 16))] * 4
     loader = eql.Dataloader(
@@ -72,11 +73,13 @@ STUCK = """
 """
 
 
+@pytest.mark.slow
 def test_exit_does_not_wait_for_a_stuck_source():
     done = run_python(STUCK)
     assert (done.stdout, done.stderr) == ("[0 1]\n", "")
 
 
+@pytest.mark.slow
 def test_exit_in_the_middle_of_decoding():
     code = """
         import numpy as np, eqloader as eql
@@ -89,6 +92,7 @@ def test_exit_in_the_middle_of_decoding():
     assert run_python(code).stderr == ""
 
 
+@pytest.mark.slow
 def test_exit_waits_for_a_thread_that_is_compiling():
     code = """
         import atexit, threading, time, jax, numpy as np
@@ -106,6 +110,7 @@ def test_exit_waits_for_a_thread_that_is_compiling():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.slow
 def test_ctrl_c():
     handler = "\n    import signal; signal.signal(2, signal.default_int_handler)"
     command = python_command(f"{handler}{STUCK}    next(batches)")
@@ -113,3 +118,12 @@ def test_ctrl_c():
         assert child.stdout.readline() == "[0 1]\n"
         child.send_signal(signal.SIGINT)
         assert child.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
+
+
+def test_closing_while_a_batch_is_handed_over_ends_the_run_after_it():
+    def transform(sample, *, key):
+        batches.close()  # as a signal handler might
+        return sample
+
+    batches = eql.Dataloader(np.arange(400), 2, transform=transform)()
+    assert [batch.data.tolist() for batch in batches] == [[0, 1]]

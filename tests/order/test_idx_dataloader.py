@@ -20,6 +20,7 @@ METHODS = ["bijection", "sort"]
 @given(
     st.integers(1, 3000), st.integers(1, 70), st.booleans(), st.integers(0, 2**31 - 1)
 )
+@pytest.mark.slow
 def test_every_sample_once(length, batch_size, drop_last, seed):
     drop_last = drop_last and length >= batch_size
     loader = eql.IdxDataloader(length, batch_size, drop_last)
@@ -39,6 +40,7 @@ def test_permutation_at_the_construction_s_edges(length, key):
     assert (np.sort(indices[0]) == np.arange(length)).all()
 
 
+@pytest.mark.slow
 def test_the_longest_length(key):
     length = 2**31 - 1
     loader = eql.IdxDataloader(length, 1_000_000)
