@@ -13,21 +13,25 @@ _Column = np.ndarray | Padded | Pieces
 
 def jax_ready(fields: Fields, indices: np.ndarray) -> Fields:
     """The columns of the samples `indices` as JAX needs them, or an error."""
+    return fields.with_values(
+        _convert(name, column, indices, fields.names) for name, column in fields.items()
+    )
 
-    def convert(name: str, column: _Column) -> _Column:
-        if isinstance(column, Padded):
-            return Padded(convert(name, column.values), column.padding)
-        if isinstance(column, Pieces):  # decoded already, and on its devices
-            return column
-        if column.dtype == object and isinstance(column[0], columns.Paletted):
-            column = columns.stack([np.asarray(picture) for picture in column])
-        if columns.is_numeric(column.dtype):
-            return _narrow(name, columns.to_array(column), indices)
-        if all(map(_is_numbers, column)):
-            raise _arrays_differ(name, column, indices)
-        raise _not_numbers(name, column, fields.names)
 
-    return fields.with_values(convert(name, column) for name, column in fields.items())
+def _convert(
+    name: str, column: _Column, indices: np.ndarray, names: list[str]
+) -> _Column:
+    if isinstance(column, Padded):
+        return Padded(_convert(name, column.values, indices, names), column.padding)
+    if isinstance(column, Pieces):  # decoded already, and on its devices
+        return column
+    if column.dtype == object and isinstance(column[0], columns.Paletted):
+        column = columns.stack([np.asarray(picture) for picture in column])
+    if columns.is_numeric(column.dtype):
+        return _narrow(name, columns.to_array(column), indices)
+    if all(map(_is_numbers, column)):
+        raise _arrays_differ(name, column, indices)
+    raise _not_numbers(name, column, names)
 
 
 def _narrow(name: str, column: np.ndarray, indices: np.ndarray) -> np.ndarray:

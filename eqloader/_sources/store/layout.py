@@ -21,22 +21,23 @@ def split(sample: PyTree) -> tuple[Layout, NamedValues]:
         ValueError: With a clause that says why no store can hold the sample.
     """
     fields: NamedValues = []
+    return _walk(sample, "", fields), fields
 
-    def walk(node: PyTree, prefix: str) -> Layout:
-        if isinstance(node, dict):
-            if not all(isinstance(key, str) for key in node):
-                raise ValueError(f"field names must be strings, not {list(node)}")
-            return {key: walk(node[key], f"{prefix}{key}.") for key in sorted(node)}
-        if isinstance(node, Padded):
-            raise ValueError(
-                "it is padded. Store the items alone, and pad when loading"
-            )
-        if isinstance(node, tuple):
-            return [walk(item, f"{prefix}{at}.") for at, item in enumerate(node)]
-        fields.append((prefix.removesuffix("."), node))
-        return len(fields) - 1
 
-    return walk(sample, ""), fields
+def _walk(node: PyTree, prefix: str, fields: NamedValues) -> Layout:
+    """The layout of `node`. Its fields are added to `fields`."""
+    if isinstance(node, dict):
+        if not all(isinstance(key, str) for key in node):
+            raise ValueError(f"field names must be strings, not {list(node)}")
+        return {
+            key: _walk(node[key], f"{prefix}{key}.", fields) for key in sorted(node)
+        }
+    if isinstance(node, Padded):
+        raise ValueError("it is padded. Store the items alone, and pad when loading")
+    if isinstance(node, tuple):
+        return [_walk(item, f"{prefix}{at}.", fields) for at, item in enumerate(node)]
+    fields.append((prefix.removesuffix("."), node))
+    return len(fields) - 1
 
 
 def assemble(layout: Layout, values: Sequence[object]) -> PyTree:
