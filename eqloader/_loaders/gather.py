@@ -21,6 +21,9 @@ from .._order.keys import HostKey, Key
 from .._pixels.resampling import take
 from .stats import Meter
 
+_MOST_STEPS_AHEAD = 8
+_MOST_BYTES_AHEAD = 1 << 20
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +82,7 @@ def batch_at(resident: Resident, key: Key | None, step: Int32[Array, ""]) -> Bat
 def gathered_chunks(
     resident: Resident, order: Order, key: HostKey | None, steps: range, meter: Meter
 ) -> Iterator[Chunk]:
-    """A finished chunk for each step.
+    """The finished chunks of some steps.
 
     The order comes from the host, many steps at a time, so that a step only gathers.
     """
@@ -88,14 +91,28 @@ def gathered_chunks(
     draw = BatchFunction(_batch_of_block, placement, resident, keyed)
     enough_for_an_epoch = 2 * floor_power_of_two(len(order))
     size = min(steps_at_once(placement.batch_size), enough_for_an_epoch)
+    together = _steps_to_draw_together(resident)
     for block in cut(steps, size):
         on_host = order.slots(key, repeat_last(numbers_of(block), size))
         first = np.array(block.start, np.int32)
         placed = jax.tree.map(placement.replicate, (on_host, first))
-        for at, step in enumerate(cut(block, 1)):
-            with meter.timing("read", step):
-                batch = draw(*placed, np.int32(at))
-            yield Chunk(step, on_host.at(at), keyed, on_device=[DeviceBatch(batch)])
+        for rows in cut(range(len(block)), together):
+            drawn = block[rows.start : rows.stop]
+            with meter.timing("read", drawn):
+                batches = [DeviceBatch(draw(*placed, np.int32(at))) for at in rows]
+            wanted = on_host.at(slice(rows.start, rows.stop))
+            end_to_end = Slots(*(x.reshape(-1, *x.shape[2:]) for x in wanted))
+            yield Chunk(drawn, end_to_end, keyed, on_device=batches)
+
+
+def _steps_to_draw_together(resident: Resident) -> int:
+    """Small batches share the cost of a chunk, which is near that of gathering one."""
+    if resident.transform is not None:
+        return 1  # it may make a batch large, or fail at one step
+    columns = jax.tree.leaves(resident.data)
+    row_bytes = sum(column.nbytes // len(column) for column in columns)
+    batch_bytes = max(1, row_bytes * resident.placement.batch_size)
+    return max(1, min(_MOST_STEPS_AHEAD, _MOST_BYTES_AHEAD // batch_bytes))
 
 
 def _batch_of_block(

@@ -4,21 +4,12 @@ import collections
 import time
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Self
 
 from .._core.batch import Batch
 from .._core.chunk import DeviceBatch
 from .pipeline import Pipeline
 from .stats import Meter, Stats
-
-
-class _Ready(NamedTuple):
-    """One step of a chunk that has passed every stage."""
-
-    moved: DeviceBatch
-    samples: int
-    nbytes: int
-    when_taken: Callable[[DeviceBatch], Batch] | None
 
 
 class BatchIterator:
@@ -42,7 +33,10 @@ class BatchIterator:
         self._endless = endless
         self._failure: str | None = None  # the name of the error that ended the run
         self._closed = False
-        self._ready: collections.deque[_Ready] = collections.deque()
+        # Of the latest chunk: each step that is left, with its number of samples.
+        self._ready: collections.deque[tuple[DeviceBatch, int]] = collections.deque()
+        self._nbytes = 0
+        self._when_taken: Callable[[DeviceBatch], Batch] | None = None
         # The threads do not refer to this object, so dropping it runs the finaliser.
         self._close_pipeline = weakref.finalize(self, pipeline.close)
 
@@ -62,9 +56,10 @@ class BatchIterator:
         """
         try:
             if self._ready or self._take_chunk():
-                moved, samples, nbytes, when_taken = self._ready.popleft()
+                moved, samples = self._ready.popleft()
+                when_taken = self._when_taken
                 batch = moved.batch if when_taken is None else when_taken(moved)
-                self._meter.count_batch(samples, nbytes)
+                self._meter.count_batch(samples, self._nbytes)
                 return batch
         except BaseException as error:
             self._failure = type(error).__name__
@@ -89,12 +84,11 @@ class BatchIterator:
         chunk = self._pipeline.get()
         if chunk is None:
             return False
-        ready = [
-            _Ready(moved, samples, chunk.nbytes, chunk.when_taken)
-            for moved, samples in zip(chunk.on_device, chunk.counts(), strict=True)
-        ]
-        self._ready.extend(ready)
-        self._meter.count_wait(start, ready[0].samples)
+        counts = chunk.counts()
+        self._ready.extend(zip(chunk.on_device, counts, strict=True))
+        self._nbytes = chunk.nbytes
+        self._when_taken = chunk.when_taken
+        self._meter.count_wait(start, counts[0])
         if chunk.skipped:
             self._meter.skipped |= chunk.skipped_samples()
         return True

@@ -61,11 +61,13 @@ def chunks(
     key: HostKey | None,
     steps: range,
     block: int,
-    rows: np.ndarray | slice,
+    rows: np.ndarray,
 ) -> Iterator[Chunk]:
     """A chunk for every `block` steps, with these `rows` of each batch."""
     for many in cut(steps, steps_at_once(order.basis.batch_size)):
-        slots = order.slots(key, numbers_of(many)).at(np.s_[:, rows])
+        slots = order.slots(key, numbers_of(many))
+        if len(rows) < order.basis.batch_size:
+            slots = slots.at(np.s_[:, rows])
         for few in cut(many, block):
             part = slots.at(slice(few.start - many.start, few.stop - many.start))
             yield Chunk(few, _end_to_end(part), keyed=key is not None)

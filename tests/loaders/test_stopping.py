@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import psutil
+import numpy as np
 import pytest
 from helpers import Logged, encode, our_threads, photo, python_command, run_python
 
