@@ -6,8 +6,8 @@ import signal
 import subprocess
 import time
 
-import psutil
 import numpy as np
+import psutil
 import pytest
 from helpers import Logged, encode, our_threads, photo, python_command, run_python
 
