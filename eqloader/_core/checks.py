@@ -6,6 +6,9 @@
 import math
 import numbers
 import operator
+import os
+import re
+from pathlib import Path
 from typing import SupportsIndex, TypeVar, cast
 
 import numpy as np
@@ -132,3 +135,14 @@ def not_iterable() -> TypeError:
         "Call the loader to iterate: `for batch in loader(key)` shuffles, and "
         "`for batch in loader()` keeps the order."
     )
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` expanded. A URL is refused, even one that `Path` has mangled."""
+    text = os.fspath(path)
+    if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", text):
+        raise ValueError(
+            f"{text!r} is a URL, and only local paths can be used. Copy the files to "
+            "or from a local folder."
+        )
+    return Path(text).expanduser()

@@ -3,12 +3,17 @@
 import contextlib
 import inspect
 import os
+import re
+import shlex
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
+_EXAMPLES = 3
+# C0 and C1 controls, line separators, and the marks that reverse the writing direction.
+_CONTROL = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
 
 # A command has its process to itself. Threads in a pool see this switch, where they
 # would not see a context variable.
@@ -51,9 +56,44 @@ def option(name: str, value: object = None) -> str:
     | `"overwrite", True`   | `overwrite=True`      | `--overwrite`       |
     | `"split", "test"`     | `split='test'`        | `--split test`      |
     """
-    flag = "--" + name.replace("_", "-")
     if value is None:
-        return either(python=f"`{name}=`", command=f"`{flag}`")
-    if value is True:
-        return either(python=f"`{name}=True`", command=f"`{flag}`")
-    return either(python=f"`{name}={value!r}`", command=f"`{flag} {value}`")
+        return either(python=f"`{name}=`", command=f"`{_flag(name)}`")
+    return options({name: value})
+
+
+def options(values: Mapping[str, object]) -> str:
+    """Several options with their values, ready to be copied into the caller's call."""
+    arguments = []
+    words = []
+    for name, value in values.items():
+        arguments.append(f"{name}={value!r}")
+        words.append(_flag(name))
+        if isinstance(value, list):
+            value = ",".join(map(_as_cell, value))
+        if value is not True:
+            words.append(shlex.quote(printable(str(value))))
+    return either(python=f"`{', '.join(arguments)}`", command=f"`{' '.join(words)}`")
+
+
+def _as_cell(name: str) -> str:
+    """The command reads a list of names as a row of CSV."""
+    if "," in name or '"' in name:
+        return '"' + name.replace('"', '""') + '"'
+    return name
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def printable(text: object) -> str:
+    """`text` with its control characters escaped, so that a terminal obeys none."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few of `names`, and how many more there are."""
+    listed = ", ".join(map(printable, names[:_EXAMPLES]))
+    if len(names) <= _EXAMPLES:
+        return listed
+    return f"{listed} and {len(names) - _EXAMPLES:,} more"

@@ -119,6 +119,14 @@ def _was_rounded(numbers: list, array: np.ndarray) -> bool:
     return bool((exact[is_large] != array[is_large]).any())
 
 
+class JsonColumn(np.ndarray):
+    """A vector of JSON values, whose dicts and lists are neither fields nor arrays."""
+
+
+def json_column(values: Sequence[object]) -> JsonColumn:
+    return objects(values).view(JsonColumn)
+
+
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One field of several samples as a column."""
     types = set(map(type, values))
@@ -134,6 +142,8 @@ def stack(values: Sequence[Any]) -> np.ndarray:
         arrays = values
     else:
         arrays = [to_array(value) for value in values]
+    if types & {list, type(None)} and any(a.dtype.kind in "OU" for a in arrays):
+        return objects(values)  # NumPy would turn the numbers among text into text
     if all(issubclass(kind, list) for kind in types):
         arrays = _in_one_dtype(arrays)
     if len({(array.shape, array.dtype) for array in arrays}) > 1:
@@ -220,6 +230,8 @@ def _own(value: object) -> object:
 
 def join(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Columns end to end. They become objects if their shapes or dtypes differ."""
+    if any(isinstance(column, JsonColumn) for column in columns):
+        return json_column([value for column in columns for value in column])
     if len({(column.shape[1:], column.dtype) for column in columns}) == 1:
         return np.concatenate(columns)
     values = []

@@ -60,6 +60,10 @@ class ArrayWriter:
         sync_folder(self._folder)
         return entry
 
+    def close(self) -> None:
+        """Write what is buffered, for an array that will be read back and dropped."""
+        self._file.close()
+
     def abandon(self) -> None:
         """Close the file without trying to write what is still buffered."""
         self._file.raw.close()

@@ -1,12 +1,15 @@
 """Writing one field of a store, without ever changing a value."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from types import NoneType
 
 import numpy as np
 
 from ..columns import is_numeric, to_array
-from .arrays import ArrayWriter, sync_folder
+from .arrays import DATA, ArrayWriter, sync_folder
+from .feed import MAX_NESTING, Json, encode_json
 from .manifest import NUMERIC_KINDS, FieldEntry, Kind
 
 _INT64 = np.dtype(np.int64)
@@ -25,7 +28,10 @@ class FieldWriter:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._arrays = {"values": ArrayWriter(folder / "values")}
+        self._start()
+
+    def _start(self) -> None:
+        self._arrays = {"values": ArrayWriter(self._folder / "values")}
         self._kind: Kind | None = None
         self._dtype = np.dtype(np.float32)  # this holds only if every value is `[]`
         self._shape: tuple[int | None, ...] = ()  # `None` for a side that has varied
@@ -35,7 +41,11 @@ class FieldWriter:
 
     def append(self, value: object) -> None:
         """Add one sample's value."""
-        if isinstance(value, str):
+        if isinstance(value, Json):
+            self._append_json(value.value)
+        elif self._kind == "json" or self._needs_json(value):
+            self._append_json(value)
+        elif isinstance(value, str):
             self._append_bytes("str", value.encode("utf-8", "surrogatepass"))
         elif isinstance(value, bytes | bytearray | memoryview):
             self._append_bytes("bytes", bytes(value))
@@ -46,7 +56,10 @@ class FieldWriter:
 
     def extend(self, column: np.ndarray) -> None:
         """Add the values in a numeric column."""
-        if column.shape[1:] == (0,):
+        if self._kind == "json":
+            for value in column:
+                self._append_json(value)
+        elif column.shape[1:] == (0,):
             for value in column:
                 self._append_blank(value)
         else:
@@ -72,6 +85,41 @@ class FieldWriter:
         """Close the files, whether or not the field was finished."""
         for array in self._arrays.values():
             array.abandon()
+
+    def _needs_json(self, value: object) -> bool:
+        """Whether only JSON can hold `value`, and the field can still become JSON."""
+        if self._kind not in (None, "str"):
+            return False
+        if isinstance(value, np.ndarray):
+            return value.ndim > 0 and value.dtype.kind == "U"
+        return value is None or (isinstance(value, list) and _holds_json(value))
+
+    def _append_json(self, value: object) -> None:
+        encoded = encode_json(value)
+        if self._kind == "str":
+            self._rewrite_text_as_json()
+        if self._kind is None:
+            blanks = self._leading_blanks
+            self._leading_blanks = 0
+            for _ in range(blanks):
+                self._append_bytes("json", b"[]")
+        self._append_bytes("json", encoded)
+
+    def _rewrite_text_as_json(self) -> None:
+        """Start again, and add the strings so far as JSON. It happens at most once."""
+        for array in self._arrays.values():
+            array.close()
+        earlier = self._folder.rename(self._folder.with_suffix(".text"))
+        self._start()
+        with (
+            open(earlier / "values" / DATA, "rb") as texts,
+            open(earlier / "offsets" / DATA, "rb") as offsets,
+        ):
+            offsets.seek(_INT64.itemsize)
+            while end := offsets.read(_INT64.itemsize):
+                text = texts.read(int.from_bytes(end, "little") - texts.tell())
+                self._append_json(text.decode("utf-8", "surrogatepass"))
+        shutil.rmtree(earlier)
 
     def _append_bytes(self, kind: Kind, value: bytes) -> None:
         if self._kind is None and self._leading_blanks == 0:
@@ -153,9 +201,22 @@ class FieldWriter:
         self._arrays["shapes"].append(sides.tobytes() * count)
 
     def _wrong_kind(self, kind: str) -> ValueError:
-        if self._kind in ("str", "bytes"):
+        if self._kind in ("str", "bytes", "json"):
             return ValueError(f"it is {kind}, but earlier samples are {self._kind}")
         return ValueError(f"it is {kind}, but earlier samples are numeric")
+
+
+def _holds_json(items: list[object]) -> bool:
+    """Whether nested lists hold any text, dict or `None`, as an array cannot."""
+    pending = [items]
+    for _ in range(MAX_NESTING):
+        types = {type(item) for inner in pending for item in inner}
+        if any(issubclass(kind, str | dict | NoneType) for kind in types):
+            return True
+        if list not in types:
+            break
+        pending = [x for inner in pending for x in inner if isinstance(x, list)]
+    return False
 
 
 def _is_blank(value: object) -> bool:
@@ -218,5 +279,5 @@ def _not_storable(column: np.ndarray) -> ValueError:
         found += f" ({column.flat[0]!r})"
     return ValueError(
         f"it has the dtype {found}. A store holds bools, numbers of up to 64 bits, "
-        "arrays of those, str and bytes"
+        "arrays of those, str, bytes and, in a field with no numeric samples, JSON"
     )

@@ -12,7 +12,7 @@ from ..._core.messages import either
 from .arrays import ArrayEntry
 from .layout import Layout
 
-Kind = Literal["fixed", "ragged", "bytes", "str"]
+Kind = Literal["fixed", "ragged", "bytes", "str", "json"]
 
 FORMAT = "eqloader-store"
 VERSION = 1

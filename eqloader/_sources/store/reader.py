@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
+from ..._core.checks import local_path
 from ..._core.fields import describe
 from ..base import pick
 from ..column_tree import AnyColumn, Columns, tree_of
@@ -157,7 +158,7 @@ def open_store(path: str | os.PathLike[str]) -> Store:
         FileNotFoundError: If nothing is at `path`.
         ValueError: If it is not a store, is damaged, or needs a newer eqloader.
     """
-    path = Path(path).expanduser().resolve()
+    path = local_path(path).resolve()
     contents = manifest.read(path)
     while True:
         try:

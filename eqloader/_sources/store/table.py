@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 from ..._core.fields import describe
 from .. import columns
 from . import layout
+from .feed import Json
 from .fields import FieldWriter
 from .layout import Layout, NamedValues
 from .manifest import Contents
@@ -99,8 +100,9 @@ class TableWriter:
                 field.extend(column)
                 return column.nbytes
             size = 0
+            is_json = isinstance(column, columns.JsonColumn)
             for value in column:
-                field.append(columns.plain(value))
+                field.append(Json(value) if is_json else columns.plain(value))
                 index += 1
                 size += getattr(value, "nbytes", _GUESSED_BYTES)
             return size

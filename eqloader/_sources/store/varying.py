@@ -1,5 +1,6 @@
 """Reading a field of a store whose samples differ in size."""
 
+import json
 import mmap
 import operator
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from .manifest import FieldEntry
 
 
 class VaryingColumn(Column, Sequence):
-    """A mapped field of ragged arrays, bytes or strings.
+    """A mapped field of ragged arrays, bytes, strings or JSON values.
 
     An integer gives one sample's value. A slice or a vector of indices gives a list.
     """
@@ -56,7 +57,7 @@ class VaryingColumn(Column, Sequence):
         return FieldType(self._values.dtype, self._shape)
 
     def _read(self, indices: Indices, pool: Pool) -> np.ndarray:
-        """A column of views into the map, or of strings."""
+        """A column of views into the map, or of strings or JSON values."""
         starts = self._offsets[indices]
         ends = self._offsets[indices + 1]
         self._read_ahead(starts, ends)
@@ -65,6 +66,8 @@ class VaryingColumn(Column, Sequence):
         if self._shapes is None:
             memory = self._values.data
             values = [memory[start:end] for start, end in spans]
+            if self._kind == "json":
+                return columns.json_column([json.loads(bytes(v)) for v in values])
             if self._kind == "str":
                 values = [str(value, "utf-8", "surrogatepass") for value in values]
             return columns.objects(values)

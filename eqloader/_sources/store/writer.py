@@ -3,14 +3,13 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
 from tqdm import tqdm
 
-from ..._core.checks import flag
+from ..._core.checks import flag, local_path
 from ..._core.pool import SERIAL
 from .. import columns
 from ..adapters import Data, as_source, is_indexable
@@ -18,6 +17,7 @@ from ..base import Source
 from . import manifest
 from .arrays import write_durably
 from .commit import staged
+from .feed import Block, Feed
 from .reader import Store, open_store
 from .table import TableWriter
 
@@ -70,7 +70,7 @@ def write_store(
         TypeError: If JSON cannot hold `metadata`, or `classes` is not a list of
             strings.
     """
-    path = Path(path).expanduser().resolve()
+    path = local_path(path).resolve()
     overwrite = flag("overwrite", overwrite)
     if isinstance(data, str | os.PathLike) or is_indexable(data):
         data = as_source(data)
@@ -95,6 +95,8 @@ def _checked_metadata(metadata: object, data: object) -> dict[str, Any]:
         metadata = {}
         if isinstance(data, Store):
             metadata = data.metadata
+        elif isinstance(data, Feed):
+            metadata = data._meanings()
     if not isinstance(metadata, dict):
         raise TypeError(f"`metadata` must be a dict, but is {metadata!r}.")
     manifest.check_metadata(metadata)
@@ -119,6 +121,8 @@ def _copy(data: Source | Iterable[PyTree], table: TableWriter, title: str) -> No
     with tqdm(desc=title, total=total, unit=" samples", disable=None) as bar:
         if isinstance(data, Source) and data._vectorised:
             _copy_columns(data, table, bar.update)
+        elif isinstance(data, Feed):
+            _copy_samples(data._to_store(), table, bar.update)
         else:
             _copy_samples(data, table, bar.update)
 
@@ -127,8 +131,12 @@ def _copy_samples(
     samples: Iterable[PyTree], table: TableWriter, progress: _Progress
 ) -> None:
     for sample in samples:
-        table.add_sample(columns.plain(sample))
-        progress(1)
+        if isinstance(sample, Block):
+            table.add_columns(sample.columns, sample.length)
+            progress(sample.length)
+        else:
+            table.add_sample(columns.plain(sample))
+            progress(1)
 
 
 def _copy_columns(source: Source, table: TableWriter, progress: _Progress) -> None:

@@ -11,11 +11,13 @@ from jaxtyping import Int, PyTree
 from numpy.typing import ArrayLike
 
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, name_of
-from ..._core.messages import option
+from ..._core.messages import option, warn
 from ..._core.pool import SERIAL, Pool
 from .. import columns
 from ..adapters import Data, as_source
 from ..base import Indices, Lengths, Source
+from ..store.feed import MEANINGS
+from ..store.reader import Store
 from .lookup import PADDING, LazyNames, batch_indices
 
 
@@ -177,6 +179,7 @@ def concatenate(parts: Sequence[Data]) -> Concatenation:
     sources = [as_source(part) for part in parts]
     _check_same_fields(sources)
     _check_same_classes(sources)
+    _warn_of_other_meanings(sources)
     return Concatenation(sources)
 
 
@@ -185,9 +188,24 @@ def _first_samples(parts: Sequence[Source]) -> dict[int, Fields]:
     firsts = {}
     for number, part in enumerate(parts):
         if len(part) > 0:
-            (sample,) = part._samples(np.array([0]), SERIAL)
-            firsts[number] = Fields.of(sample)
+            firsts[number] = _first_sample(part)
     return firsts
+
+
+def _first_sample(part: Source) -> Fields:
+    first = np.array([0])
+    if not part._vectorised:
+        (sample,) = part._samples(first, SERIAL)
+        return Fields.of(sample)
+    # In a sample, a JSON value could pass for more fields. In a column it cannot.
+    fields = Fields.of(part._columns(first, SERIAL))
+    values = []
+    for column in fields.values:
+        if isinstance(column, columns.JsonColumn):
+            values.append(None)
+        else:
+            values.append(jax.tree.map(lambda leaf: leaf[0], column))
+    return fields.with_values(values)
 
 
 def _check_same_fields(parts: Sequence[Source]) -> None:
@@ -206,6 +224,17 @@ def _check_same_classes(parts: Sequence[Source]) -> None:
             "The parts have different `classes`, so one label would mean two things. "
             f"Pack them with the same {option('classes')}."
         )
+
+
+def _warn_of_other_meanings(parts: Sequence[Source]) -> None:
+    stores = [part for part in parts if isinstance(part, Store)]
+    for key in MEANINGS:
+        found = [store.metadata[key] for store in stores if key in store.metadata]
+        if any(own != found[0] for own in found):
+            warn(
+                f"The parts differ in `metadata[{key!r}]`, so one number may mean two "
+                f"things. Pack them together, or with the same {option('classes')}."
+            )
 
 
 def _wider_dtypes(parts: Sequence[Source]) -> dict[str, np.dtype]:
