@@ -71,3 +71,11 @@ def imagenet_sample():
 @pytest.fixture
 def key():
     return jax.random.key(0)
+
+
+@pytest.fixture(scope="session")
+def penguins():
+    path = SHARED / "tables" / "penguins.csv"
+    if not path.is_file():
+        pytest.skip("the table of penguins is not beside the checkout")
+    return path

@@ -7,7 +7,7 @@ import threading
 import warnings
 from types import FrameType
 
-from .._core.messages import command_line
+from .._core.messages import command_line, printable
 from ._commands import app
 
 _USER_ERRORS = (OSError, ValueError, TypeError, ImportError)
@@ -29,9 +29,11 @@ def main() -> None:
         with command_line():
             app(prog_name="eqloader")
     except KeyError as error:
-        sys.exit(f"error: {error.args[0]}")  # `str(error)` would put it in quotes
+        sys.exit(
+            _lines(f"error: {error.args[0]}")
+        )  # `str(error)` would put it in quotes
     except _USER_ERRORS as error:
-        sys.exit(f"error: {error}")
+        sys.exit(_lines(f"error: {error}"))
     finally:
         _finished.set()
 
@@ -53,4 +55,9 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(_lines(f"warning: {message}"), file=sys.stderr)
+
+
+def _lines(message: str) -> str:
+    """`message` with no control characters but its own line ends."""
+    return "\n".join(map(printable, message.split("\n")))

@@ -1,5 +1,6 @@
 """The commands and their flags. A command's docstring is its line of `--help`."""
 
+import csv
 import json
 import re
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .. import formats
+from .._core.messages import printable
 from .._show import show as draw
 from .._sources.store.reader import open_store
-from ._summary import as_text, summarise
+from ..formats._layouts import LAYOUTS
+from ..formats._pack import pack_and_report
+from ._summary import as_text, how_it_was_read, summarise
 
 app = typer.Typer(
     help="Make and inspect eqloader's memory-mapped stores.",
@@ -21,19 +24,22 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-StorePath = Annotated[Path, Argument(help="The store's folder.")]
+StorePath = Annotated[str, Argument(help="The store's folder.")]
 Text = str | None
 
 
 @app.command()
 def pack(
     source: Annotated[
-        str, Argument(help="A file, a folder, or 'shard-{000..009}.tar'.")
+        str, Argument(help="A file, a folder, an archive, or 'shard-{000..009}.tar'.")
     ],
-    dest: Annotated[Path, Argument(help="The store to write.")],
+    dest: Annotated[str, Argument(help="The store to write.")],
+    layout: Annotated[
+        Text, Option(help=f"How to read the files, if in doubt: {', '.join(LAYOUTS)}.")
+    ] = None,
     labels: Annotated[
-        Path | None,
-        Option(help="A table of file names and labels, for a folder of images."),
+        Text,
+        Option(help="The images' table, COCO JSON, or folder of label maps or XML."),
     ] = None,
     classes: Annotated[
         Text,
@@ -46,13 +52,22 @@ def pack(
         Text, Option(help="The columns or fields to keep, as a,b,c.")
     ] = None,
     split: Annotated[
-        Text, Option(help="The set in a folder of IDX files.  [default: train]")
+        Text, Option(help="The split to read, such as train or val, or 'all'.")
     ] = None,
     shape: Annotated[
         Text, Option(help="Read each CSV row as an image, such as 28,28.")
     ] = None,
     decimal: Annotated[
         Text, Option(help="A CSV table's decimal mark: '.' or ','.")
+    ] = None,
+    encoding: Annotated[
+        Text, Option(help="That of text files, such as cp1252.  [default: utf-8]")
+    ] = None,
+    missing: Annotated[
+        Text, Option(help="With 'nan', missing numbers become NaN.")
+    ] = None,
+    categorical: Annotated[
+        Text, Option(help="The columns whose values become codes, as a,b,c.")
     ] = None,
     short_side: Annotated[
         int | None, Option(min=1, help="Shrink larger images to this short side.")
@@ -64,28 +79,30 @@ def pack(
         bool, Option("--overwrite", help="Replace a store at DEST.")
     ] = False,
 ) -> None:
-    """Convert image folders, IDX, NumPy, CSV, Parquet or tar files to a store."""
-    store = formats.pack(
-        source,
-        dest,
-        labels=labels,
-        classes=classes,
-        label_column=label_column,
-        fields=_parse_fields(fields),
-        split=split,
-        shape=_parse_shape(shape),
-        decimal=decimal,
-        short_side=short_side,
-        skip_broken=skip_broken,
-        overwrite=overwrite,
+    """Convert a dataset to a store, as it was downloaded."""
+    options = {
+        "layout": layout,
+        "labels": labels,
+        "classes": classes,
+        "label_column": label_column,
+        "fields": _parse_names(fields),
+        "split": split,
+        "shape": _parse_shape(shape),
+        "decimal": decimal,
+        "encoding": encoding,
+        "missing": missing,
+        "categorical": _parse_names(categorical),
+    }
+    store, reading = pack_and_report(
+        source, dest, overwrite, skip_broken, short_side, options
     )
-    print(as_text(summarise(store), dest))
+    print(as_text(summarise(store), dest, how_it_was_read(reading)))
 
 
-def _parse_fields(text: str | None) -> list[str] | None:
+def _parse_names(text: str | None) -> list[str] | None:
     if text is None:
         return None
-    return [name.strip() for name in text.split(",")]
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
 
 
 def _parse_shape(text: str | None) -> list[int] | None:
@@ -114,7 +131,7 @@ def verify(store: StorePath) -> None:
     """Check every byte against the checksums made when the store was written."""
     opened = open_store(store)
     opened.verify()
-    print(f"{store}: all {len(opened):,} samples are intact")
+    print(f"{printable(store)}: all {len(opened):,} samples are intact")
 
 
 @app.command()

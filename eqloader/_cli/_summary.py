@@ -1,16 +1,17 @@
 """What `eqloader info` says of a store."""
 
 import collections
-from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
 from .._core.fields import Fields
+from .._core.messages import printable, some_of
 from .._sources.column_tree import tree_of
 from .._sources.store.arrays import size_in_bytes
 from .._sources.store.manifest import NUMERIC_KINDS, FieldEntry, describe_type
 from .._sources.store.reader import Store, field_entries
+from ..formats._read import Reading
 
 _MAX_CLASSES_IN_FULL = 20
 _CLASSES_IN_EXCERPT = 5
@@ -87,15 +88,33 @@ def _count_classes(store: Store) -> list[ClassCount] | None:
     ]
 
 
-def as_text(summary: Summary, path: Path) -> str:
-    """The summary for people to read."""
+def as_text(summary: Summary, path: str, history: list[str] | None = None) -> str:
+    """The summary for people to read. `history` is from `how_it_was_read`."""
     lines = [f"{path}: {summary['length']:,} samples, {_size(summary['bytes'])}"]
     lines += _field_lines(summary["fields"])
     if classes := summary["classes"]:
         lines += _class_lines(classes)
-    if count := summary["metadata"].get("passed_over"):
+    if history is not None:
+        lines += history
+    elif count := summary["metadata"].get("passed_over"):
         lines.append(f"files passed over: {count}")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
+
+
+def how_it_was_read(reading: Reading) -> list[str]:
+    """The layout, the split, and what is not in the store."""
+    lines = [f"layout: {reading.layout}"]
+    download = reading.download
+    if download is None:
+        return lines
+    if download.account.splits:
+        lines.append(f"split: {', '.join(download.account.splits)}")
+    if others := list(dict.fromkeys(download.account.other_splits)):
+        lines.append(f"other splits, not read: {some_of(others)}")
+    names = [file.name for file in download.passed_over()]
+    if names := names + download.account.members_passed_over:
+        lines.append(f"files passed over: {len(names):,} ({some_of(names)})")
+    return lines + download.account.notes
 
 
 def _field_lines(fields: dict[str, FieldSummary]) -> list[str]:
@@ -131,6 +150,7 @@ def _span(fewest: int, most: int) -> str:
 
 def _aligned(table: list[list[str]]) -> list[str]:
     """Indented lines, with the last column set to the right and the others left."""
+    table = [list(map(printable, row)) for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = []
     for *texts, number in table:

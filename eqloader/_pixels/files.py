@@ -5,9 +5,10 @@ import io
 import numpy as np
 from PIL import Image
 
+from .._sources.file_kinds import readable_formats
+
 Encoded = bytes | bytearray | memoryview
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 _BYTES_SHOWN = 16  # of a file that is no image
 
 JPEG_START = b"\xff\xd8"
@@ -38,10 +39,8 @@ def open_image(data: Encoded) -> Image.Image:
     Raises:
         ValueError: If it is in none of the formats that we read.
     """
-    Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
     try:
-        return Image.open(io.BytesIO(data), formats=formats)
+        return Image.open(io.BytesIO(data), formats=readable_formats())
     except Image.UnidentifiedImageError:
         if len(data) == 0:
             found = "it is empty"

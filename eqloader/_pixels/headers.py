@@ -3,11 +3,24 @@
 import struct
 from typing import NamedTuple
 
+from PIL import Image
+
 from . import files, jpeg
 from .files import JPEG_START, SIDEWAYS, UPRIGHT, Encoded
 
 # Above any camera's single exposure, and just under the size that Pillow refuses.
 MAX_PIXELS = 175_000_000
+
+# What Pillow's readers raise for bytes that start like an image, and are none.
+_NOT_AN_IMAGE = (
+    ValueError,
+    OSError,
+    SyntaxError,
+    RuntimeError,
+    EOFError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 _PNG_START = b"\x89PNG\r\n\x1a\n"
 # A PNG is a list of chunks. Each has a length and a kind, its content, and a checksum.
@@ -62,6 +75,15 @@ def read_header(data: Encoded, max_pixels: int, exif: bool = True) -> Header:
     if exif:
         return header
     return header._replace(orientation=UPRIGHT)
+
+
+def is_image_data(data: bytes) -> bool:
+    """Whether `data` starts as an image that can be read."""
+    try:
+        read_header(data, MAX_PIXELS)
+    except _NOT_AN_IMAGE:
+        return False
+    return True
 
 
 def _common_header(data: Encoded) -> Header | None:

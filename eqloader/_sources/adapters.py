@@ -10,11 +10,12 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from .._core.checks import local_path
 from .._core.messages import either
 from . import columns
 from .base import Source
 from .column_tree import AnyColumn, Column, Columns, SourceColumn
-from .folders import class_folders
+from .folders import image_folder
 from .hdf5 import Hdf5Column
 from .huggingface import HuggingFaceSource
 from .numpy_files import load_npy, load_npz
@@ -41,7 +42,8 @@ def as_source(data: Data) -> Source:
         data: An array or memmap; a dict or tuple of columns; a pandas frame; an h5py
             file or dataset; a Hugging Face dataset; any object with `__len__` and
             `__getitem__`; or the path of a store, a `.npy` or `.npz` file, an
-            mmap-ninja folder or class folders of images.
+            mmap-ninja folder, or a folder of images, flat or with a folder for each
+            class.
 
     Returns:
         A source of the same samples, or `data` itself if it is one already.
@@ -55,7 +57,7 @@ def as_source(data: Data) -> Source:
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
-        return _open(Path(data).expanduser())
+        return _open(local_path(data))
     if _is(data, "datasets", "DatasetDict"):
         raise TypeError(f"Pick one of the splits {list(data)}, as in `data['train']`.")
     if _is(data, "datasets", "Dataset"):
@@ -104,7 +106,7 @@ def _open(path: Path) -> Source:
         return open_store(path)
     if (path / "type.ninja").is_file():
         return _open_mmap_ninja(path)
-    return class_folders(path)
+    return image_folder(path)
 
 
 def _open_file(path: Path) -> Source:

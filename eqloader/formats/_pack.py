@@ -2,32 +2,20 @@
 
 import collections
 import dataclasses
-import functools
-import io
 import itertools
 import os
-import warnings
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from .._core.checks import flag, whole_number
-from .._core.messages import option
-from .._core.pool import ThreadPool, cpu_count
-from .._pixels import files
-from .._pixels.headers import MAX_PIXELS, read_header
+from .._core.checks import flag, local_path, whole_number
+from .._core.messages import option, printable, warn
 from .._sources.base import Source
-from .._sources.folders import ImageFiles, files_passed_over, unread_samples
+from .._sources.store.feed import with_json_marked
 from .._sources.store.reader import Store
 from .._sources.store.writer import write_store
-from ._read import read
-from ._stream import Record, SampleStream, Stream, stream_of
-
-_QUALITY = 90
-_PER_THREAD = 32
+from ._images import Broken, checked_records
+from ._read import Reading, start_reading
+from ._stream import Record, SampleStream, Stream
 
 
 def pack(
@@ -71,126 +59,97 @@ def pack(
         ValueError: If `read` refuses the files, if images are broken and `skip_broken`
             is off, or if `short_side` does not suit the data. `dest` keeps what it had.
     """
+    store, _ = pack_and_report(
+        source, dest, overwrite, skip_broken, short_side, options
+    )
+    return store
+
+
+def pack_and_report(
+    source: str | os.PathLike[str],
+    dest: str | os.PathLike[str],
+    overwrite: bool,
+    skip_broken: bool,
+    short_side: int | None,
+    options: dict[str, Any],
+) -> tuple[Store, Reading]:
+    """`pack`, with how the files were read, for the command's summary."""
     if short_side is not None:
         short_side = whole_number("short_side", short_side)
-    skip_broken, data = flag("skip_broken", skip_broken), read(source, **options)
-    stream = stream_of(data) if isinstance(data, SampleStream) else _as_stream(data)
+    skip_broken = flag("skip_broken", skip_broken)
+    dest = local_path(dest)
+    reading = start_reading(source, **options)
+    data = reading.data
+    stream = data if isinstance(data, Stream) else _as_stream(data)
     if short_side is not None and (stream is None or len(stream.image_fields) != 1):
         raise ValueError(
-            f"{option('short_side')} needs data with one field of encoded images."
+            f"{option('short_side')} needs data with one field of encoded images, and "
+            "no label maps. Leave it out."
         )
-    if stream is None:
-        return write_store(dest, data, overwrite)
+    if stream is not None:
+        return _write(stream, dest, overwrite, skip_broken, short_side), reading
+    metadata = reading.download and reading.download.metadata
+    return write_store(dest, data, overwrite, metadata), reading
 
-    metadata, names = dict(stream.metadata), collections.deque()
+
+def _write(
+    stream: Stream,
+    dest: os.PathLike[str],
+    overwrite: bool,
+    skip_broken: bool,
+    short_side: int | None,
+) -> Store:
+    metadata = dict(stream.metadata)
     if short_side is not None:
         metadata["short_side"] = short_side
+    broken: list[Broken] = []
+    if skip_broken:
+        metadata["skipped"] = broken  # it is filled before the store's manifest is made
+    latest_name = collections.deque(maxlen=1)
 
     def records() -> Iterator[Record]:
-        broken: list[dict[str, str]] = []
-        for name, sample in _checked(stream, short_side, broken):
+        good = stream.records()
+        if stream.image_fields:
+            good = checked_records(stream, short_side, broken)
+        for name, sample in good:
             if skip_broken or not broken:
-                names.append(name)
+                latest_name.append(name)
                 yield name, sample
-                names.clear()
         if broken:
-            listed = "".join(f"\n  {x['name']}: {x['reason']}" for x in broken)
-            count = f"{len(broken):,} broken image{'s' * (len(broken) > 1)}"
-            if not skip_broken:
-                raise ValueError(
-                    f"Found {count}. Mend them, or pass "
-                    f"{option('skip_broken', True)}:{listed}"
-                )
-            warnings.warn(f"Skipped {count}:{listed}", stacklevel=2)
-        if skip_broken:
-            metadata["skipped"] = broken
+            _report(broken, skip_broken)
 
-    def just_written() -> Iterator[str]:
-        while names:
-            yield names.popleft()
+    def names() -> Iterator[str]:
+        """The writer takes one after each sample."""
+        while latest_name:
+            yield latest_name.pop()
 
     checked = SampleStream(dataclasses.replace(stream, records=records))
-    files = just_written() if stream.named else None
-    return write_store(dest, checked, overwrite, metadata, names=files)
+    return write_store(
+        dest, checked, overwrite, metadata, names=names() if stream.named else None
+    )
+
+
+def _report(broken: list[Broken], skip_broken: bool) -> None:
+    lines = [printable(f"{image['name']}: {image['reason']}") for image in broken]
+    listed = "".join(f"\n  {line}" for line in lines)
+    count = f"{len(broken):,} broken image{'s' * (len(broken) > 1)}"
+    if not skip_broken:
+        raise ValueError(
+            f"Found {count}. Mend them, or pass {option('skip_broken', True)}:{listed}"
+        )
+    warn(f"Skipped {count}:{listed}")
 
 
 def _as_stream(source: Source) -> Stream | None:
     """A source of encoded images as a stream, and `None` for any other."""
-    if isinstance(source, ImageFiles):
-        metadata = {"passed_over": files_passed_over(source)}
-        records = functools.partial(unread_samples, source)
-        return Stream(records, len(source), source.classes, metadata, ["image"], True)
     first = source[0] if len(source) else None
     if not isinstance(first, dict) or not isinstance(first.get("image"), bytes):
         return None
-    return Stream(
-        lambda: zip(source.names or itertools.repeat(None), source, strict=False),
-        len(source),
-        source.classes,
-        getattr(source, "metadata", {}),
-        ["image"],
-        source.names is not None,
-    )
 
+    def records() -> Iterator[Record]:
+        names = source.names or itertools.repeat(None)
+        return zip(names, with_json_marked(source), strict=False)
 
-def _checked(
-    stream: Stream, short_side: int | None, broken: list[dict[str, str]]
-) -> Iterator[Record]:
-    """The good records, in order. The others are described in `broken`."""
-
-    def check(numbered: tuple[int, Record]) -> Record | dict[str, str]:
-        number, (name, sample) = numbered
-        if short_side and (
-            arrays := [f for f, x in sample.items() if isinstance(x, np.ndarray | list)]
-        ):
-            raise ValueError(
-                f"{option('short_side')} would leave {arrays} at the old scale, if "
-                "they are boxes or maps. Drop it, or leave them out with "
-                f"{option('fields')}."
-            )
-        try:
-            return name, sample | _images(sample, stream.image_fields, short_side)
-        except MemoryError:
-            raise
-        except Exception as error:
-            return {"name": name or f"sample {number}", "reason": str(error)}
-
-    records = enumerate(stream.records())
-    pool = ThreadPool(cpu_count() if stream.image_fields else 1)
-    try:
-        while chunk := list(itertools.islice(records, _PER_THREAD * cpu_count())):
-            for result in pool.map(check, chunk):
-                if isinstance(result, dict):
-                    broken.append(result)
-                else:
-                    yield result
-    finally:
-        pool.close()
-
-
-def _images(
-    sample: dict[str, Any], fields: Sequence[str], short_side: int | None
-) -> dict[str, bytes]:
-    checked = {}
-    for field in fields:
-        data = (
-            sample[field].read_bytes()
-            if isinstance(sample[field], Path)
-            else sample[field]
-        )
-        header = read_header(data, MAX_PIXELS)
-        if short_side is None or min(header.size) <= short_side:
-            files.load(data, 1, at_least=1)
-        else:
-            image = files.load(data, header.orientation, at_least=2 * short_side)
-            height, width = (
-                round(n * short_side / min(header.size)) for n in header.size
-            )
-            small = files.to_rgb(image).resize(
-                (width, height), Image.Resampling.LANCZOS
-            )
-            small.info.clear()
-            small.save(file := io.BytesIO(), "JPEG", quality=_QUALITY)
-            data = file.getvalue()
-        checked[field] = data
-    return checked
+    metadata = getattr(source, "metadata", {})
+    named = source.names is not None
+    return Stream(records, len(source), source.classes, metadata, ["image"], named)

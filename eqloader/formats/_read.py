@@ -1,23 +1,33 @@
-"""Telling which format a path is in."""
+"""From a path to samples: through a container, and then a layout."""
 
-import inspect
+import dataclasses
 import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-from .._core.messages import option
+from .._core.checks import local_path, one_of
+from .._core.messages import option, printable
 from .._sources.adapters import as_source
-from .._sources.base import Source, pick
-from .._sources.folders import class_folders, find_images
-from .._sources.numpy_files import load_npy, load_npz
+from .._sources.base import Source
 from .._sources.store import manifest
-from . import _idx, _tar
-from ._csv import read_csv
-from ._label_file import read_labelled_folder
-from ._labels import Classes, read_classes
-from ._parquet import read_parquet
-from ._stream import SampleStream, Stream, files_in
+from ._choice import choose_layout
+from ._containers.locate import locate
+from ._download import Download
+from ._layouts import LAYOUTS
+from ._numbering import warn_if_numbered_otherwise
+from ._options import Classes, Options
+from ._stream import SampleStream, Stream
+
+_STORE = "store"
+_FOR_EVERY_LAYOUT = ("classes", "fields", "layout", "encoding", "vocabularies")
+
+
+class Reading(NamedTuple):
+    """The samples, and how they were come by. A store has no `download`."""
+
+    data: Source | Stream
+    layout: str
+    download: Download | None
 
 
 def read(
@@ -30,8 +40,14 @@ def read(
     split: str | None = None,
     shape: Sequence[int] | None = None,
     decimal: str | None = None,
+    layout: str | None = None,
+    encoding: str | None = None,
+    missing: str | None = None,
+    categorical: Sequence[str] | None = None,
 ) -> Source | SampleStream:
-    """Read a dataset from files, in any format that `eqloader pack` takes.
+    """Read a dataset from files, in any layout that `eqloader pack` takes.
+
+    Files that look like data and are not read get a warning.
 
     ```python
     from pathlib import Path
@@ -44,103 +60,104 @@ def read(
     ```
 
     Args:
-        source: A file, a folder, or a pattern such as `"shard-{000..009}.tar"`.
-        labels: A table of file names and labels for a folder of images, or the labels
-            for an IDX or `.npy` file.
+        source: A file, a folder, a zip or a tar, a path inside one of those, or a
+            pattern such as `"shard-{000..009}.tar"`.
+        labels: What goes with some images: a table, COCO's JSON, or a folder of label
+            maps or of VOC's XML. For an IDX or `.npy` file, the labels' file. It is
+            looked for on the disk, and then inside `source`.
         classes: The class names in order: a list, a store, or a file with one a line.
+            A store also lends the codes of its categorical columns.
         label_column: A table's label column: a name, a number from 0, or `"none"`.
         fields: The columns or fields to keep.
-        split: Which set of a folder of IDX files to read, such as `"test"`.
+        split: Which split to read, such as `"train"` or `"val"`. `"all"` merges them.
         shape: The shape of the image that each row of a CSV table holds.
         decimal: A CSV table's decimal mark, where its numbers leave that open.
+        layout: How to read the files, where they leave that open. The manual's page on
+            getting data in lists the values.
+        encoding: That of text with no byte order mark. By default, UTF-8.
+        missing: With `"nan"`, a missing number becomes NaN, and is no error.
+        categorical: The columns whose values become codes, in sorted order.
 
     Returns:
-        For IDX, NumPy files, folders of images and stores, a source that any loader
-            takes. For CSV, Parquet and tar, an iterable of samples for `write_store`.
+        For IDX, CIFAR, NumPy files, stores, and images in a folder with at most a label
+            each, a source that any loader takes. For the rest, an iterable of samples
+            for `write_store`.
 
     Raises:
         FileNotFoundError: If nothing is at `source`, `labels` or `classes`.
-        ValueError: If the format is not known, an option does not apply to it, or the
+        ValueError: If the layout is not known, an option does not apply to it, or the
             files are damaged or could be read in two ways.
         ImportError: If the files are Parquet, and pyarrow is not installed.
     """
-    kind, reader, path = _detect(os.path.expanduser(source), labels is not None)
-    options = {
-        "labels": None if labels is None else Path(labels).expanduser(),
-        "classes": read_classes(classes),
-        "label_column": None if label_column is None else str(label_column),
-        "fields": fields,
-        "split": split,
-        "shape": shape,
-        "decimal": decimal,
-    }
-    accepted = inspect.signature(reader).parameters
-    options = {name: value for name, value in options.items() if value is not None}
-    for name in options.keys() - {*accepted, "classes", "fields"}:
-        raise ValueError(f"{option(name)} does not apply to {kind}.")
-    data = reader(path, **{name: options[name] for name in options if name in accepted})
-    if fields is not None and "fields" not in accepted:
-        data = data.select(*fields)
-    if classes is not None and "classes" not in accepted:
-        if data.classes is not None and list(data.classes) != options["classes"]:
+    data = start_reading(
+        source,
+        labels=labels,
+        classes=classes,
+        label_column=label_column,
+        fields=fields,
+        split=split,
+        shape=shape,
+        decimal=decimal,
+        layout=layout,
+        encoding=encoding,
+        missing=missing,
+        categorical=categorical,
+    ).data
+    if isinstance(data, Source):
+        return data
+    if data.source is not None:
+        return data.source
+    return SampleStream(data)
+
+
+def start_reading(
+    source: str | os.PathLike[str],
+    *,
+    classes: Classes = None,
+    label_column: str | int | None = None,
+    **options: Any,
+) -> Reading:
+    """`read`, with what `pack` needs to know besides the samples."""
+    given = Options(**options)
+    one_of("layout", given.layout, None, *LAYOUTS)
+    if label_column is not None:
+        given.label_column = str(label_column)
+    given.take_classes(classes)
+
+    path = local_path(source)
+    if manifest.resembles_store(path) or (path / "type.ninja").exists():
+        _check_options(given, [], _STORE, printable(path))
+        return Reading(_open_store(path, given), _STORE, None)
+    download, layout = choose_layout(locate(source, given.encoding), given)
+    _check_options(given, ["split", *layout.options], layout.name, download.where)
+    data = layout.read(download)
+    download.warn_of_data_passed_over(layout.name)
+    if isinstance(data, Stream):
+        warn_if_numbered_otherwise(data, download, layout)
+    return Reading(data, layout.name, download)
+
+
+def _check_options(
+    given: Options, taken: Collection[str], layout: str, where: str
+) -> None:
+    for field in dataclasses.fields(given):
+        is_taken = field.name in taken or field.name in _FOR_EVERY_LAYOUT
+        if not is_taken and getattr(given, field.name) is not None:
             raise ValueError(
-                f"{source} has other classes, and its labels are numbered."
+                f"{option(field.name)} does not apply to {where}, which is read as "
+                f"{layout!r}. Leave it out."
             )
-        data.classes = options["classes"]
-    return SampleStream(data) if isinstance(data, Stream) else data
 
 
-def _detect(source: str, labelled: bool) -> tuple[str, Callable[..., Any], Any]:
-    paths = _tar.expand(source)
-    if len(paths) == 1 and (folder := paths[0]).is_dir():
-        if manifest.resembles_store(folder) or (folder / "type.ninja").exists():
-            return "a store", as_source, folder
-        if _idx.is_idx(folder):
-            return "IDX files", _idx.read_idx, folder
-        if labelled:
-            return "a folder of images", read_labelled_folder, folder
-        paths = files_in(folder, *_tar.SUFFIXES) or files_in(folder, ".parquet")
-        if paths and any("/" in name for name in find_images(folder)[0]):
+def _open_store(path: os.PathLike[str], given: Options) -> Source:
+    source = as_source(path)
+    if given.fields is not None:
+        source = source.select(*given.fields)
+    if given.classes is not None:
+        if source.classes is not None and list(source.classes) != given.classes:
             raise ValueError(
-                f"{folder} has both class folders and {paths[0].name}. Name the shards "
-                "with a pattern, or move them away."
+                f"{printable(path)} has other classes, and its labels are numbered. "
+                f"Leave {option('classes')} out."
             )
-        if not paths:
-            return "class folders", class_folders, folder
-    names = [path.name.lower() for path in paths]
-    if all(name.endswith(_tar.SUFFIXES) for name in names):
-        return "tar shards", _tar.read_tar, paths
-    if all(name.endswith(".parquet") for name in names):
-        return "Parquet", read_parquet, paths
-    if len(paths) > 1:
-        raise ValueError(f"{source} matches several files. Only tar and Parquet shard.")
-    if names[0].endswith((".npy", ".npz")):
-        return "NumPy files", _read_numpy, paths[0]
-    if names[0].endswith((".csv", ".tsv", ".txt")):
-        return "a CSV table", read_csv, paths[0]
-    if _idx.is_idx(paths[0]):
-        return "IDX files", _idx.read_idx, paths[0]
-    raise ValueError(
-        f"The format of {source} is not known. The formats are folders of images, IDX, "
-        ".npy, .npz, .csv, .tsv, .parquet and .tar."
-    )
-
-
-def _read_numpy(
-    path: Path, labels: Path | None = None, fields: Sequence[str] | None = None
-) -> Source:
-    if path.suffix.lower() == ".npy":
-        array = load_npy(path)
-        data = as_source(
-            array if labels is None else {"image": array, "label": load_npy(labels)}
-        )
-        return data if fields is None else data.select(*fields)
-    if labels is not None:
-        raise ValueError(f"{option('labels')} does not apply to a .npz file.")
-    arrays = load_npz(path)
-    if fields is None and len({array.shape[:1] for array in arrays.values()}) > 1:
-        shapes = {name: array.shape for name, array in arrays.items()}
-        raise ValueError(
-            f"The arrays differ in length: {shapes}. Pick with {option('fields')}."
-        )
-    return as_source(arrays if fields is None else pick(arrays, fields))
+        source.classes = given.classes
+    return source

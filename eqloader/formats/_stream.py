@@ -1,16 +1,32 @@
-"""What the readers of sequential formats return."""
+"""What the layouts of sequential formats return."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-Record = tuple[str | None, dict[str, Any]]  # a sample, after its file name if any
+from .._sources.base import Source
+from .._sources.store.feed import MEANINGS, Block, Feed, Json
+from ._containers.file import File
+
+Sample = dict[str, Any]  # a value may be a `File` that is not read yet, or a `Json`
+Record = tuple[str | None, Sample]  # a sample, after its file name if any
 
 
 @dataclasses.dataclass
 class Stream:
-    """Samples that are read in order, afresh each time, and what `pack` needs."""
+    """Samples that are read in order, afresh each time, and what `pack` needs.
+
+    Attributes:
+        records: Gives the samples.
+        length: Their number, if it is known.
+        classes: The name of each class number.
+        metadata: For the store.
+        image_fields: The fields that hold encoded images.
+        named: Whether the records have file names.
+        scale_free: Fields that hold several values, none of which counts pixels.
+        blocks: Gives the same samples as columns, where that is quicker.
+        source: The same samples by index, where they lie in a folder on the disk.
+    """
 
     records: Callable[[], Iterator[Record]]
     length: int | None = None
@@ -18,51 +34,56 @@ class Stream:
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     image_fields: Sequence[str] = ()
     named: bool = False
+    scale_free: Collection[str] = ()
+    blocks: Callable[[], Iterator[Block]] | None = None
+    source: Source | None = None
 
 
-class SampleStream:
-    """The samples of a table or of tar shards, in order. `write_store` takes them.
+class SampleStream(Feed):
+    """The samples of a table, an archive or shards, in order. `write_store` takes them.
 
-    `read` returns one. Iterating gives each sample as a dict of fields, and reads the
-    files afresh each time. A damaged row or shard raises a `ValueError` when it is
-    reached. A loader cannot take the stream itself, since it has no indices.
+    `read` returns one. Iterating gives each sample as a dict of fields, from the first
+    each time. A damaged row or shard raises a `ValueError` when it is reached. A loader
+    cannot take the stream itself, since it has no indices.
 
     Attributes:
         classes: The name of each class number, or `None`.
     """
 
     def __init__(self, stream: Stream) -> None:
-        self._stream, self.classes = stream, stream.classes
+        self._stream = stream
+        self.classes = stream.classes
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The samples, from the first."""
-        return (sample for _, sample in self._stream.records())
+        return (_without_wrappers(sample) for _, sample in self._stream.records())
 
     def __length_hint__(self) -> int:
         """The number of samples, or 0 where only reading them all would tell."""
         return self._stream.length or 0
 
+    def _meanings(self) -> dict[str, object]:
+        metadata = self._stream.metadata
+        return {key: metadata[key] for key in MEANINGS if key in metadata}
 
-def stream_of(samples: SampleStream) -> Stream:
-    """The stream behind what `read` returned."""
-    return samples._stream
-
-
-def find_column(wanted: str, header: Sequence[str]) -> int | None:
-    """The place of a column, whatever the letter case of its name."""
-    for spell in (str, str.casefold):
-        names = [spell(name) for name in header]
-        if names.count(spell(wanted)) == 1:
-            return names.index(spell(wanted))
-    return None
+    def _to_store(self) -> Iterator[Sample | Block]:
+        if self._stream.blocks is not None:
+            yield from self._stream.blocks()
+            return
+        for _, sample in self._stream.records():
+            yield {name: contents(value) for name, value in sample.items()}
 
 
-def files_in(folder: Path, *suffixes: str) -> list[Path]:
-    """The visible files directly in `folder` whose names end in one of `suffixes`."""
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if path.name.lower().endswith(suffixes)
-        and path.name[0] != "."
-        and path.is_file()
-    )
+def contents(value: Any) -> Any:
+    """`value`, or its bytes if it is a file."""
+    if isinstance(value, File):
+        return value.read()
+    return value
+
+
+def _without_wrappers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_wrappers(part) for name, part in value.items()}
+    if isinstance(value, Json):
+        return value.value
+    return contents(value)

@@ -19,6 +19,7 @@ def folder(tmp_path_factory):
     jpeg = encode(photo(8, 8))
     files = {f"digits/{n}/a.jpg": jpeg for n in (1, 2, 10)}
     files["flat/a.jpg"] = jpeg
+    files |= {f"splits/{split}/cat/a.jpg": jpeg for split in ("train", "val")}
     files["broken/cat/a.jpg"] = b""
     files["doubtful.csv"] = b"label;a\n1;1,234"
     files["header.csv"] = b"kind,400\ncat,1\ncat,3"
@@ -35,7 +36,8 @@ CASES = [
     (lambda: eql.show("store"), "`field=`", "`--field`"),
     (lambda: eql.open_store("absent"), "`formats.pack(", "`eqloader pack`"),
     (lambda: eql.open_store("flat"), "`formats.pack(", "`eqloader pack`"),
-    (lambda: eql.as_source("flat"), "labels=file)`", "--labels FILE`"),
+    (lambda: eql.as_source("splits"), "`formats.pack`", "`eqloader pack`"),
+    (lambda: formats.read("splits"), "`split='all'`", "`--split all`"),
     (
         lambda: eql.as_source(Path("header.csv")),
         "`formats.pack('header.csv', dest)`",

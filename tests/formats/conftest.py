@@ -1,4 +1,5 @@
 import pytest
+from downloads import save
 
 from eqloader import formats
 
@@ -20,3 +21,14 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def unpacked(tmp_path):
+    """Saves a dict of files in a folder, and returns the folder's name."""
+
+    def unpacked(files, folder="data"):
+        save(tmp_path / folder, files)
+        return folder
+
+    return unpacked

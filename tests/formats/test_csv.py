@@ -1,10 +1,22 @@
 """Tables of numbers."""
 
+import ast
+import bz2
+import gzip
+import lzma
+import re
 import tracemalloc
 
 import numpy as np
+import pandas
 import pytest
+from downloads import zipped
 from helpers import assert_same
+from hypothesis import given
+from hypothesis import strategies as st
+
+import eqloader as eql
+from eqloader import formats
 
 X = np.arange(3 * 4, dtype=np.uint8).reshape(3, 2, 2)
 Y = np.int32([2, 0, 1])
@@ -100,3 +112,175 @@ def test_tables_from_numpy_and_numeric_headers(pack, write, tmp_path):
     with pytest.raises(ValueError, match="label_column='species'"):
         pack("t.csv", label_column=0)
     assert len(pack("t.csv", label_column="species")) == 2
+
+
+@pytest.mark.parametrize(
+    "name, squeeze",
+    [
+        ("t.csv.gz", gzip.compress),
+        ("t.csv.bz2", bz2.compress),
+        ("t.CSV.xz", lzma.compress),
+        ("t.zip", lambda data: zipped({"t.csv": data})),
+    ],
+)
+def test_compressed_tables(pack, write, name, squeeze):
+    write(name, squeeze(CLEAN.encode()))
+    assert pack(name)["features"].tolist() == [[0.5, 2], [1.25, -3]]
+
+
+def test_truths_and_an_empty_last_cell(pack, write):
+    write("t.csv", "label,alone,port\n0,False,S\n1,TRUE,\n")
+    assert_same(pack("t.csv", fields=["alone"])["features"], np.uint8([[0], [1]]))
+
+
+def test_another_encoding(pack, write):
+    write("t.csv", "label,a\ncafé,1".encode("cp1252"))
+    assert pack("t.csv", encoding="cp1252").classes == ["café"]
+
+
+def test_categories_keep_another_store_s_codes(pack, write, tmp_path):
+    train = write("train.csv", "label,port,age\nx,S,1\ny,C,\nx,Q,3\nx,,4")
+    options = {"categorical": ["port"], "missing": "nan"}
+    store = formats.pack(train, tmp_path / "train", **options)
+    assert store.metadata["categories"] == {"port": ["C", "Q", "S"]}
+    expected = np.array([[2, 1], [0, np.nan], [1, 3], [np.nan, 4]])
+    assert_same(store["features"], expected)
+
+    write("test.csv", "label,port,age\ny,S,1")
+    test = pack("test.csv", classes=store.path)
+    assert (test["features"].tolist(), test["label"].tolist()) == ([[2, 1]], [1])
+    write("test.csv", "label,port,age\ny,X,1")
+    with pytest.raises(ValueError, match=r"line 2.*'X', which has no code"):
+        pack("test.csv", classes=store.path)
+
+
+@pytest.mark.parametrize(
+    "times, unit",
+    [
+        (["1969-12-31", "2024-02-29"], "D"),
+        (["2024-02-29", "2024-02-29 10:11:12"], "s"),
+        (["2024-02-29T10:11:12.5", "1901-01-01T00:00"], "ms"),
+        (["2024-02-29T10:11:12.123456789", "1969-12-31T23:59:59.5"], "ns"),
+    ],
+)
+def test_times_lose_nothing(pack, write, times, unit):
+    write("t.csv", "label,when,a\n" + "".join(f"0,{time},1\n" for time in times))
+    store = pack("t.csv")
+    assert store.metadata == {"columns": ["a"], "time_units": {"when": unit}}
+    assert_same(store["when"], np.array(times, f"datetime64[{unit}]").view(np.int64))
+
+
+def test_one_error_settles_every_column(pack, write):
+    rows = [f"{n % 2},person {n},{'mf'[n % 2]},{n or ''}" for n in range(200)]
+    write("t.csv", "\n".join(["survived,name,sex,age", *rows]))
+    with pytest.raises(ValueError, match=r"'name'.*'sex'.*'age'") as error:
+        pack("t.csv")
+    store = pack("t.csv", **advice_in(error.value))
+    assert store.metadata["columns"] == ["survived", "sex", "age"]
+
+
+def advice_in(error):
+    """The arguments that an error says to pass."""
+    arguments = re.search("pass `(.*?)`", str(error))[1]
+    call = ast.parse(f"f({arguments})", mode="eval").body
+    return {word.arg: ast.literal_eval(word.value) for word in call.keywords}
+
+
+@pytest.mark.parametrize("options", [{}, {"label_column": "species"}])
+def test_penguins_take_one_retry(pack, penguins, options):
+    with pytest.raises(ValueError, match="island") as error:
+        pack(penguins, **options)
+    store = pack(penguins, **options | advice_in(error.value))
+    table = pandas.read_csv(penguins)[store.metadata["columns"]]
+    for name in store.metadata["categories"]:
+        table[name] = table[name].astype("category").cat.codes.replace(-1, np.nan)
+    assert_same(store["features"], table.to_numpy(np.float64))
+
+
+NUMBERS = st.one_of(
+    st.integers(-(2**40), 2**40), st.integers(0, 255), st.floats(-1e9, 1e9)
+)
+
+
+@given(st.lists(st.tuples(NUMBERS, NUMBERS), min_size=1), st.sampled_from(['"', ""]))
+def test_every_number_survives(tmp_path_factory, rows, quote):
+    """Quotation marks take a table off the quick road, which must not show."""
+    path = tmp_path_factory.mktemp("numbers") / "t.csv"
+    lines = [f"{quote}{a!r}{quote},{b!r}" for a, b in rows]
+    path.write_text("\n".join(["a,b", *lines]))
+    samples = formats.read(path, label_column="none")
+    assert [tuple(sample["features"].tolist()) for sample in samples] == rows
+
+
+def test_a_late_row_settles_the_dtype_and_the_labels(pack, write):
+    write("t.csv", "a,label\n" + "1,2\n" * 3000 + "-0.5,2.5\n")
+    store = pack("t.csv")
+    assert_same(store["features"][-2:], np.array([[1], [-0.5]]))
+    assert_same(store["label"][[0, -1]], np.array([2, 2.5]))
+
+
+NAN = float("nan")
+
+
+@pytest.mark.parametrize(
+    "text, options, features",
+    [
+        ("id,2020-01-01\n1,5", {}, [[1, 5]]),
+        ("True,False\n5,2", {}, [[5, 2]]),
+        ("True,False\nFalse,False", {}, [[1, 0], [0, 0]]),
+        ("NaN,NaN\n1,2", {}, [[NAN, NAN], [1, 2]]),
+        ("cat,,\ndog,1,2\ncat,3,4", {"label_column": 0}, [[NAN, NAN], [1, 2], [3, 4]]),
+        ("a,b\n1,2\n,\n\n3,?", {}, [[1, 2], [NAN, NAN], [3, NAN]]),
+        ("a\n-inf\n<NA>", {}, [[-np.inf], [NAN]]),
+        ("r,n\nd,y\nd,n", {"categorical": ["0", "1"]}, [[1, 0], [0, 1], [0, 0]]),
+        ("id,genres\n1,a|b\n2,c|d", {"categorical": ["genres"]}, [[1, 0], [2, 1]]),
+        ("a;b\n1,234;0,5", {"fields": ["a"]}, [[1.234]]),
+    ],
+)
+def test_no_row_is_lost_or_made_up(pack, write, text, options, features):
+    write("t.csv", text)
+    store = pack("t.csv", **{"label_column": "none", "missing": "nan"} | options)
+    np.testing.assert_array_equal(store["features"], features)
+
+
+@pytest.mark.parametrize(
+    "text", ["0,1,2\n0.5,0.2,0.1", ",0,1\n0,5,6", "rep,n,y\ndem,y,n\ndem,n,y"]
+)
+def test_a_first_row_that_could_be_either(pack, write, text):
+    write("t.csv", text)
+    with pytest.raises(ValueError, match=r"line 1.*the header or a sample"):
+        pack("t.csv", label_column=0)
+
+
+def test_large_ids_and_an_unnamed_index_take_the_same_retry(pack, write):
+    write("t.csv", ",id,kind,label\nFiat,1234567890123456789,a,0")
+    with pytest.raises(ValueError, match=r"no name.*too large.*'kind'") as error:
+        pack("t.csv")
+    assert pack("t.csv", **advice_in(error.value)).metadata["columns"] == ["kind"]
+
+
+def test_codes_follow_their_samples(write, tmp_path):
+    def store(name, text):
+        samples = formats.read(write(f"{name}.csv", text), categorical=["Kind"])
+        return eql.write_store(tmp_path / name, samples)
+
+    first = store("first", "label,Kind\n0,3\n0,4")
+    assert first.metadata == {"categories": {"Kind": ["3", "4"]}}
+    other = formats.read(write("t.csv", "label,kind\n0,4.0"), classes=first.path)
+    assert [sample["features"].tolist() for sample in other] == [[1]]
+    with pytest.warns(UserWarning, match="one number may mean two things"):
+        eql.concatenate([first, store("second", "label,Kind\n0,4")])
+    with pytest.warns(UserWarning, match="look like one category"):
+        store("third", "label,Kind\n0,Paris\n0,PARIS")
+
+
+def test_shards_of_a_table(pack, unpacked):
+    parts = {
+        "part-0.csv": "",
+        "part-1.csv": "label,a\n0,1",
+        "part-2.csv": "label,a\n1,2",
+    }
+    assert pack(unpacked(parts))["label"].tolist() == [0, 1]
+    filed = {f"kind={x}/part-0.csv": "label,a\n0,1" for x in ("cat", "dog")}
+    with pytest.raises(ValueError, match="lose what their paths say"):
+        pack(unpacked(filed, "filed"))

@@ -5,17 +5,11 @@ import struct
 
 import numpy as np
 import pytest
+from downloads import idx
 from helpers import assert_same
 
 X = np.arange(3 * 4, dtype=np.uint8).reshape(3, 2, 2)
 Y = np.int32([2, 0, 1])
-
-
-def idx(array):
-    return (
-        struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
-        + array.astype("u1").tobytes()
-    )
 
 
 @pytest.mark.parametrize("mark", "-.")

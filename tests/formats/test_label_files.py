@@ -1,7 +1,8 @@
 """A folder of images with a table of labels."""
 
+import numpy as np
 import pytest
-from helpers import encode, photo
+from helpers import assert_same, encode, photo
 
 JPEGS = [encode(photo(30, 40, n)) for n in range(3)]
 LABEL_FILES = {
@@ -22,7 +23,12 @@ def flat(write):
 
 @pytest.mark.parametrize("name", LABEL_FILES)
 def test_label_files(pack, write, flat, name):
-    store = pack("flat", labels=write("labels.csv", LABEL_FILES[name]))
+    labels = write("labels.csv", LABEL_FILES[name])
+    if name == "Windows":
+        with pytest.warns(UserWarning, match="only the label is kept, and not Size"):
+            store = pack("flat", labels=labels)
+    else:
+        store = pack("flat", labels=labels)
     assert (list(store.names), store.classes) == (
         ["a.jpg", "b.JPG", "é.jpg"],
         ["cat", "dog"],
@@ -36,7 +42,7 @@ def test_label_files(pack, write, flat, name):
         ("a.jpg,1\nc.jpg,1", "line 2.*no image 'c.jpg'"),
         ("c.jpg,1\na.jpg,1", "line 1.*no image 'c.jpg'"),
         ("a.jpg,1\nA.jpg,2", "line 2.*line 1 already"),
-        ("a.jpg,1\nb.jpg,", "line 2.*1 values"),
+        ("a.jpg,1\nb.jpg,", "line 2.*label is missing"),
         ("a.jpg,1,2", "line 1.*`label_column=`"),
         ("1\n2\n3", "names none"),
     ],
@@ -49,8 +55,6 @@ def test_bad_label_files(pack, write, flat, text, message):
 def test_unlabelled_images_are_reported(pack, write, flat):
     with pytest.warns(UserWarning, match="no row for 2"):
         assert pack("flat", labels=write("l.csv", "a.jpg,17"))["label"].tolist() == [17]
-    with pytest.raises(ValueError, match=r"formats.pack\(.*labels="):
-        pack("flat")
 
 
 def test_numbers_that_could_name_an_image(pack, write):
@@ -64,3 +68,92 @@ def test_numbers_that_could_name_an_image(pack, write):
         pack(
             "numbered", labels=write("l.csv", "ImageId,PredictionString\n9,a 1\n0,a 2")
         )
+
+
+def test_fractions_are_values(pack, write, flat):
+    store = pack("flat", labels=write("l.csv", "file,age\na,20.0\nb,21.5\né,3"))
+    assert (store["label"].tolist(), store.classes) == ([20, 21.5, 3], None)
+
+
+def test_columns_become_fields(pack, write, flat):
+    text = (
+        "file,cat,dog,ok,weight,patient,day,note\n"
+        "b.jpg,1,0,True,2.5,007,1970-01-03,tabby\n"
+        'a.jpg,1,1,False,,12,1970-01-02,"both, asleep"\n'
+        "é.jpg,0,0,true,1,3,1970-01-01,\n"
+    )
+    labels = write("l.csv", text)
+    with pytest.raises(ValueError, match=r"line 3.*'weight' is empty.*missing='nan'"):
+        pack("flat", labels=labels)
+    store = pack("flat", labels=labels, missing="nan")
+    assert_same(
+        store.select("cat", "ok", "weight", "day")[:],
+        {
+            "cat": np.int32([1, 1, 0]),
+            "ok": np.array([False, True, True]),
+            "weight": np.array([np.nan, 2.5, 1]),
+            "day": np.int64([1, 2, 0]),
+        },
+    )
+    assert list(store["patient"]) == ["12", "007", "3"]
+    assert list(store["note"]) == ["both, asleep", "tabby", ""]
+    assert pack("flat", labels=labels, fields=["dog"])[1] == {
+        "image": JPEGS[1],
+        "dog": 0,
+    }
+
+
+def test_several_rows_for_an_image(pack, write, flat):
+    captions = "image,caption\na.jpg,One\nb.jpg,Two\na.jpg,Three\né.jpg,Four"
+    store = pack("flat", labels=write("l.csv", captions))
+    assert list(store["caption"]) == [["One", "Three"], ["Two"], ["Four"]]
+
+    boxes = "file,class,x\na,dog,1\nb,cat,2\na,cat,3\né,dog,4"
+    store = pack("flat", labels=write("l.csv", boxes))
+    assert [store[0][name].tolist() for name in ("label", "x")] == [[1, 0], [1, 3]]
+    with pytest.raises(ValueError, match="old scale"):
+        pack("flat", labels=write("l.csv", boxes), short_side=8)
+
+    labels = write("l.csv", "a,dog\nb,cat\na,cat\né,dog")
+    store = pack("flat", labels=labels, layout="image-table")
+    assert [own.tolist() for own in store["label"]] == [[1, 0], [0], [1]]
+
+
+def test_a_table_beside_its_images_is_found(pack, unpacked):
+    files = {
+        "train/1.jpg": JPEGS[0],
+        "train/2.jpg": JPEGS[1],
+        "test/1.jpg": JPEGS[2],
+        "train.csv": "id,label\n2,cat\n1,dog\n",
+    }
+    store = pack(unpacked(files), split="train")
+    assert (list(store["image"]), store["label"].tolist()) == (JPEGS[:2], [1, 0])
+
+
+def test_a_column_of_splits(pack, write, flat):
+    labels = write("l.csv", "file,label,split\na,dog,train\nb,cat,train\né,dog,test")
+    with pytest.raises(ValueError, match=r"splits \['test', 'train'\]"):
+        pack("flat", labels=labels)
+    assert list(pack("flat", labels=labels, split="test")) == [
+        {"image": JPEGS[2], "label": 1}
+    ]
+
+
+def test_a_table_that_contradicts_the_folders(pack, unpacked):
+    files = {"may/a.jpg": JPEGS[0], "may/b.jpg": JPEGS[1], "june/c.jpg": JPEGS[2]}
+    folder = unpacked(files | {"all.csv": "id,label\na,x\nb,y\nc,x"})
+    with pytest.raises(ValueError, match=r"layout='classes'.*layout='image-table'"):
+        pack(folder)
+    assert pack(folder, layout="image-table").classes == ["x", "y"]
+
+
+def test_a_header_with_no_name_for_the_files(pack, write, flat):
+    labels = write("l.txt", "3\nBald Male \na.jpg  1 -1\nb.jpg -1  1\né.jpg -1 -1")
+    assert pack("flat", labels=labels)[0] == {"image": JPEGS[0], "Bald": 1, "Male": -1}
+
+
+@pytest.mark.parametrize("name", ["texture", "context", "set"])
+def test_the_only_column_is_the_label(pack, write, flat, name):
+    labels = write("l.csv", f"file,{name}\na,train\nb,a|b\né,a|b")
+    assert list(pack("flat", labels=labels, fields=["label"])["label"]) == [1, 0, 0]
+    assert list(pack("flat", labels=labels, fields=["label"])[0]) == ["label"]

@@ -14,7 +14,7 @@ def test_numpy(pack, tmp_path):
     np.savez(tmp_path / "all.npz", x_train=X, x_test=X[:1])
     assert_same(pack("x.npy", labels=tmp_path / "y.npy")[:], {"image": X, "label": Y})
     assert_same(pack("all.npz", fields=["x_test"])[:], {"x_test": X[:1]})
-    with pytest.raises(ValueError, match="`fields=`"):
+    with pytest.raises(ValueError, match=r"splits \['test', 'train'\]"):
         pack("all.npz")
     with pytest.raises(ValueError, match="`split=` does not apply"):
         pack("x.npy", split="train")

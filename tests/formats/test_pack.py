@@ -45,7 +45,7 @@ def test_what_would_silently_lose_data_is_refused(pack, write, tmp_path):
     table = pa.table({"image": JPEGS, "boxes": [[], [[1, 2, 3, 4]], []]})
     parquet.write_table(table, tmp_path / "d/x.parquet")
     assert pack("d/x.parquet")["boxes"][2].shape == (0, 4)
-    with pytest.raises(ValueError, match="both class folders and"):
+    with pytest.raises(ValueError, match=r"layout='classes'.*layout='parquet'"):
         pack("d")
     with pytest.raises(ValueError, match="old scale"):
         pack("d/x.parquet", short_side=8)

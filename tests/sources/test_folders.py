@@ -2,10 +2,11 @@
 
 import os
 
+import pytest
 from helpers import encode, photo
 
 import eqloader as eql
-from eqloader._sources.folders import files_passed_over
+from eqloader import formats, images
 
 
 def test_class_folders_as_they_come(tmp_path):
@@ -27,11 +28,43 @@ def test_class_folders_as_they_come(tmp_path):
     os.symlink(tmp_path / "elsewhere", root / "linked")
     os.symlink(root, root / "ant" / "loop")
     os.symlink(tmp_path, root / "ant" / "wider loop")
-    source = eql.as_source(root)
+    with pytest.warns(UserWarning, match="loose.jpg"):
+        source = eql.as_source(root)
     assert source.classes == ["Zebra", "ant", "chat noir é", "empty", "linked"]
     assert (
         source.names == [*kept, "linked/c.jpg"]
         and source.select("label").select("label").names == source.names
     )
-    assert files_passed_over(source) == len(clutter)
+    with pytest.warns(UserWarning, match="loose.jpg"):
+        store = formats.pack(root, tmp_path / "store")
+    assert store.metadata["passed_over"] == len(clutter)
+    assert (list(store.names), store.classes) == (source.names, source.classes)
     assert source["label"].tolist() == [0, 1, 1, 2, 4] and source[3]["image"] == data
+
+
+def put(root, *names):
+    for number, name in enumerate(names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(encode(photo(8, 8, number)))
+
+
+def test_a_flat_folder_loads_with_no_labels(tmp_path, key):
+    put(tmp_path, "b.jpg", "a.png", "no suffix")
+    assert eql.as_source(tmp_path).names == ["a.png", "b.jpg", "no suffix"]
+    loader = eql.Dataloader(tmp_path, 3, decode=images.Decode(images.Resize(4)))
+    data = loader.batch(key, 0).data
+    assert list(data) == ["image"]
+    assert data["image"].shape == (3, 4, 4, 3)
+
+
+@pytest.mark.parametrize(
+    "names, message",
+    [
+        (["train/cat/0.jpg", "test/cat/0.jpg"], "splits"),
+        (["JPEGImages/0.jpg", "SegmentationClass/0.png"], "annotations"),
+    ],
+)
+def test_folders_that_are_no_classes_are_refused(tmp_path, names, message):
+    put(tmp_path, *names)
+    with pytest.raises(ValueError, match=message):
+        eql.as_source(tmp_path)

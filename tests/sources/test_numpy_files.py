@@ -32,7 +32,7 @@ def test_numpy_files_that_lie_or_hold_pickles(tmp_path):
     for name, message in [
         ("objects.npy", "pickled"),
         ("objects.npz", "pickled"),
-        ("lie.npy", "claims 8,000,"),
+        ("lie.npy", "lie.npy is truncated"),
     ]:
         with pytest.raises(ValueError, match=message):
             eql.as_source(tmp_path / name)

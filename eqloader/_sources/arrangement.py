@@ -1,0 +1,139 @@
+"""What the paths of some images say: their splits, and whether folders are classes."""
+
+import collections
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from .file_kinds import composed
+from .splits import is_bare_split, split_kind, without_split
+
+NO_SPLIT = ""
+
+# Each image's path, and what is left of it without its split's and wrapping folders.
+InnerPaths = dict[str, str]
+
+# Next to another folder of images, one of these is not a class.
+PICTURE_FOLDERS = frozenset(
+    {"images", "image", "imgs", "img", "jpegimages", "leftimg8bit"}
+)
+_WRAPPING_FOLDER = re.compile(
+    r"(.*[-_])?(images?|imgs?|jpegimages|photos|pictures|data|dataset|files)([-_].*)?",
+    re.IGNORECASE,
+)
+_FEW_SPLITS = 4
+_SPLIT_LEVELS = 2  # as in train/cat/, and in images/train/
+
+
+def arrange(
+    paths: Sequence[str],
+    known_classes: Collection[str] = (),
+    expects_splits: bool = False,
+) -> dict[str, InnerPaths]:
+    """The images of each split, which is `NO_SPLIT` if the folders show none.
+
+    Images that lie beside a wrapping folder or the splits' folders are in neither.
+
+    Args:
+        paths: Those of the images.
+        known_classes: Folders with these names are neither splits nor wrapping.
+        expects_splits: Whether the user has asked for one, so less evidence will do.
+    """
+    known = set(map(composed, known_classes))
+    inner = _unwrap({path: path for path in paths}, known)
+    for level in range(_SPLIT_LEVELS):
+        by_folder = _by_folder(inner, level)
+        filed = sum(map(len, by_folder.values()))
+        if 2 * filed >= len(inner) and _are_splits(
+            by_folder, level, known, expects_splits
+        ):
+            return {name: _unwrap(own, known) for name, own in by_folder.items()}
+    return {NO_SPLIT: inner}
+
+
+def _by_folder(inner: InnerPaths, level: int) -> dict[str, InnerPaths]:
+    """The images in each folder at some depth, with that folder cut from each path."""
+    found = collections.defaultdict(dict)
+    for path, rest in inner.items():
+        parts = rest.split("/")
+        if len(parts) > level + 1:
+            folder = parts.pop(level)
+            found[folder][path] = "/".join(parts)
+    return found
+
+
+def _unwrap(inner: InnerPaths, known: Collection[str]) -> InnerPaths:
+    """Go down while a single folder holds most images, and holds them in folders."""
+    while len(by_folder := _by_folder(inner, 0)) == 1:
+        ((folder, inside),) = by_folder.items()
+        filed = sum("/" in rest for rest in inside.values())
+        if composed(folder) in known or 2 * filed <= len(inner):
+            break
+        if is_bare_split(folder):
+            break
+        inner = inside
+    return inner
+
+
+def _are_splits(
+    by_folder: dict[str, InnerPaths], level: int, known: Collection[str], expected: bool
+) -> bool:
+    named = [folder for folder in by_folder if split_kind(folder) is not None]
+    if not named or all(composed(folder) in known for folder in named):
+        return False
+    nested = {
+        folder
+        for folder, own in by_folder.items()
+        if all(rest.count("/") > level for rest in own.values())
+    }
+    if expected and len(set(map(split_kind, named))) > 1:
+        return True
+    if expected and nested.intersection(named) and len(by_folder) <= _FEW_SPLITS:
+        return True
+
+    # The names of one dataset's splits are alike, as seg_train and seg_test are.
+    alike = collections.defaultdict(list)
+    for folder in named:
+        alike[without_split(folder)].append(folder)
+    core = max(alike.values(), key=len)
+    others = by_folder.keys() - set(core)
+    if len(set(map(split_kind, core))) > 1:
+        return len(others) <= 1 or not nested.isdisjoint(core)
+    if not all(map(is_bare_split, core)):
+        return False
+    # A lone "train" is a class, unless it holds folders and its neighbours hardly do.
+    return not others or (nested.issuperset(core) and len(others) <= 1)
+
+
+def top_folders(inner: InnerPaths) -> dict[str, InnerPaths]:
+    """The images in each top folder, with paths from there."""
+    return _by_folder(inner, 0)
+
+
+def is_flat(inner: InnerPaths, wrapping_name: str) -> bool:
+    """Whether the images lie side by side, with no folder that could be a class.
+
+    A single folder is taken for a class, unless it has a name such as `images`, or that
+    of the folder around it, which for a top folder is `wrapping_name`.
+    """
+    folders = {os.path.dirname(rest) for rest in inner.values()}
+    if len(folders) != 1:
+        return False
+    (folder,) = folders
+    path = next(iter(inner))
+    around = f"{wrapping_name}/{path}".split("/")[-3:-2]
+    return folder in ("", *around) or _WRAPPING_FOLDER.fullmatch(folder) is not None
+
+
+def class_names(inner: InnerPaths, folders: Iterable[str]) -> set[str]:
+    """The top folders and their neighbours among `folders`, though those be empty.
+
+    torchvision counts empty folders too, and the numbers should agree with its.
+    """
+    names = set(top_folders(inner))
+    parents = {path.removesuffix(rest) for path, rest in inner.items()}
+    for folder in folders:
+        name = os.path.basename(folder)
+        if folder.removesuffix(name) in parents:
+            names.add(name)
+    return names

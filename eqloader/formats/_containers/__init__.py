@@ -1,0 +1,1 @@
+"""What lists and opens files: a folder, a zip or a tar."""

@@ -1,0 +1,153 @@
+"""One file, wherever it is kept."""
+
+import contextlib
+import dataclasses
+import io
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, cast
+
+from xopen import xopen
+
+from ..._core.messages import printable
+from ..._sources.file_kinds import suffix_of
+
+MAX_FILE_BYTES = 1 << 31  # for a file that is read into memory whole
+
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
+_PIECE_BYTES = 1 << 20
+_COMPARED_BYTES = 512
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class File:
+    """A file in a folder or in an archive.
+
+    Attributes:
+        name: Its path within the container, with `/` between the parts.
+        container: The path of the folder or the archive, as the user gave it.
+        size: Its length in bytes, or 0 where that has not been looked up.
+        open: Opens it to read bytes. It may be called from any thread.
+        path: Where it is on the disk, unless it is in an archive.
+        is_seekable: Whether reading it out of order is quick.
+        origin: Its own path, where `name` has gained a folder in a larger tree.
+    """
+
+    name: str
+    container: str
+    size: int
+    open: Callable[[], IO[bytes]]
+    path: Path | None = None
+    is_seekable: bool = True
+    origin: str | None = None
+
+    @property
+    def full_name(self) -> str:
+        return self.origin or str(Path(self.container, self.name))
+
+    @property
+    def where(self) -> str:
+        """How a message refers to it."""
+        return printable(self.full_name)
+
+    @property
+    def base(self) -> str:
+        """Its name without folders."""
+        return self.name.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        """Its suffix in lower case, under any compression: `.csv` for `a.CSV.gz`."""
+        suffix = suffix_of(self.name)
+        if suffix == ".tgz":
+            return ".tar"
+        if suffix in COMPRESSIONS:
+            return suffix_of(self.name[: -len(suffix)])
+        return suffix
+
+    def read(self) -> bytes:
+        """All its bytes, as they are."""
+        size = self.size if self.path is None else self.path.stat().st_size
+        check_size(size, self.where)
+        with self.open() as stream:
+            return stream.read()
+
+    @contextlib.contextmanager
+    def decompressed(self) -> Iterator[IO[bytes]]:
+        """Its bytes from the start. A checksum is compared when the end is read."""
+        with self.open() as stored:
+            # With no name to go by, `xopen` goes by the first bytes.
+            nameless = checked(stored, self.where)
+            opened = cast(IO[bytes], xopen(nameless, "rb", threads=0))
+            with checked(opened, self.where) as stream:
+                yield stream
+
+    def is_compressed(self) -> bool:
+        with self.open() as stored, self.decompressed() as stream:
+            return stored.read(_COMPARED_BYTES) != stream.read(_COMPARED_BYTES)
+
+    @contextlib.contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A path for it, which may be a temporary copy. A map of that outlives it."""
+        if self.path is not None:
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "copy")
+            with self.open() as stream, open(path, "wb") as copy:
+                shutil.copyfileobj(stream, copy)
+            yield path
+
+
+def check_size(size: int, where: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ValueError(
+            f"{where} holds more than the {MAX_FILE_BYTES:,} bytes that are read into "
+            "memory at once. Split it, or remove it."
+        )
+
+
+def pieces(stream: IO[bytes], where: str) -> Iterator[bytes]:
+    """A stream's bytes, for a reader that keeps them all. It stops at the limit."""
+    size = 0
+    while piece := stream.read(_PIECE_BYTES):
+        size += len(piece)
+        check_size(size, where)
+        yield piece
+
+
+class DamagedFileError(ValueError):
+    def __init__(self, where: str, reason: object) -> None:
+        super().__init__(
+            f"{where} is truncated or damaged: {printable(reason)}. Download it again."
+        )
+
+
+def checked(stream: IO[bytes], where: str) -> IO[bytes]:
+    """`stream`, where an error in reading names the file."""
+    return io.BufferedReader(_Checked(stream, where))
+
+
+class _Checked(io.RawIOBase):
+    def __init__(self, stream: IO[bytes], where: str) -> None:
+        self._stream = stream
+        self._where = where
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer) -> int:
+        try:
+            data = self._stream.read(len(buffer))
+        except (MemoryError, DamagedFileError):
+            raise
+        except Exception as error:  # each decompressor has errors of its own
+            raise DamagedFileError(self._where, error) from None
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()

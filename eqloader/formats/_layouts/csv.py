@@ -1,0 +1,84 @@
+"""A table of numbers: the fields `features` and `label`, and one for each time."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..._core.messages import option
+from ..._sources.store.feed import Block
+from .._containers.file import File
+from .._download import Download
+from .._stream import Record, Stream
+from .._tables.delimited import SUFFIXES, Table
+from .._tables.number_table import NumberTable
+from .._tables.text import lines
+from .base import Fit, Layout, nothing_to_read
+from .shards import chosen_shards, fit_of_tables
+
+
+def _files(download: Download) -> list[File]:
+    """A `.txt` file counts only if the user names it, or it is all there is."""
+    files = download.with_suffix(*SUFFIXES)
+    if download.tree.is_named or (not files and download.given.layout is not None):
+        return download.with_suffix(*SUFFIXES, ".txt")
+    return files
+
+
+def _fit(download: Download) -> Fit:
+    if files := _files(download):
+        return fit_of_tables(download, files)
+    if download.with_suffix(".txt") and not download.images:
+        return Fit.POSSIBLE
+    return Fit.NONE
+
+
+def _read(download: Download) -> Stream:
+    files = _files(download)
+    if not files:
+        raise nothing_to_read(download, "tables")
+    given = download.given
+    shards = chosen_shards(download, files)
+    # Spark writes a file even for a part with no rows.
+    filled = [
+        file for file in shards if any(map(str.strip, lines(file, given.encoding)))
+    ]
+    tables = (Table(file, given.encoding) for file in filled or shards)
+    table = NumberTable(tables, given)
+    _check_shape(given.shape, table.feature_names, download.where)
+
+    def blocks() -> Iterator[Block]:
+        for columns in table.columns():
+            if given.shape is not None:
+                columns["image"] = columns.pop("features").reshape(-1, *given.shape)
+            yield Block(columns, len(next(iter(columns.values()))))
+
+    def records() -> Iterator[Record]:
+        for block in blocks():
+            for row in range(block.length):
+                yield (
+                    None,
+                    {x: _row(x, column, row) for x, column in block.columns.items()},
+                )
+
+    return Stream(records, table.length, table.classes, table.metadata, blocks=blocks)
+
+
+def _row(name: str, column: np.ndarray, row: int) -> object:
+    if name == "label" and column.dtype == np.int32:
+        return column[row, ...]  # a class number is an array with no axes
+    return column[row]
+
+
+def _check_shape(
+    shape: Sequence[int] | None, features: Sequence[str], where: str
+) -> None:
+    if shape is not None and math.prod(shape) != len(features):
+        raise ValueError(
+            f"{where} has {len(features)} features, which do not make {shape}. Correct "
+            f"{option('shape')}, or pick the pixels with {option('fields')}."
+        )
+
+
+_OPTIONS = ["label_column", "shape", "decimal", "missing", "categorical"]
+LAYOUT = Layout("csv", _fit, _read, _OPTIONS)

@@ -1,0 +1,153 @@
+"""NumPy's files: an array, or a field for each of several."""
+
+import collections
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from ..._core.messages import option, some_of, warn
+from ..._sources.adapters import as_source
+from ..._sources.arrangement import NO_SPLIT
+from ..._sources.base import Source, pick
+from ..._sources.numpy_files import load_npy, load_npz, npz_names
+from ..._sources.splits import split_kind, split_word
+from ..._sources.views.concatenate import concatenate
+from .._containers.file import File
+from .._containers.locate import without_suffix
+from .._download import Download
+from .base import Fit, Layout, nothing_to_read, with_given_options
+from .shards import chosen_shards, fit_of_tables
+
+_Arrays = Mapping[str, Callable[[], np.ndarray]]  # by name, and not yet read
+_USUAL_FIELD = re.compile(
+    r"^[xy](\.|_|$)|data|image|label|feature|target|input|output", re.IGNORECASE
+)
+_SEPARATORS = "-_./ "
+
+
+def _files(download: Download) -> list[File]:
+    return download.with_suffix(".npy", ".npz")
+
+
+def _fit(download: Download) -> Fit:
+    files = _files(download)
+    fit = fit_of_tables(download, files)
+    arrays = [file for file in files if file.suffix == ".npy"]
+    if len(arrays) == len(files) > 1 and not any(names_a_field(x.base) for x in arrays):
+        return min(fit, Fit.POSSIBLE)  # cat.npy and dog.npy are more likely classes
+    return fit
+
+
+def names_a_field(name: str) -> bool:
+    """Whether a file is called as a dataset's arrays usually are."""
+    return split_kind(name) is not None or _USUAL_FIELD.search(name) is not None
+
+
+def _read(download: Download) -> Source:
+    files = _files(download)
+    if not files:
+        raise nothing_to_read(download, ".npy or .npz files")
+    zipped = [file for file in files if file.suffix == ".npz"]
+    if download.label_files:
+        return _read_labelled(download, files)
+    if len(zipped) > 1:
+        shards = chosen_shards(download, zipped)
+        parts = [_picked(download, _members(file), file.where) for file in shards]
+    elif zipped:
+        download.account.use(zipped)
+        parts = _read_splits(download, _members(zipped[0]), zipped[0].name)
+    elif len(files) == 1:
+        (file,) = chosen_shards(download, files)
+        return with_given_options(as_source(_array(file)), download)
+    else:
+        _check_are_fields(download, files)
+        shared = posixpath.commonpath([posixpath.dirname(file.name) for file in files])
+        arrays = {}
+        for file in files:
+            name = without_suffix(file.name.removeprefix(shared)).strip("/")
+            arrays[name] = partial(_array, file)
+        download.account.use(files)
+        parts = _read_splits(download, arrays, shared)
+    source = parts[0] if len(parts) == 1 else concatenate(parts)
+    source.classes = download.given.classes
+    return source
+
+
+def _check_are_fields(download: Download, files: list[File]) -> None:
+    """Names that differ only in a number or a folder are not those of fields."""
+    names = {file.name for file in files}
+    kinds = {(split_kind(file.name), re.sub("[0-9]", "", file.base)) for file in files}
+    if len(kinds) < len(names):
+        raise ValueError(
+            f"In {download.where}, {some_of(sorted(names))} could be samples or "
+            "shards. Load them with NumPy, and pass them to `eql.write_store`."
+        )
+
+
+def _read_labelled(download: Download, files: list[File]) -> Source:
+    labels = download.label_files
+    images = [file for file in files if file not in labels]
+    if len(images) != 1 or len(labels) != 1 or images[0].suffix == ".npz":
+        raise ValueError(
+            f"{option('labels')} does not apply to {download.where}. It takes one .npy "
+            "file, for a source that is one too."
+        )
+    download.account.use([*chosen_shards(download, images), *labels])
+    source = as_source({"image": _array(images[0]), "label": _array(labels[0])})
+    return with_given_options(source, download)
+
+
+def _array(file: File) -> np.ndarray:
+    with file.on_disk() as path:
+        return load_npy(path, file.where)
+
+
+def _members(file: File) -> _Arrays:
+    def load(name: str) -> np.ndarray:
+        with file.on_disk() as path:
+            return load_npz(path, [name], file.where)[name]
+
+    with file.on_disk() as path:
+        return {name: partial(load, name) for name in npz_names(path, file.where)}
+
+
+def _read_splits(download: Download, arrays: _Arrays, holder: str) -> list[Source]:
+    """`x_train` and `y_train` become `x` and `y` of the split `train`."""
+    by_split = collections.defaultdict(dict)
+    for name, load in arrays.items():
+        if word := split_word(name):
+            sides = name[: word.start()], name[word.end() :]
+            field = "_".join(filter(None, (side.strip(_SEPARATORS) for side in sides)))
+            by_split[word[0]][field or "data"] = load
+    given = download.given
+    names_arrays = given.fields is not None and arrays.keys() >= set(given.fields)
+    others = [name for name in arrays if split_word(name) is None]
+    may_be_fields = len(by_split) == 1 or names_arrays or bool(others)
+    if not by_split or (given.split is None and may_be_fields):
+        word = split_word(holder)
+        download.choose([word[0] if word else NO_SPLIT])
+        return [_picked(download, arrays, download.where)]
+    if others:
+        warn(f"Arrays of no split are passed over: {some_of(others)}.")
+    chosen = download.choose(by_split)
+    return [_picked(download, by_split[split], download.where) for split in chosen]
+
+
+def _picked(download: Download, arrays: _Arrays, where: str) -> Source:
+    if not arrays:
+        raise nothing_to_read(download, "arrays")
+    wanted = pick(dict(arrays), download.given.fields or list(arrays))
+    loaded = {name: load() for name, load in wanted.items()}
+    if len({array.shape[:1] for array in loaded.values()}) > 1:
+        shapes = {name: array.shape for name, array in loaded.items()}
+        raise ValueError(
+            f"The arrays in {where} differ in length: {shapes}. Pick with "
+            f"{option('fields')}."
+        )
+    return as_source(loaded)
+
+
+LAYOUT = Layout("numpy", _fit, _read, ["labels"])

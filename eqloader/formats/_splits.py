@@ -1,0 +1,99 @@
+"""Choosing among a dataset's splits, and telling them from the names of its files."""
+
+import collections
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+
+from .._core.messages import option
+from .._sources.arrangement import NO_SPLIT
+from .._sources.splits import split_kind, split_word
+from ._containers.file import File
+from ._containers.locate import without_suffix
+
+ALL = "all"
+SPLIT_COLUMNS = ("split", "set", "subset", "partition", "data set")
+
+_SHARD_NUMBER = re.compile(r"[-_.][0-9].*")
+_MAX_LISTED = 20
+
+
+def choose_splits(
+    found: Collection[str], wanted: str | None, where: str, default: str | None = None
+) -> list[str]:
+    """The splits that `wanted` means. `default` stands in for it among several."""
+    if wanted == ALL or (wanted is None and len(found) == 1):
+        return list(found)
+    if list(found) == [NO_SPLIT]:
+        assert wanted is not None
+        if split_kind(wanted) is not None and split_kind(wanted) == split_kind(where):
+            return [NO_SPLIT]
+        raise ValueError(
+            f"{option('split')} does not apply to {where}, which shows no splits. "
+            "Leave it out."
+        )
+    matches = matching_splits(found, wanted or default)
+    if len(matches) == 1:
+        return matches
+    raise ValueError(
+        f"{where} holds the splits {sorted(found)[:_MAX_LISTED]}. Pick one with "
+        f"{option('split')}, or merge them with {option('split', ALL)}."
+    )
+
+
+def matching_splits(found: Collection[str], wanted: str | None) -> list[str]:
+    """Those with that name, or else with another spelling of it."""
+    if wanted is None:
+        return []
+    if wanted in found:
+        return [wanted]
+    if same := [name for name in found if name.casefold() == wanted.casefold()]:
+        return same
+    word = split_word(wanted)
+    if word is None:
+        return []
+    # "val" finds "validation" and "val2017", but "val2014" does not find the latter.
+    same_kind = [name for name in found if split_kind(name) == split_kind(wanted)]
+    if word[0] == wanted:
+        return same_kind
+    return [name for name in same_kind if wanted.casefold() in name.casefold()]
+
+
+def files_by_split(files: Sequence[File]) -> dict[str, list[File]]:
+    """Group files by the split that their paths speak of.
+
+    If only some do, the others go by their own names, as `unsupervised-0.parquet` does.
+    """
+    shared = posixpath.commonpath([posixpath.dirname(file.name) for file in files])
+    named = {file: _split_in(file.name.removeprefix(shared)) for file in files}
+    if not any(named.values()):
+        return {_split_in(shared) or NO_SPLIT: list(files)}
+    found = collections.defaultdict(list)
+    for file, split in named.items():
+        found[split or _own_name(file.name.removeprefix(shared))].append(file)
+    return dict(found)
+
+
+def is_split_partition(key: str, value: str) -> bool:
+    """Whether a folder such as `set=train` stands for a split."""
+    if key.lower() == "split":
+        return True
+    return key.lower() in SPLIT_COLUMNS and split_kind(value) is not None
+
+
+def _split_in(path: str) -> str | None:
+    """The part of a path that names a split, without a shard's number."""
+    *folders, base = path.split("/")
+    for part in [*reversed(folders), without_suffix(base)]:
+        key, equals, value = part.partition("=")
+        if equals and is_split_partition(key, value):
+            return value
+        word = split_word(part)
+        if word is not None and not equals:
+            return part[: word.end()] + _SHARD_NUMBER.sub("", part[word.end() :])
+    return None
+
+
+def _own_name(path: str) -> str:
+    top = path.strip("/").partition("/")[0]
+    return _SHARD_NUMBER.sub("", without_suffix(top))

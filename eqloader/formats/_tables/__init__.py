@@ -1,0 +1,1 @@
+"""Reading text tables, and giving their cells types. The layouts share it."""

@@ -1,0 +1,193 @@
+"""A table in which each row names an image."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..._core.messages import option
+from ..._sources.file_kinds import has_image_suffix
+from .._containers.file import File
+from .._download import Download
+from . import json_text
+from .delimited import Row, Table, find_column
+from .finder import ImageFinder
+from .header import HEAD_ROWS
+from .numbers import Numbers
+from .text import Place
+
+KAGGLE_BOXES = "PredictionString"  # "synset x0 y0 x1 y1 ...", in LOC_val_solution.csv
+USUAL_LABELS = ("label", "class", "category", "target", KAGGLE_BOXES)
+
+_NAMES_A_FILE = re.compile(r"file|image|img|photo|path|name|id$", re.IGNORECASE)
+_USUAL_FILES = ("file_name", "filename", "file", "path", "image", "image_id", "id")
+
+
+class Entry(NamedTuple):
+    """A row: its image, and its other values by column."""
+
+    place: Place
+    image: File
+    values: dict[str, Any]
+
+
+@dataclasses.dataclass
+class Listing:
+    """The rows of a table, or of some that are alike.
+
+    Attributes:
+        columns: The names of all but the images' own. Without a header, their numbers.
+        positions: The name of each column by its number from 0, where they are ordered.
+        entries: The rows.
+        numbers: Reads the cells of delimited text. For JSON, it is `None`.
+    """
+
+    columns: list[str]
+    positions: list[str]
+    entries: list[Entry]
+    numbers: Numbers | None
+
+
+def read_listing(file: File, download: Download, head_only: bool = False) -> Listing:
+    """It has no entries if the table names none of the images."""
+    limit = HEAD_ROWS if head_only else None
+    finder = ImageFinder(download, file)
+    if file.suffix in json_text.SUFFIXES:
+        records = json_text.records(file, download.given.encoding)
+        return _from_json(list(itertools.islice(records, limit)), finder)
+    table = Table(file, download.given.encoding)
+    return _from_text(table, itertools.islice(table, limit), finder, download)
+
+
+def _from_json(
+    records: Sequence[tuple[Place, json_text.Record]], finder: ImageFinder
+) -> Listing:
+    if not records:
+        return Listing([], [], [], None)
+    place, first = records[0]
+    cells = {key: str(x) for key, x in first.items() if isinstance(x, str | int)}
+    keys = [key for key, cell in cells.items() if has_image_suffix(cell)]
+    keys = keys or [x for x in cells if x != "label" and finder.find(cells[x], place)]
+    if not keys:
+        return Listing([], [], [], None)
+    key = keys[_usual_file(keys, place)]
+
+    entries = []
+    for place, record in records:
+        if not isinstance(record.get(key), str | int):
+            raise place.error(f"it has no {key!r} to name its image. Add one")
+        entries.append(
+            Entry(place, finder.require(str(record.pop(key)), place), record)
+        )
+    columns = dict.fromkeys(name for entry in entries for name in entry.values)
+    return Listing(list(columns), [], entries, None)
+
+
+def _from_text(
+    table: Table, rows: Iterator[Row], finder: ImageFinder, download: Download
+) -> Listing:
+    wanted = download.given.label_column
+    header: list[str] = []
+    head = list(itertools.islice(rows, HEAD_ROWS))
+    rows = itertools.chain(head, rows)
+    if any(len(row.cells) > 1 for row in head):
+        rows = itertools.dropwhile(_is_title, rows)
+    for first in rows:
+        if places := _file_places(first, header, finder, wanted):
+            break
+        if _names_label(header, wanted) and len(first.cells) >= len(header):
+            raise first.place.error(
+                f"{first.cells} names no image in {download.where}. Add the image, or "
+                "remove the row"
+            )
+        header = first.cells
+    else:
+        return Listing([], [], [], None)
+
+    header = _aligned(header, first, places[0])
+    width = max(len(first.cells), len(header))
+    names = _distinct_names(header, width)
+    file_at = places[_usual_file([names[at] for at in places], first.place)]
+    others = [at for at in range(width) if at != file_at]
+    if header and not header[0] and len(others) > 1 and first.cells[0].isdigit():
+        others = [at for at in others if at != 0]  # the row numbers that pandas saves
+
+    entries = []
+    for row in itertools.chain([first], rows):
+        # Empty cells at a row's end may have been left off.
+        cells = row._replace(width=max(row.width, width)).filled(width)
+        image = finder.require(cells[file_at], row.place)
+        entries.append(Entry(row.place, image, {names[at]: cells[at] for at in others}))
+    numbers = Numbers(table, first.place.number, others, download.given.decimal)
+    return Listing([names[at] for at in others], names, entries, numbers)
+
+
+def _is_title(row: Row) -> bool:
+    """CelebA's tables start with a count, which is also the stem of an image."""
+    return len(row.cells) == 1 and not has_image_suffix(row.cells[0])
+
+
+def _aligned(header: list[str], first: Row, file_at: int) -> list[str]:
+    """R and CelebA give the first column no name, and not even an empty one."""
+    lacking = len(first.cells) - len(header)
+    if not header or lacking <= 0:
+        return header
+    if file_at < len(header) and _NAMES_A_FILE.search(header[file_at]):
+        return header
+    if lacking == 1 and (file_at == 0 or _NAMES_A_FILE.search(header[file_at - 1])):
+        return ["", *header]
+    raise first.place.error(
+        f"the row has {len(first.cells)} values, and the header {len(header)} names. "
+        "Give each column a name"
+    )
+
+
+def _distinct_names(header: list[str], width: int) -> list[str]:
+    """A column with no name, or one that is taken, goes by its number."""
+    names: dict[str, None] = {}
+    for at, name in itertools.zip_longest(range(width), header):
+        name = name if name and name not in names else str(at)
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
+
+
+def _file_places(
+    row: Row, header: list[str], finder: ImageFinder, wanted: str | None
+) -> list[int]:
+    """The cells that could be the file's name. A bare number may be anything."""
+    if with_suffix := [at for at, x in enumerate(row.cells) if has_image_suffix(x)]:
+        return with_suffix
+    others: set[int | None] = {at for at, name in enumerate(header) if not name}
+    others |= {find_column(name, header) for name in _label_names(wanted)}
+    if wanted is not None and wanted.isdigit():
+        others.add(int(wanted))
+    return [
+        at
+        for at, cell in enumerate(row.cells)
+        if at not in others and finder.find(cell, row.place)
+    ]
+
+
+def _usual_file(names: list[str], place: Place) -> int:
+    """Which of the columns that each name an image is meant."""
+    if len(names) == 1:
+        return 0
+    for usual in _USUAL_FILES:
+        if (at := find_column(usual, names)) is not None:
+            return at
+    raise place.error(
+        f"the columns {names} each name an image. Say which is the label with "
+        f"{option('label_column')}, or call the images' column 'file_name'"
+    )
+
+
+def _label_names(wanted: str | None) -> Sequence[str]:
+    return USUAL_LABELS if wanted is None else [wanted]
+
+
+def _names_label(header: list[str], wanted: str | None) -> bool:
+    places = [find_column(name, header) for name in _label_names(wanted)]
+    return len(header) > 1 and any(place is not None for place in places)
