@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import eqloader as eql
-from eqloader import formats, transforms
+from eqloader import transforms
 
 from .case import (
     Case,
@@ -26,6 +26,8 @@ MEAN, STD = (0.49, 0.48, 0.45), (0.25, 0.24, 0.26)
 
 
 def pack_fashion(paths):
+    from eqloader import formats
+
     if not paths.fashion.is_dir():
         raise Skip("install Debian's dataset-fashion-mnist, or pass --fashion DIR")
     formats.pack(paths.fashion, paths.scratch / "fashion", overwrite=True)

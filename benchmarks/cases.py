@@ -1,4 +1,4 @@
-from . import arrays, behaviour, host_cost, jpegs, large_rows, shuffling
+from . import arrays, behaviour, host_cost, jpegs, large_rows, shuffling, tables
 
-CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | jpegs.CASES
+CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | jpegs.CASES | tables.CASES
 MEASUREMENTS = host_cost.MEASUREMENTS | behaviour.MEASUREMENTS

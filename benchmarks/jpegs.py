@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 import eqloader as eql
-from eqloader import formats, images
+from eqloader import images
 
 from .case import Case, Skip, Target, consuming, from_torch, streaming
 
@@ -20,6 +20,8 @@ THREADS = os.cpu_count() or 1
 
 def link_and_pack(paths):
     """Repeat the images, if need be, to make an epoch."""
+    from eqloader import formats
+
     if (paths.scratch / "jpegs").exists():
         return
     if not paths.images.is_dir():
