@@ -22,6 +22,8 @@ nav:
   - padding.md
   - sources.md
   - stores.md
+  - getting-data-in.md
+  - tables.md
   - command-line.md
   - images.md
   - gpu.md
