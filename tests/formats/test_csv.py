@@ -100,7 +100,7 @@ def test_csv_memory_does_not_grow(pack, write):
         tracemalloc.stop()
         return peak
 
-    assert peak(10_000) < peak(1000) + 300_000
+    assert peak(100_000) < peak(25_000) + 300_000
 
 
 def test_tables_from_numpy_and_numeric_headers(pack, write, tmp_path):

@@ -137,7 +137,10 @@ class Table:
     def _lines(self) -> Iterator[str]:
         for text in lines(self.file, self._encoding):
             # Files that were joined keep their marks.
-            yield text.lstrip(_BOM).replace(_END_OF_FILE, "")
+            text = text.lstrip(_BOM)
+            if _END_OF_FILE in text:
+                text = text.replace(_END_OF_FILE, "")
+            yield text
 
 
 def _next_block(remaining: Iterator[str]) -> list[str]:

@@ -16,10 +16,9 @@ from .decisions import Decisions
 from .delimited import Lines, Table, column_named
 from .header import HEAD_ROWS, Header, find_header
 from .labels import LabelReader
-from .numbers import Numbers
+from .numbers import Numbers, narrowed
 from .text import Place
 
-_WHOLE_DTYPES = (np.uint8, np.int32, np.int64)
 _FIELDS = ("features", "image", "label")
 
 
@@ -124,7 +123,7 @@ class NumberTable:
             cells = table.plain_column(block, self._header.label, matrix.shape[1])
             places = list(map(first.plus, range(len(cells))))
             labels = self._labels.read(cells, places, numbers)
-        values = _narrowed(matrix).take(self._places, axis=1)
+        values = matrix.take(self._places, axis=1)
         return _Parsed(values, np.empty((len(values), 0)), labels)
 
     def _cell_by_cell(
@@ -148,7 +147,7 @@ class NumberTable:
         nanoseconds = np.column_stack([nanoseconds for _, nanoseconds in read])
         if not nanoseconds.any():
             nanoseconds = nanoseconds[:, :0]
-        return _Parsed(_narrowed(values), nanoseconds, labels)
+        return _Parsed(narrowed(values), nanoseconds, labels)
 
     def _keep(self, parsed: _Parsed) -> None:
         saved = io.BytesIO()
@@ -214,19 +213,8 @@ class NumberTable:
     def _narrowest_dtype(self) -> np.dtype:
         """That of the features: the first that holds each of them exactly."""
         blocks = (x["features"] for x in self._finished() if "features" in x)
-        dtypes = {_narrowed(block).dtype for block in blocks}
+        dtypes = {narrowed(block).dtype for block in blocks}
         return np.result_type(np.uint8, *dtypes)
-
-
-def _narrowed(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "f" and not (values == np.rint(values)).all():
-        return values
-    low = values.min().item()
-    high = values.max().item()
-    for dtype in _WHOLE_DTYPES:
-        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
-            return values.astype(dtype, copy=False)
-    return values
 
 
 def _feature_places(table: Table, header: Header, given: Options) -> list[int]:

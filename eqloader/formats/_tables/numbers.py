@@ -13,6 +13,7 @@ from .text import Place
 
 EXACT_LIMIT = 2**53  # float64 holds every whole number below this
 
+_WHOLE_DTYPES = (np.uint8, np.int32, np.int64)
 _MARKS = ".,"
 _MINUS = "\u2212"
 _PLAIN = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
@@ -29,6 +30,18 @@ _IN_OTHER_NUMBERS = b"+-.eE "
 def is_number(cell: str) -> bool:
     """Whether `cell` is a number under some convention."""
     return _NUMBER.fullmatch(cell) is not None
+
+
+def narrowed(values: np.ndarray) -> np.ndarray:
+    """In the first of `_WHOLE_DTYPES` that holds them exactly, if one does."""
+    if values.dtype.kind == "f" and not (values == np.rint(values)).all():
+        return values
+    low = values.min().item()
+    high = values.max().item()
+    for dtype in _WHOLE_DTYPES:
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return values.astype(dtype, copy=False)
+    return values
 
 
 class Numbers:
@@ -104,10 +117,15 @@ class Numbers:
                 comments=None,
                 delimiter=None if delimiter == " " else delimiter,
                 ndmin=2,
+                max_rows=len(block.texts),  # so that it allocates once
             )
         except ValueError:  # such as an empty cell. Going cell by cell will name it
             return None
-        if max(-matrix.min(), matrix.max()) >= EXACT_LIMIT:
+        matrix = narrowed(matrix)
+        if (
+            matrix.dtype != np.uint8
+            and np.abs(matrix, dtype=float).max() >= EXACT_LIMIT
+        ):
             return None
         return matrix
 

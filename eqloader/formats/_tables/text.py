@@ -3,6 +3,7 @@
 import codecs
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, cast
@@ -14,7 +15,8 @@ from .._containers.file import File, pieces
 
 MAX_LINE = 1 << 26  # characters
 
-_PIECE_BYTES = 1 << 14
+_LONE_RETURN = re.compile("\r(?!\n)")
+_PIECE_BYTES = 1 << 16
 
 
 class Place(NamedTuple):
@@ -93,7 +95,11 @@ def _decode(raw: Iterator[bytes], encoding: str | None) -> Iterator[str]:
 
 
 def _split(text: str) -> list[str]:
-    return io.StringIO(text, newline="").readlines()
+    """`str.splitlines` would also split at form feeds and the like."""
+    if "\r" in text and _LONE_RETURN.search(text):
+        return io.StringIO(text, newline="").readlines()
+    *finished, last = text.split("\n")  # several times as fast
+    return [line + "\n" for line in finished] + ([last] if last else [])
 
 
 def _other_encoding(file: File, line: int, encoding: str | None) -> ValueError:
