@@ -29,7 +29,7 @@ DATA_SUFFIXES = frozenset(
     .heic .heif .jxl .dcm .nii .exr .hdr .psd .svg .cr2 .nef .arw .dng .raw .tga
     .wav .flac .mp3 .ogg .opus .m4a .mp4 .avi .mov .mkv .webm
     .csv .tsv .jsonl .ndjson .json .xml .xls .xlsx .parquet .arrow .feather .tfrecord
-    .npy .npz .h5 .hdf5 .mat .pt .pth .pkl .pickle .bin .cls
+    .npy .npz .h5 .hdf5 .mat .pt .pth .pkl .pickle .bin .cls .ninja
     .zip .tar .tgz .gz .bz2 .xz .zst .7z .rar
     """.split()  # noqa: SIM905
 )

@@ -38,7 +38,9 @@ class Options:
     encoding: str | None = None
     missing: str | None = None
     categorical: Sequence[str] | None = None
-    vocabularies: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
+    vocabularies: Mapping[str, list[str]] = dataclasses.field(
+        default_factory=dict, init=False
+    )
 
     def __post_init__(self) -> None:
         one_of("decimal", self.decimal, None, ".", ",")

@@ -88,7 +88,7 @@ def pack_and_report(
         )
     if stream is not None:
         return _write(stream, dest, overwrite, skip_broken, short_side), reading
-    metadata = reading.download and reading.download.metadata
+    metadata = None if reading.download is None else reading.download.metadata
     return write_store(dest, data, overwrite, metadata), reading
 
 
@@ -124,9 +124,8 @@ def _write(
             yield latest_name.pop()
 
     checked = SampleStream(dataclasses.replace(stream, records=records))
-    return write_store(
-        dest, checked, overwrite, metadata, names=names() if stream.named else None
-    )
+    file_names = names() if stream.named else None
+    return write_store(dest, checked, overwrite, metadata, names=file_names)
 
 
 def _report(broken: list[Broken], skip_broken: bool) -> None:

@@ -5,6 +5,8 @@ import pytest
 from braceexpand import braceexpand
 from downloads import JPEGS, MAPS, coco_json, idx, npy, tar, zipped
 
+from eqloader import formats
+
 
 def pictures(patterns):
     names = [name for pattern in patterns.split() for name in braceexpand(pattern)]
@@ -138,3 +140,15 @@ def test_idx_images_in_an_archive_find_their_labels(pack, write):
     }
     write("a.zip", zipped(files))
     assert pack("a.zip/m/images.idx3-ubyte")["label"].tolist() == [0, 1]
+
+
+def test_a_store_inside_the_folder_holds_no_images(pack, unpacked, tmp_path):
+    folder = tmp_path / unpacked(pictures("{cat,dog}/1.jpg"))
+    formats.pack(folder, folder / "store")
+    with pytest.warns(UserWarning, match="store/data-"):
+        assert list(pack(folder).names) == ["cat/1.jpg", "dog/1.jpg"]
+
+
+def test_a_number_is_no_ending_of_a_map(pack, unpacked):
+    with pytest.raises(ValueError, match="No image"):
+        pack(unpacked(pictures("images/a.jpg masks/a_1.png")))

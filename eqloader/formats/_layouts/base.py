@@ -28,10 +28,10 @@ class Layout(NamedTuple):
     Attributes:
         name: Its value of `layout=`.
         fit: Weighs the evidence, reading as little as it can.
-        read: Gives the samples, and tells the download which files it used. It applies
+        read: Gives the samples, and notes the files that it used. It applies
             `classes`, `fields` and `split`.
         options: Those it takes besides these three, and `encoding`.
-        lists_classes: Whether a split has all the classes, though it lack some samples.
+        lists_classes: Whether every split gets the whole dataset's list of classes.
     """
 
     name: str
@@ -64,9 +64,8 @@ def image_stream(
 
     metadata = dict(metadata or {})
     if not download.tree.is_tar and fields is None:
-        metadata["passed_over"] = download.account.count_others(
-            download.tree.files, images
-        )
+        others = download.account.count_others(download.tree.files, images)
+        metadata["passed_over"] = others
     image_fields = [name for name in kept if isinstance(kept[name][0], File)]
     stream = Stream(records, len(images), classes, metadata, image_fields, named=True)
 

@@ -74,16 +74,15 @@ def _read(download: Download) -> Stream:
     sets = [_load(file, download) for file in _chosen_files(download)]
     first = sets[0]
     for other in sets:
-        if (other.categories, other.has_captions) != (
-            first.categories,
-            first.has_captions,
-        ):
+        same_task = other.has_captions == first.has_captions
+        if not same_task or other.categories != first.categories:
             raise ValueError(
                 f"{first.file.where} and {other.file.where} have different categories. "
                 f"Pack them one at a time, with {option('labels')}."
             )
     names = list(first.categories.values())
-    numbers, classes = list(range(len(names))), names
+    numbers = list(range(len(names)))
+    classes = names
     if download.given.classes is not None:
         numbers, classes = number_classes(names, download.given.classes)
     number_of = dict(zip(first.categories, numbers, strict=True))
@@ -211,18 +210,23 @@ def _samples(
             raise place.error(f"no image has the id {image_id!r}. Add it to `images`")
         of_image[image_id].append((place, annotation))
 
-    find = ImageFinder(download, own.file)
+    finder = ImageFinder(download, own.file)
     ids_are_numbers = all(isinstance(x, int) and abs(x) < 2**63 for x in of_image)
-    for (place, image), (image_id, annotations) in zip(
-        own.images, of_image.items(), strict=True
-    ):
+    for place, image in own.images:
+        image_id = image["id"]
+        annotations = of_image[image_id]
         if own.has_captions:
             captions = [_value(x, "caption", str, at) for at, x in annotations]
             sample: Sample = {"captions": Json(captions)}
         else:
             sample = _boxes(annotations, number_of)
         sample["id"] = np.int64(image_id) if ids_are_numbers else str(image_id)
-        yield place, find.require(_value(image, "file_name", str, place), place), sample
+        file = finder.require(_value(image, "file_name", str, place), place)
+        yield place, file, sample
+
+
+def _is_coordinate(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < _MAX_COORDINATE
 
 
 def _boxes(
@@ -232,10 +236,7 @@ def _boxes(
     labels = []
     for place, annotation in annotations:
         box = _value(annotation, "bbox", list, place)
-        are_numbers = all(
-            isinstance(x, int | float) and abs(x) < _MAX_COORDINATE for x in box
-        )
-        if len(box) != 4 or not are_numbers:
+        if len(box) != 4 or not all(map(_is_coordinate, box)):
             raise place.error("its `bbox` must be four numbers: x, y, width and height")
         left, top, width, height = box
         boxes.append([left, top, left + width, top + height])

@@ -18,7 +18,7 @@ from .shards import chosen_shards, fit_of_tables
 
 
 def _files(download: Download) -> list[File]:
-    """A `.txt` file counts only if the user names it, or it is all there is."""
+    """A `.txt` file counts only if the user names it, or the layout."""
     files = download.with_suffix(*SUFFIXES)
     if download.tree.is_named or (not files and download.given.layout is not None):
         return download.with_suffix(*SUFFIXES, ".txt")
@@ -56,10 +56,8 @@ def _read(download: Download) -> Stream:
     def records() -> Iterator[Record]:
         for block in blocks():
             for row in range(block.length):
-                yield (
-                    None,
-                    {x: _row(x, column, row) for x, column in block.columns.items()},
-                )
+                columns = block.columns.items()
+                yield None, {name: _row(name, column, row) for name, column in columns}
 
     return Stream(records, table.length, table.classes, table.metadata, blocks=blocks)
 

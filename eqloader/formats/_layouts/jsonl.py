@@ -15,6 +15,8 @@ from .shards import chosen_shards, fit_of_tables
 
 MAX_KEYS = 1000
 
+_OTHER_DATA = (".csv", ".tsv", ".parquet", ".npy", ".npz", ".tar", ".zip")
+
 
 def _files(download: Download) -> list[File]:
     """Beside other data, a plain `.json` file is more likely about it."""
@@ -24,9 +26,7 @@ def _files(download: Download) -> list[File]:
 def _fit(download: Download) -> Fit:
     files = _files(download)
     fit = fit_of_tables(download, files)
-    others = download.with_suffix(
-        ".csv", ".tsv", ".parquet", ".npy", ".npz", ".tar", ".zip"
-    )
+    others = download.with_suffix(*_OTHER_DATA)
     if others and all(file.suffix == ".json" for file in files):
         return min(fit, Fit.POSSIBLE)
     return fit

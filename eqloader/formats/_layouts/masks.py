@@ -20,9 +20,8 @@ _MAP_FOLDERS = frozenset(
 
 
 def _fit(download: Download) -> Fit:
-    if not download.images or any(
-        "/ImageSets/Segmentation/" in f"/{x.name}" for x in download.files
-    ):
+    is_voc = any("/ImageSets/Segmentation/" in f"/{x.name}" for x in download.files)
+    if is_voc or not download.images:
         return Fit.NONE  # VOC's layouts follow its lists of splits
     if download.label_files:
         files = download.label_files
@@ -73,10 +72,10 @@ def _pairs(download: Download, split: str) -> dict[File, File]:
         files = download.images
         images, maps = _images_and_maps(images) or ({}, {})
 
-    find = _stem_finder(images, maps)
+    map_of = _maps_by_image(images, maps)
     pairs = {}
     for name, rest in images.items():
-        if (found := find.get(rest)) is not None:
+        if (found := map_of.get(rest)) is not None:
             pairs[download.images[name]] = files[found]
     lacking = [name for name in images if download.images[name] not in pairs]
     if pairs and lacking:
@@ -104,7 +103,7 @@ def _maps_of_split(
     return arranged[matches[0]]
 
 
-def _stem_finder(images: InnerPaths, maps: InnerPaths) -> dict[str, str]:
+def _maps_by_image(images: InnerPaths, maps: InnerPaths) -> dict[str, str]:
     """The map for each image's inner path: by that path, or else by the stem alone."""
     maps = _without_shared_ending(maps, images)
     by_path = _grouped(maps, whole_path=True)
@@ -127,13 +126,14 @@ def _stem_finder(images: InnerPaths, maps: InnerPaths) -> dict[str, str]:
 
 
 def _without_shared_ending(maps: InnerPaths, images: InnerPaths) -> InnerPaths:
-    """If every map's stem ends alike and no image's does, `a_mask.png` is `a.png`."""
+    """If every map's stem ends in a word that no image's has, cut that off."""
     stems = {name: posixpath.splitext(rest)[0] for name, rest in maps.items()}
     endings = {"_" + stem.rpartition("_")[2] for stem in stems.values()}
     if len(endings) != 1:
         return maps
     (ending,) = endings
-    if any(posixpath.splitext(rest)[0].endswith(ending) for rest in images.values()):
+    image_stems = (posixpath.splitext(rest)[0] for rest in images.values())
+    if not ending[1:].isalpha() or any(stem.endswith(ending) for stem in image_stems):
         return maps
     return {name: f"{stem.removesuffix(ending)}.png" for name, stem in stems.items()}
 

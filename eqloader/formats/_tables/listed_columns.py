@@ -35,7 +35,8 @@ def listed_columns(
     where = listing.entries[0].place.file
     label = _label_column(download, listing)
     if given.fields is not None and PLAIN_FIELDS.issuperset(given.fields):
-        return [label] if label else [], label
+        wanted = [] if label is None else [label]
+        return wanted, label
     fields = given.fields and [name for name in given.fields if name != "image"]
     if _keeps_label_alone(download, listing, label):
         assert label is not None

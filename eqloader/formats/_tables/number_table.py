@@ -49,15 +49,14 @@ class NumberTable:
     def __init__(self, tables: Iterator[Table], given: Options) -> None:
         first = next(tables)
         self._given = given
-        self._header = header = find_header(first, given)
+        header = find_header(first, given)
+        self._header = header
         self._places = _feature_places(first, header, given)
         categorical = categorical_columns(given, header.names, first.file.where)
         names = [header.names[at] for at in self._places]
         self._readers = [ColumnReader(x, x in categorical, given) for x in names]
-        are_names = (
-            header.label is not None and header.names[header.label] in categorical
-        )
-        self._labels = LabelReader(given, are_names)
+        label = None if header.label is None else header.names[header.label]
+        self._labels = LabelReader(given, are_names=label in categorical)
         self._unnamed = _unnamed_columns(first, header) if given.fields is None else []
         self._spool = Spool()
         self._sizes: list[int] = []  # of each block in the spool
@@ -83,9 +82,8 @@ class NumberTable:
         """The fields of a block of rows at a time."""
         for columns in self._finished():
             if "features" in columns:
-                columns["features"] = columns["features"].astype(
-                    self._dtype, copy=False
-                )
+                features = columns["features"]
+                columns["features"] = features.astype(self._dtype, copy=False)
             yield columns
 
     def _same_header(self, table: Table) -> Header:
@@ -135,9 +133,8 @@ class NumberTable:
         if not rows:
             return None
         places = [row.place for row in rows]
-        columns = list(
-            map(list, zip(*(row.filled(width) for row in rows), strict=True))
-        )
+        filled = [row.filled(width) for row in rows]
+        columns = [list(cells) for cells in zip(*filled, strict=True)]
         labels = np.empty(0)
         if self._header.label is not None:
             labels = self._labels.read(columns[self._header.label], places, numbers)
@@ -174,9 +171,9 @@ class NumberTable:
         names = [reader.name for reader in self._readers]
         for reader in self._readers:
             reader.review(decisions)
-            if reader.is_time and (
-                reader.name in _FIELDS or names.count(reader.name) > 1
-            ):
+            if not reader.is_time:
+                continue
+            if reader.name in _FIELDS or names.count(reader.name) > 1:
                 raise header.place.error(
                     f"the times in column {reader.name!r} need a field of their own, "
                     "and that name is taken. Rename the column"
@@ -222,8 +219,7 @@ def _feature_places(table: Table, header: Header, given: Options) -> list[int]:
     places = range(len(header.names))
     if given.fields is not None:
         places = [column_named(name, header.names, where) for name in given.fields]
-    places = [at for at in places if at != header.label]
-    places = [at for at in places if header.names[at]]
+    places = [at for at in places if at != header.label and header.names[at]]
     if not places:
         raise ValueError(
             f"{where} has no columns but the label's. To read that as a feature, pass "
