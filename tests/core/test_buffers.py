@@ -44,6 +44,7 @@ def test_little_is_kept(size, kept):
     assert len(buffers._spare) == kept
 
 
+@pytest.mark.slow
 def test_a_buffer_in_use_is_not_given_back_at_exit():
     code = """
         import atexit

@@ -114,6 +114,7 @@ def test_every_layout_gives_the_same_batches(reference, name, kind):
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("name", ["line", "per field"])
 @pytest.mark.parametrize("in_mesh", [False, True])
+@pytest.mark.slow
 def test_scan_sees_the_sharding(name, kind, in_mesh, key):
     sharding, seen = layout(name, kind), []
     wanted = jax.tree.leaves(sharding)[0]

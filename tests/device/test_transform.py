@@ -23,6 +23,7 @@ def test_a_sample_s_key_ignores_the_batch_size(Loader, key):
     assert len({*draws(4, 0), *draws(4, 1)}) == 42
 
 
+@pytest.mark.slow
 def test_clearing_jax_s_caches_frees_a_transform():
     code = """
         import gc, weakref, jax, numpy as np, eqloader as eql

@@ -91,6 +91,7 @@ def test_csv_that_cannot_be_read_safely(pack, write, text, message):
         pack("t.csv")
 
 
+@pytest.mark.slow
 def test_csv_memory_does_not_grow(pack, write):
     def peak(rows):
         write("t.csv", "label,a,b\n" + "1,2,3\n" * rows)

@@ -444,6 +444,7 @@ def test_command_buffers_get_one_warning(flags, warns, monkeypatch):
         assert warning.filename == __file__
 
 
+@pytest.mark.slow
 def test_exit_with_batches_in_flight():
     code = f"""{PRELUDE}
         decode = images.Decode(images.Resize(500), engine="gpu")
@@ -455,6 +456,7 @@ def test_exit_with_batches_in_flight():
     assert done.stdout == "(32, 500, 500, 3)\n" and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_exit_waits_for_a_batch_that_outlives_its_iterator():
     code = f"""{PRELUDE}
         import atexit, gc, threading, time

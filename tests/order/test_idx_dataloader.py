@@ -78,6 +78,7 @@ def test_drop_last_drops_other_samples_each_epoch(key):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_under_transformations(method, x64):
     def make():
         return eql.IdxDataloader(50, 8, method=method)

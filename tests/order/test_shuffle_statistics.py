@@ -31,12 +31,14 @@ def assert_uniform(cells, size):
 
 @pytest.mark.parametrize("method", ["bijection", "sort"])
 @pytest.mark.parametrize("length", [2, 3, 4, 5])
+@pytest.mark.slow
 def test_all_orders_are_equally_likely(length, method):
     _, cells = np.unique(orders(length, 60_000, method), axis=0, return_inverse=True)
     assert_uniform(cells, math.factorial(length))
 
 
 @pytest.mark.parametrize("length", [6, 33, 49, 64, 81, 256, 1025])
+@pytest.mark.slow
 def test_odd_and_even_permutations(length):
     drawn = orders(length, 2000)
     inversions = sum((drawn[:, :i] > drawn[:, i, None]).sum(1) for i in range(length))
@@ -54,6 +56,7 @@ def test_position_against_value(length):
 @pytest.mark.parametrize(
     "length, count", [(33, 50_000), (1025, 4000), (60_000, 100), (2**20 + 1, 8)]
 )
+@pytest.mark.slow
 def test_gaps_between_neighbours(length, count):
     drawn = orders(length, count)
     width = 1 << length.bit_length() // 2  # neighbours in the bijection's grid, too
@@ -74,6 +77,7 @@ def test_class_sorted_labels_mix(length, key):
 
 @pytest.mark.parametrize("over", ["seeds", "epochs"])
 @pytest.mark.parametrize("length", [5, 40, 50_000])
+@pytest.mark.slow
 def test_consecutive_orders_are_independent(length, over):
     drawn = orders(length, 2 * (1_000_000 // length), over=over) * 5 // length
     first = drawn[0::2]
@@ -90,6 +94,7 @@ def test_the_next_epoch_is_not_the_next_seed(key):
     assert all((loader(key, 1)[0] == loader(k)[0]).sum() < 10 for k in others)
 
 
+@pytest.mark.slow
 def test_tied_sort_keys_leave_no_bias(key):
     length = 10_000_000
     order = np.asarray(eql.IdxDataloader(length, length, method="sort")(key)[0][0])

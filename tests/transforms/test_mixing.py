@@ -16,6 +16,7 @@ from eqloader import transforms as T
 @pytest.mark.parametrize(
     "mixer", [T.Mixup(1, 8), T.CutMix(1, 8, layout="CHW"), T.CutMix(1, 8, layout="HWC")]
 )
+@pytest.mark.slow
 def test_mixing_never_takes_from_padding(mixer, kind, key):
     data = {
         "image": np.arange(8.0)[:, None, None, None] * np.ones((1, 6, 6, 6)),

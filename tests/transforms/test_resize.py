@@ -11,6 +11,7 @@ PIXELS = np.asarray(PICTURE)
 
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("size", [(16, 96), (64, 32)])  # no centre falls on an edge
+@pytest.mark.slow
 def test_resize_matches_pillow(method, size):
     expected = PICTURE.resize(size[::-1], Image.Resampling[method.upper()])
     resized = T.Resize(size, interpolation=method)(PIXELS)

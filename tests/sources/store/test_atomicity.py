@@ -93,6 +93,7 @@ def test_killed_before_every_file_operation(earlier, tmp_path):
 
 
 @posix
+@pytest.mark.slow
 def test_running_out_of_room(tmp_path):
     eql.write_store(tmp_path / "s", ["old"])
     code = """

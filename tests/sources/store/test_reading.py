@@ -47,6 +47,7 @@ def test_pickles_as_its_path(path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions")
+@pytest.mark.slow
 def test_opens_in_a_read_only_folder(write_example, path):
     write_example(path)
     for entry in [path, *path.rglob("*")]:
@@ -62,6 +63,7 @@ def test_opens_in_a_read_only_folder(write_example, path):
     assert run_python(code, path).stdout == "3\n"
 
 
+@pytest.mark.slow
 def test_opening_allocates_nothing_per_sample(path):
     eql.write_store(path, ["x"] * 100_000)
     tracemalloc.start()
