@@ -29,9 +29,8 @@ def main() -> None:
         with command_line():
             app(prog_name="eqloader")
     except KeyError as error:
-        sys.exit(
-            _lines(f"error: {error.args[0]}")
-        )  # `str(error)` would put it in quotes
+        # `str(error)` would put it in quotes.
+        sys.exit(_lines(f"error: {error.args[0]}"))
     except _USER_ERRORS as error:
         sys.exit(_lines(f"error: {error}"))
     finally:

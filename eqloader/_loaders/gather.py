@@ -15,7 +15,7 @@ from .._core.sizes import floor_power_of_two
 from .._device.batch_function import BatchFunction
 from .._device.placement import Placement
 from .._device.transform import TransformFunction, transform_rows
-from .._order.base import Order, cut, numbers_of, repeat_last, steps_at_once
+from .._order.base import Order, cut, end_to_end, numbers_of, repeat_last, steps_at_once
 from .._order.idx_dataloader import IdxDataloader, slots
 from .._order.keys import HostKey, Key
 from .._pixels.resampling import take
@@ -101,8 +101,7 @@ def gathered_chunks(
             with meter.timing("read", drawn):
                 batches = [DeviceBatch(draw(*placed, np.int32(at))) for at in rows]
             wanted = on_host.at(slice(rows.start, rows.stop))
-            end_to_end = Slots(*(x.reshape(-1, *x.shape[2:]) for x in wanted))
-            yield Chunk(drawn, end_to_end, keyed, on_device=batches)
+            yield Chunk(drawn, end_to_end(wanted), keyed, on_device=batches)
 
 
 def _steps_to_draw_together(resident: Resident) -> int:

@@ -70,7 +70,7 @@ def chunks(
             slots = slots.at(np.s_[:, rows])
         for few in cut(many, block):
             part = slots.at(slice(few.start - many.start, few.stop - many.start))
-            yield Chunk(few, _end_to_end(part), keyed=key is not None)
+            yield Chunk(few, end_to_end(part), keyed=key is not None)
 
 
 def cut(steps: range, size: int) -> Iterator[range]:
@@ -88,7 +88,7 @@ def repeat_last(steps: np.ndarray, count: int) -> np.ndarray:
     return np.pad(steps, (0, count - len(steps)), mode="edge")
 
 
-def _end_to_end(slots: Slots) -> Slots:
+def end_to_end(slots: Slots) -> Slots:
     return Slots(
         slots.indices.reshape(-1), slots.to_read.reshape(-1), slots.seeds.reshape(-1, 2)
     )

@@ -19,6 +19,7 @@ from .._download import Download
 from .._stream import Sample, Stream
 from .._tables.finder import ImageFinder, split_of_table
 from .._tables.json_text import Record, parse
+from .._tables.numbers import INT64_LIMIT
 from .._tables.text import Place, whole_text
 from .base import Fit, Layout, image_stream, nothing_to_read
 from .image_folders import has_several_classes
@@ -211,7 +212,7 @@ def _samples(
         of_image[image_id].append((place, annotation))
 
     finder = ImageFinder(download, own.file)
-    ids_are_numbers = all(isinstance(x, int) and abs(x) < 2**63 for x in of_image)
+    ids_are_numbers = all(isinstance(x, int) and abs(x) < INT64_LIMIT for x in of_image)
     for place, image in own.images:
         image_id = image["id"]
         annotations = of_image[image_id]

@@ -43,7 +43,8 @@ def has_folders(download: Download, inner: InnerPaths) -> bool:
     # A single folder may only wrap the images. In an archive, it most likely does.
     if list(download.arranged) == [NO_SPLIT]:
         return download.tree.root is not None
-    return folders <= _training_classes(download) or not _training_classes(download)
+    training = _training_classes(download)
+    return folders <= training or not training
 
 
 def has_several_classes(download: Download) -> bool:
@@ -92,8 +93,9 @@ def folder_labels(
         raise ValueError(f"{some_of(loose)} is in no class folder. Move it into one.")
     # A split that lacks some classes still gets the training split's numbers.
     known = _class_names(download, inner)
-    if known <= _training_classes(download):
-        known = _training_classes(download)
+    training = _training_classes(download)
+    if known <= training:
+        known = training
     found = [inner[file.name].partition("/")[0] for file in images]
     labels, classes = number_classes(found, download.given.classes, known)
     return np.array(labels, np.int32), classes

@@ -10,7 +10,7 @@ import numpy as np
 from .._options import Options
 from .categories import Categories
 from .decisions import Decisions
-from .numbers import EXACT_LIMIT, Numbers, is_number
+from .numbers import EXACT_LIMIT, INT64_LIMIT, Numbers, is_number
 from .text import Place
 from .times import NANOSECONDS, finer, in_unit, read_time
 
@@ -24,7 +24,6 @@ _LONG_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{16,}")
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _MAX_CATEGORIES = 100  # a column of more distinct texts is better left out
 _SHOWN = 40  # characters of a cell
-_INT64_LIMIT = 2**63
 
 Kind = Literal["number", "truth", "time", "time in a zone", "text", "missing", "large"]
 
@@ -152,7 +151,7 @@ class ColumnReader:
         if gap is not None and not self._allows_gaps:
             decisions.gap(gap.place, gap.complaint(self.name))
         if self.is_time:
-            limit = _INT64_LIMIT if gap is None else EXACT_LIMIT
+            limit = INT64_LIMIT if gap is None else EXACT_LIMIT
             if self._farthest * NANOSECONDS["s"] // NANOSECONDS[self.unit] >= limit:
                 cell = gap or next(iter(self.first.values()))
                 complaint = f"no dtype holds all the times of column {self.name!r}"

@@ -12,6 +12,7 @@ from .delimited import Lines, Table
 from .text import Place
 
 EXACT_LIMIT = 2**53  # float64 holds every whole number below this
+INT64_LIMIT = 2**63
 
 _WHOLE_DTYPES = (np.uint8, np.int32, np.int64)
 _MARKS = ".,"

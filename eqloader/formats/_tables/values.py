@@ -10,10 +10,9 @@ from .._options import Options
 from .categories import Categories
 from .decisions import Decisions
 from .json_text import too_deep
-from .numbers import EXACT_LIMIT
+from .numbers import EXACT_LIMIT, INT64_LIMIT
 from .text import Place
 
-_INT64_LIMIT = 2**63
 _MAX_AXES = 30  # NumPy has a limit too
 
 # "wide" is a whole number that int64 holds and float64 does not. "empty" is `[]`.
@@ -45,13 +44,11 @@ class ValueColumn:
     Attributes:
         name: The field's.
         categories: Its values, if it is categorical.
-        count: How many values it has seen.
     """
 
     def __init__(self, name: str, categorical: bool, given: Options) -> None:
         self.name = name
         self.categories = Categories(name, given) if categorical else None
-        self.count = 0
         self._allows_gaps = given.missing is not None
         self._kinds: set[_Kind] = set()
         self._ranks: set[int] = set()
@@ -63,7 +60,6 @@ class ValueColumn:
         return self._kinds == {"str"}
 
     def see(self, value: Any, place: Place) -> None:
-        self.count += 1
         if value is None:
             self._first_gap = self._first_gap or place
         elif self.categories is not None:
@@ -145,6 +141,6 @@ def _form(value: Any, place: Place, depth: int) -> _Form:
 def _kind_of_whole(size: int) -> _Kind:
     if size < EXACT_LIMIT:
         return "int"
-    if size < _INT64_LIMIT:
+    if size < INT64_LIMIT:
         return "wide"
     return "other"
