@@ -1,4 +1,14 @@
-from . import arrays, behaviour, host_cost, jpegs, large_rows, shuffling, tables
+from . import (
+    arrays,
+    behaviour,
+    host_cost,
+    jpegs,
+    large_rows,
+    objects,
+    shuffling,
+    tables,
+)
 
-CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | jpegs.CASES | tables.CASES
+CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
+CASES |= jpegs.CASES | tables.CASES
 MEASUREMENTS = host_cost.MEASUREMENTS | behaviour.MEASUREMENTS

@@ -1,6 +1,7 @@
 """A data loader for Equinox and JAX: a batch is a pure function of `(key, step)`."""
 
 from ._core.batch import Batch, Padded
+from ._core.skip import Skip
 from ._host.ragged import Buckets, Pad
 from ._loaders.array_dataloader import ArrayDataloader
 from ._loaders.dataloader import Dataloader
@@ -9,6 +10,7 @@ from ._order.idx_dataloader import IdxDataloader
 from ._order.samplers import ClassBalanced, Mixture, Weighted
 from ._show import show
 from ._sources.adapters import as_source
+from ._sources.files import files
 from ._sources.store.reader import Store, open_store
 from ._sources.store.writer import write_store
 from ._sources.views.concatenate import concatenate
@@ -26,11 +28,13 @@ __all__ = [
     "Mixture",
     "Pad",
     "Padded",
+    "Skip",
     "Store",
     "Weighted",
     "as_source",
     "concatenate",
     "fallback_argsort",
+    "files",
     "open_store",
     "show",
     "split",

@@ -17,8 +17,9 @@ from ._core.roles import IMAGE_NAMES
 from ._pixels import files
 from ._pixels.headers import MAX_PIXELS, read_header
 from ._sources import columns
-from ._sources.adapters import Data, as_source
+from ._sources.adapters import as_source
 from ._sources.base import Indices
+from ._sources.foreign import Data
 
 # The grid's measures, in pixels.
 _TILE = 112

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -10,6 +11,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int32, PyTree, Shaped
 
+from .checks import whole_number
+from .rows import deal, is_one_array, sum_of_valid
 from .settings import Device
 
 # An array of JAX's or of NumPy's. A batch holds NumPy's until it reaches the device.
@@ -81,50 +84,78 @@ class Batch:
         """The number of real rows."""
         return self.valid.sum(dtype=jnp.int32)
 
-    def sum(self, values: Shaped[ArrayLike, "batch *rest"]) -> Shaped[Array, "*rest"]:
+    def sum(self, values: PyTree[Shaped[ArrayLike, "batch ..."]]) -> PyTree[Array]:
         """The sum of per-row values over the real rows.
 
         Args:
-            values: An array with the rows on its first axis. What it holds on padded
-                rows does not matter, even if that is NaN.
+            values: An array with the rows on its first axis, or a pytree of those.
+                What it holds on padded rows does not matter, even if that is NaN. A
+                list with an item for each row counts as one array.
 
         Returns:
-            The sum, with the shape of one row's value, in at least 32 bits.
+            Each array's sum, with the shape of one row's value, in at least 32 bits.
 
         Raises:
-            ValueError: If `values` does not have one value for each row.
+            ValueError: If an array does not have one value for each row.
         """
-        values = jnp.asarray(values)
-        batch_shape = self.indices.shape  # it has more axes if batches are stacked
-        batch_rank = len(batch_shape)
-        if values.shape[:batch_rank] != batch_shape:
-            raise ValueError(
-                "Expected one value for each row, so a shape that starts with "
-                f"{batch_shape}, but got {values.shape}. Do not reduce over the batch "
-                "first."
-            )
-        values = _at_least_32_bits(values)
-        valid = _split_like(self.valid, values)
-        valid = jnp.expand_dims(valid, range(batch_rank, values.ndim))
-        return jnp.where(valid, values, 0).sum(axis=range(batch_rank))
+        is_array = partial(is_one_array, self.indices.shape)
+        return jax.tree.map(partial(sum_of_valid, self.valid), values, is_leaf=is_array)
 
-    def mean(self, values: Shaped[ArrayLike, "batch *rest"]) -> Shaped[Array, "*rest"]:
+    def mean(self, values: PyTree[Shaped[ArrayLike, "batch ..."]]) -> PyTree[Array]:
         """The mean of per-row values over the real rows.
 
         Args:
-            values: An array with the rows on its first axis. What it holds on padded
-                rows does not matter, even if that is NaN.
+            values: As for `sum`.
 
         Returns:
-            The mean, with the shape of one row's value, as floats of at least 32 bits.
-            It is 0 if no row is real.
+            Each array's mean, with the shape of one row's value, as floats of at least
+            32 bits. It is 0 if no row is real.
 
         Raises:
-            ValueError: If `values` does not have one value for each row.
+            ValueError: If an array does not have one value for each row.
         """
-        total = self.sum(values)
-        dtype = jnp.result_type(total, float)
-        return total.astype(dtype) / jnp.maximum(self.count, 1).astype(dtype)
+        count = jnp.maximum(self.count, 1)
+
+        def divide(total: Array) -> Array:
+            dtype = jnp.result_type(total, float)
+            return total.astype(dtype) / count.astype(dtype)
+
+        return jax.tree.map(divide, self.sum(values))
+
+    def microbatches(self, count: int) -> "Batch":
+        """Deal the rows into smaller batches, to accumulate gradients with `lax.scan`.
+
+        Microbatch `i` has the rows `i`, `i + count` and so on. So no row leaves its
+        device, and the microbatches are the same on any devices.
+
+        ```python
+        def add(total, micro):
+            return total + micro.sum(micro.data), None
+
+        batch = eql.Dataloader(np.arange(6.0), 8).batch(None, 0)
+        total, _ = jax.lax.scan(add, 0.0, batch.microbatches(2))
+        assert total / batch.count == batch.mean(batch.data)
+        ```
+
+        Args:
+            count: The number of microbatches.
+
+        Returns:
+            A batch whose leaves have shape `(count, rows // count, ...)`. `step` is
+            repeated for each microbatch.
+
+        Raises:
+            ValueError: If `count` does not divide the rows on each device, or the batch
+                has a leading axis already.
+        """
+        count = whole_number("count", count)
+        if self.indices.ndim != 1:
+            raise ValueError(
+                f"`microbatches` takes one batch, but `indices` has the shape "
+                f"{self.indices.shape}. Call it inside `scan` or `pmap`."
+            )
+        data, indices = jax.tree.map(partial(deal, count), (self.data, self.indices))
+        return Batch(data, indices, jnp.broadcast_to(self.step, (count,)))
 
     def per_device(self) -> "Batch":
         """This process's rows, with a leading axis of devices, for `pmap`.
@@ -170,29 +201,6 @@ class Batch:
 
     def __getitem__(self, name: object) -> NoReturn:
         raise TypeError(f"A Batch cannot be indexed. Use `batch.data[{name!r}]`.")
-
-
-def _at_least_32_bits(values: Array) -> Array:
-    if values.dtype.itemsize >= 4:
-        return values
-    if jnp.issubdtype(values.dtype, jnp.inexact):
-        return values.astype(jnp.float32)
-    return values.astype(jnp.int32)
-
-
-def _split_like(valid: Bool[Array, " batch"], values: Array) -> Bool[Array, " batch"]:
-    """Split `valid` over the devices as the rows of `values` are.
-
-    Arrays that meet must agree on their Explicit mesh axes, and `values` may come from
-    a field that is split unlike `indices`.
-    """
-    type_sharding = jax.typeof(values).sharding
-    wanted = type_sharding.spec[: valid.ndim]
-    if not any(wanted) or wanted == jax.typeof(valid).sharding.spec[:]:
-        return valid
-    # A tracer has no `sharding` of its own, so its type's abstract one serves.
-    sharding = getattr(values, "sharding", type_sharding)
-    return jax.sharding.reshard(valid, sharding.update(spec=PartitionSpec(*wanted)))
 
 
 def _hold_rows(

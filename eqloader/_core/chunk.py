@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Int32, UInt32
@@ -51,12 +51,15 @@ class Chunk(NamedTuple):
         steps: The steps, counted from the start of the run.
         slots: One for each row.
         keyed: Whether the loader was called with a key.
+        samples: Where users' code makes them, each row's sample or `Skipped`, until
+            `Collate`. While worker processes have the rows, it holds their futures.
         fields: The columns, until the transfer. Each is a NumPy array with a row for
             each slot, a vector of objects where samples differ in shape, a `Padded`
             after `Padder`, or `Pieces` after decoding.
         bucket_length: The length that `Buckets` pad these rows to, or 0.
         skipped: The rows to leave out, each with the reason. `Conform` makes them
             padding.
+        blank: Those of them that raised `Skip`, which `Blank` fills with zeros.
         nbytes: The size of one step's data.
         on_device: Each step's batch, after the transfer.
         when_taken: What the iterator does to each of those as it hands it over.
@@ -65,9 +68,11 @@ class Chunk(NamedTuple):
     steps: range
     slots: Slots
     keyed: bool
+    samples: Sequence[Any] | None = None
     fields: Fields = NO_FIELDS
     bucket_length: int = 0
     skipped: Mapping[int, str] = MappingProxyType({})
+    blank: Sequence[int] = ()
     nbytes: int = 0
     on_device: Sequence[DeviceBatch] = ()
     when_taken: Callable[[DeviceBatch], Batch] | None = None

@@ -1,6 +1,7 @@
 """Running per-sample work side by side."""
 
 import contextlib
+import itertools
 import os
 import queue
 import threading
@@ -24,6 +25,11 @@ class Pool(Protocol):
     @property
     def size(self) -> int:
         """How many items can be worked on at once."""
+        ...
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the run that it serves has ended."""
         ...
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
@@ -52,7 +58,7 @@ class ThreadPool:
         self._context = context
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._lock = threading.RLock()  # a finaliser may call `stop` within `submit`
-        self._stopped = False
+        self.stopped = False
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
         results: list[Any] = [None] * len(items)
@@ -87,14 +93,14 @@ class ThreadPool:
         return results
 
     def raise_if_stopped(self) -> None:
-        if self._stopped:
+        if self.stopped:
             raise CancelledError
 
     def submit(self, work: Callable[[], T], at_least: int) -> Future[T]:
         """Queue `work`, and see to it that at least so many threads serve the queue."""
         future: Future[T] = Future()
         with self._lock:
-            if self._stopped:
+            if self.stopped:
                 future.cancel()
                 return future
             while len(self.threads) < at_least:
@@ -106,7 +112,7 @@ class ThreadPool:
     def stop(self) -> None:
         """Cancel what has not started, and tell the threads to end."""
         with self._lock:
-            self._stopped = True
+            self.stopped = True
         with contextlib.suppress(queue.Empty):
             while True:
                 if task := self._tasks.get_nowait():
@@ -131,6 +137,13 @@ def _serve(tasks: queue.SimpleQueue[_Task | None], context: Context) -> None:
                     future.set_exception(error)
             del task, future, work  # an idle thread must not keep a batch alive
     tasks.put(None)  # tell the next thread to end too
+
+
+def even_parts(length: int, most: int) -> list[slice]:
+    """Cut `length` items into at most so many runs of nearly one size."""
+    count = min(length, most)
+    edges = [length * number // count for number in range(count + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def cpu_count() -> int:

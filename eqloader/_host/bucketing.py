@@ -1,11 +1,14 @@
 """Putting each sample in the bucket that its length asks for."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Int, Int32
 
-from .._core.fields import Fields
+from .._core.chunk import Chunk
 from .._core.pool import SERIAL
 from .._sources.base import Source
+from .choice import reading_stages
 from .ragged import Buckets, Rules, too_long
 
 _READ_AT_ONCE = 256  # samples
@@ -42,21 +45,31 @@ def assign_buckets(
 
 def _measure(rules: Rules, source: Source) -> list[Int[np.ndarray, " length"]]:
     """The lengths of each field that is bucketed."""
-    first = Fields.of(source._columns(np.array([0]), SERIAL))
+    stages, _ = reading_stages(source)
+
+    def read(indices: np.ndarray) -> Chunk:
+        chunk = Chunk.of_samples(indices)
+        for stage in stages:
+            chunk = stage(chunk, SERIAL)
+        return chunk
+
     measured = []
-    for name, rule in rules.match(first).items():
+    for name, rule in rules.match(read(np.array([0])).fields).items():
         if isinstance(rule, Buckets):
             lengths = source._lengths(name)
             if lengths is None:
-                lengths = _read_lengths(source, name)
+                lengths = _read_lengths(read, len(source), name)
             measured.append(lengths)
     return measured
 
 
-def _read_lengths(source: Source, name: str) -> Int[np.ndarray, " length"]:
-    lengths = np.empty(len(source), np.int64)
-    for first in range(0, len(source), _READ_AT_ONCE):
-        indices = np.arange(first, min(first + _READ_AT_ONCE, len(source)))
-        column = Fields.of(source._columns(indices, SERIAL))[name]
-        lengths[indices] = [len(value) for value in column]
+def _read_lengths(
+    read: Callable[[np.ndarray], Chunk], count: int, name: str
+) -> Int[np.ndarray, " length"]:
+    lengths = np.empty(count, np.int64)
+    for first in range(0, count, _READ_AT_ONCE):
+        indices = np.arange(first, min(first + _READ_AT_ONCE, count))
+        chunk = read(indices)
+        lengths[indices] = [len(value) for value in chunk.fields[name]]
+        lengths[indices[list(chunk.blank)]] = 0
     return lengths

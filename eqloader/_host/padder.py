@@ -1,5 +1,7 @@
 """The stage that pads fields of varying length."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Int32
 
@@ -9,6 +11,7 @@ from .._core.checks import fill_value
 from .._core.chunk import Chunk, Stage
 from .._core.fields import describe
 from .._core.pool import Pool
+from .._sources.columns import objects
 from .examples import Examples
 from .ragged import Pad, Rule, Rules, has_length, too_long
 
@@ -47,7 +50,9 @@ class Padder(Stage):
                     f"Cannot pad {describe(name)}: it is not an array with an "
                     "axis. Turn text into tokens first, in `preprocess`."
                 )
-            like = self._examples.typical(name, columns[at])
+            like = self._examples.typical(name, columns[at], pool)
+            if chunk.blank:
+                columns[at] = _emptied(columns[at], chunk.blank)
             pad = _as_pad(rule, bucket_length)
             columns[at] = _pad(describe(name), columns[at], indices, like, *pad)
         fields = chunk.fields.with_values(columns)
@@ -57,6 +62,14 @@ class Padder(Stage):
         if self._bucket_of is None:
             return 0
         return self._rules.buckets[0].boundaries[self._bucket_of[index]]
+
+
+def _emptied(column: np.ndarray, rows: Sequence[int]) -> np.ndarray:
+    """What stands in for a skipped sample may be too long for this batch."""
+    values = list(column)
+    for row in rows:
+        values[row] = values[row][:0]
+    return objects(values)
 
 
 def _as_pad(rule: Rule, bucket_length: int) -> tuple[int, float, bool]:

@@ -1,10 +1,10 @@
 """The stages that read from a source."""
 
+from .._core import threads
 from .._core.buffers import Buffers
 from .._core.chunk import Chunk, Stage
 from .._core.fields import Fields
 from .._core.pool import Pool
-from .._sources import columns
 from .._sources.base import Source
 
 
@@ -18,16 +18,13 @@ class Read(Stage):
         self._buffers = Buffers()
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        with self._buffers.lending():
+        with self._buffers.lending(), threads.user_code():
             tree = self._source._columns(chunk.slots.to_read, pool)
         return chunk._replace(fields=Fields.of(tree))
 
 
 class ReadSamples(Stage):
-    """Reads whole samples into one column of objects, for `Preprocess`.
-
-    Before `preprocess`, samples need not share their fields or hold arrays.
-    """
+    """Reads whole samples, which need not share their fields or hold arrays yet."""
 
     name = "read"
 
@@ -36,6 +33,6 @@ class ReadSamples(Stage):
         self._buffers = Buffers()
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        with self._buffers.lending():
+        with self._buffers.lending(), threads.user_code():
             samples = self._source._samples(chunk.slots.to_read, pool)
-        return chunk._replace(fields=Fields.of(columns.objects(samples)))
+        return chunk._replace(samples=samples)

@@ -7,32 +7,35 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
 from .._core.chunk import Chunk
 from .._core.pool import SERIAL
+from .._core.programs import Filtered
 from .._core.settings import Settings
 from .._device.agreement import check_agreement
 from .._device.batch_function import BatchFunction, is_traced
 from .._device.placement import Placement
 from .._device.transform import check_transform
+from .._host.choice import reading_stages
 from .._host.examples import Examples
 from .._host.jax_ready import jax_ready
 from .._host.padder import Padder
 from .._host.ragged import Ragged, Rules
-from .._host.read import Read
+from .._host.skipping import Blank, WarnOfSkipped
 from .._order.base import Order
-from .._order.choice import dataset_length, make_indexer
-from .._order.idx_dataloader import IdxDataloader, checked_key
+from .._order.choice import make_indexer
+from .._order.idx_dataloader import checked_key
 from .._order.keys import Key, host_key
 from .._order.sampled import SampledOrder
 from .._order.samplers import Sampler
 from .._order.shuffled import ShuffledOrder
-from .._order.steps import counter, rest_of_epoch
+from .._order.steps import counter, rest_of_epoch, rest_of_run
 from .._sources.adapters import as_source
-from .._sources.base import common_length
+from .._sources.base import Source, common_length
+from .._sources.reading import Reading
 from .gather import Resident, batch_at, gathered_chunks
 from .iterator import BatchIterator
 from .pipeline import Pipeline
@@ -79,8 +82,11 @@ class ArrayDataloader(eqx.Module):
     """
 
     data: PyTree[Array]
-    _transform: Callable[..., PyTree] | None
-    _indexer: IdxDataloader
+    _skipped: Bool[Array, " length"] | None
+    # Plain `jit` would refuse the functions and settings in these two.
+    _transform: Filtered
+    _indexer: Filtered
+    _length: int = eqx.field(static=True)
     _shuffle: bool = eqx.field(static=True)
     _placement: Placement = eqx.field(static=True)
 
@@ -98,13 +104,19 @@ class ArrayDataloader(eqx.Module):
     ) -> None:
         check_transform(transform)
         self._placement = Placement(sharding, whole_number("batch_size", batch_size))
+        source = None
         if ragged is not None or not _is_on_device(data):
-            data = _read_whole(data, Rules(ragged))
-        length = common_length(data)
+            source = as_source(data)._adapted(Reading("batch"))
+        length = common_length(data) if source is None else len(source)
         indexer = make_indexer(length, batch_size, drop_last, shuffle, sampler)
+        skipped = None
+        if source is not None:
+            data, skipped = _read_whole(source, Rules(ragged))
         self.data = jax.tree.map(self._replicate, data)
-        self._indexer = jax.tree.map(self._replicate, indexer)
-        self._transform = transform
+        self._skipped = jax.tree.map(self._replicate, skipped)
+        self._indexer = Filtered(jax.tree.map(self._replicate, indexer))
+        self._transform = Filtered(transform)
+        self._length = len(indexer)
         self._shuffle = shuffle
 
     def _replicate(self, leaf: object) -> object:
@@ -120,7 +132,7 @@ class ArrayDataloader(eqx.Module):
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return len(self._indexer)
+        return self._length
 
     def __iter__(self) -> NoReturn:
         """Raise a `TypeError`, since batches come from calling the loader."""
@@ -163,16 +175,37 @@ class ArrayDataloader(eqx.Module):
             ValueError: If `epoch` or `start` is out of range, a sampler has no key, or
                 the processes disagree on what to load.
         """
-        words = host_key(checked_key(key, self._indexer.sampler))
-        steps = rest_of_epoch(len(self), epoch, start)
-        order = _host_order(self)
-        check_agreement(self._placement, order, words, steps)
-        meter = Meter(steps.start)
-        chunks = gathered_chunks(_resident(self), order, words, steps, meter)
-        pipeline = Pipeline(
-            chunks, [], depth=0, pool_size=1, settings=Settings(), meter=meter
-        )
-        return BatchIterator(pipeline, steps, meter)
+        return _iterate(self, key, rest_of_epoch(len(self), epoch, start))
+
+    def stream(
+        self,
+        key: PRNGKeyArray | None = None,
+        epochs: int | None = None,
+        start: int = 0,
+        *,
+        stop: int | None = None,
+    ) -> BatchIterator:
+        """Iterate over a whole run in Python, from one epoch into the next.
+
+        Args:
+            key: As for calling the loader.
+            epochs: The length of the run, counted from step 0. By default it has no
+                end.
+            start: The first step.
+            stop: The length of the run in steps, in place of `epochs`. The last step is
+                `stop - 1`.
+
+        Returns:
+            An iterator of `Batch`.
+
+        Raises:
+            TypeError: If `key` is not a JAX key, or is traced.
+            ValueError: If `epochs`, `start` or `stop` is out of range, both `epochs`
+                and `stop` are given, a sampler has no key, or the processes disagree on
+                what to load.
+        """
+        steps = rest_of_run(len(self), epochs, start, stop)
+        return _iterate(self, key, steps, endless=epochs is None and stop is None)
 
     def scan(
         self,
@@ -231,18 +264,37 @@ class ArrayDataloader(eqx.Module):
 def _resident(loader: ArrayDataloader) -> Resident:
     return Resident(
         loader.data,
-        loader._transform,
-        loader._indexer,
+        loader._skipped,
+        loader._transform.tree(),
+        loader._indexer.tree(),
         loader._shuffle,
         loader._placement,
     )
 
 
+def _iterate(
+    loader: ArrayDataloader,
+    key: PRNGKeyArray | None,
+    steps: range,
+    endless: bool = False,
+) -> BatchIterator:
+    resident = _resident(loader)
+    words = host_key(checked_key(key, resident.indexer.sampler))
+    order = _host_order(loader)
+    check_agreement(loader._placement, order, words, steps)
+    meter = Meter(steps.start)
+    chunks = gathered_chunks(resident, order, words, steps, meter)
+    pipeline = Pipeline(
+        chunks, [], depth=0, pool_size=1, settings=Settings(), meter=meter
+    )
+    return BatchIterator(pipeline, steps, meter, endless)
+
+
 def _host_order(loader: ArrayDataloader) -> Order:
     """The indexer's order on the host. `batch` and `scan` can follow no other."""
     with Settings().applied():
-        indexer = jax.device_get(loader._indexer)
-    seeded = loader._transform is not None
+        indexer = jax.device_get(loader._indexer).tree()
+    seeded = loader._transform.tree() is not None
     if indexer.sampler is not None:
         return SampledOrder(indexer, seeded)
     return ShuffledOrder(indexer, loader._shuffle, seeded)
@@ -250,7 +302,7 @@ def _host_order(loader: ArrayDataloader) -> Order:
 
 def _usable_key(loader: ArrayDataloader, key: PRNGKeyArray | None) -> Key | None:
     """The checked key. If it is tied to devices, the data's may be others: untie it."""
-    checked = checked_key(key, loader._indexer.sampler)
+    checked = checked_key(key, loader._indexer.tree().sampler)
     if not loader._placement.leaves or is_traced(checked):
         return checked
     if isinstance(checked, jax.Array) and checked.committed:
@@ -263,8 +315,10 @@ def _is_on_device(data: object) -> bool:
     return bool(leaves) and all(isinstance(leaf, jax.Array) for leaf in leaves)
 
 
-def _read_whole(data: object, rules: Rules) -> PyTree[np.ndarray]:
-    """A copy of the data, which the user cannot change.
+def _read_whole(
+    source: Source, rules: Rules
+) -> tuple[PyTree[np.ndarray], Bool[np.ndarray, " length"] | None]:
+    """A copy of the data, which the user cannot change, and which samples are skipped.
 
     JAX's CPU adopts the copy as it is. NumPy has asked for huge pages for it, where
     gathering random rows is quicker.
@@ -274,10 +328,13 @@ def _read_whole(data: object, rules: Rules) -> PyTree[np.ndarray]:
             "Buckets change the batch's shape between steps, which `scan` cannot. Use "
             "`Pad`, or a `Dataloader`."
         )
-    source = as_source(data)
-    indices = np.arange(dataset_length(len(source)))
+    indices = np.arange(len(source))
     chunk = Chunk.of_samples(indices)
+    reading, _ = reading_stages(source)
     no_other_samples = Examples([], length=0)
-    for stage in (Read(source), Padder(rules, no_other_samples)):
+    for stage in (*reading, Padder(rules, no_other_samples), Blank(), WarnOfSkipped()):
         chunk = stage(chunk, SERIAL)
-    return jax_ready(chunk.fields, indices).tree()
+    data = jax_ready(chunk.fields, indices).tree()
+    if not chunk.blank:
+        return data, None
+    return data, np.isin(indices, chunk.blank)

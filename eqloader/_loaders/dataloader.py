@@ -17,12 +17,11 @@ from .._device.placement import Placement
 from .._device.transfer import Transfer
 from .._device.transform import Transform, check_callable, check_transform
 from .._host.bucketing import assign_buckets
+from .._host.choice import reading_stages, runs_user_code
 from .._host.conform import Conform
-from .._host.examples import Examples
 from .._host.padder import Padder
-from .._host.preprocess import Preprocess
 from .._host.ragged import Ragged, Rules
-from .._host.read import Read, ReadSamples
+from .._host.skipping import Blank, WarnOfSkipped
 from .._order.base import chunks
 from .._order.choice import make_indexer, make_order
 from .._order.idx_dataloader import checked_key
@@ -31,9 +30,13 @@ from .._order.sampled import CheckDrawn
 from .._order.samplers import Sampler
 from .._order.steps import rest_of_epoch, rest_of_run
 from .._sources.adapters import as_source
-from ..images._decode import Decode, decoder_for
-from ..images._stages import CollectImages, PlanImages, StartDecoding, WarnOfSkipped
+from .._sources.base import Source
+from .._sources.reading import Reading
+from .._workers.pool import MAX_PROCESSES
+from ..images._decode import Decode, decoder_for, image_fields
+from ..images._stages import CollectImages, PlanImages, StartDecoding
 from .blocks import MAX_BLOCK_STEPS, block_size
+from .cores import CountCores
 from .iterator import BatchIterator
 from .pipeline import Pipeline
 from .stats import Meter
@@ -64,8 +67,8 @@ class Dataloader:
         shuffle: With `False` the order is kept, and the key only drives augmentation.
         sampler: Draws the indices in place of a permutation: `Weighted`,
             `ClassBalanced`, `Mixture` or your own `Sampler`.
-        preprocess: `preprocess(sample, *, rng)`, in plain Python on the host's threads.
-            `rng` is a NumPy generator seeded from the sample's key.
+        preprocess: `preprocess(sample, *, rng)`, in plain Python on the host. `rng` is
+            a NumPy generator seeded from the sample's key. It may raise `Skip`.
         ragged: A `Pad` or `Buckets` for each field of varying length, by name.
         decode: An `images.Decode`.
         transform: `transform(sample, *, key)`, written in JAX for one sample.
@@ -74,9 +77,13 @@ class Dataloader:
         threads: The size of the pool. By default `preprocess` and `decode` use every
             core, and your own `__getitem__`, which may not be thread-safe, uses one.
             On GPUs, DALI's pipelines share as many again; by default, up to 16 a GPU.
+        processes: Run `__getitem__` and `preprocess` in so many worker processes, for
+            work that holds the GIL. The batches are the same. The workers get the
+            dataset as it is now, and last as long as the loader.
 
     Raises:
-        TypeError: If an argument is of the wrong kind, or `source` cannot be indexed.
+        TypeError: If an argument is of the wrong kind, `source` cannot be indexed, or
+            it cannot be pickled for `processes`.
         ValueError: If the dataset is empty, `batch_size` does not divide over the
             devices, or arguments contradict each other.
     """
@@ -96,6 +103,7 @@ class Dataloader:
         sharding: PyTree[jax.sharding.Sharding] | None = None,
         prefetch: int = 2,
         threads: int | None = None,
+        processes: int = 0,
     ) -> None:
         check_callable("preprocess", preprocess)
         check_transform(transform)
@@ -107,9 +115,8 @@ class Dataloader:
         if threads is not None:
             threads = whole_number("threads", threads)
         self._pool_size = _pool_size(threads, self._prefetch)
-        source = as_source(source)
-        if threads is not None and threads > 1:
-            source = source._assume_thread_safe()
+        processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
+        source = _adapted(as_source(source), preprocess, decode, threads)
         indexer = make_indexer(len(source), batch_size, drop_last, shuffle, sampler)
 
         self._transform = transform
@@ -126,11 +133,10 @@ class Dataloader:
         self._order = make_order(indexer, shuffle, seeded, bucket_of)
 
         # These stages remember things from run to run, so all runs share them.
-        self._reading: list[Stage] = [Read(source)]
-        if preprocess is not None:
-            self._reading = [ReadSamples(source), Preprocess(preprocess)]
-        self._padder = Padder(rules, Examples(self._reading, len(source)), bucket_of)
+        self._reading, examples = reading_stages(source, preprocess, processes)
+        self._padder = Padder(rules, examples, bucket_of)
         self._conform = Conform()
+        self._warn_of_skipped = WarnOfSkipped()
         self._decoder = None
         if decode is not None:
             self._decoder = decoder_for(
@@ -142,32 +148,40 @@ class Dataloader:
                 preprocessed=preprocess is not None,
             )
 
+        self._runs_user_code = runs_user_code(source, preprocess)
+        self._processes = processes
         self._block = 1
         if preprocess is None and decode is None and self._placement.is_local:
             self._block = block_size(source, rules, indexer.batch_size)
 
     def _stages(
-        self, keyed: bool, block: int, threaded: bool, settings: Settings
+        self, keyed: bool, block: int, threaded: bool, settings: Settings, meter: Meter
     ) -> list[Stage]:
         """What happens to each chunk of a run, in order."""
         basis = self._order.basis
         stages: list[Stage] = []
         if basis.sampler is not None:
             stages += [CheckDrawn(basis.length)]
-        stages += [*self._reading, self._padder]
+        if self._runs_user_code and not self._processes:
+            stages += [CountCores(self._reading, meter)]
+        else:
+            stages += self._reading
+        stages += [self._padder]
         if self._decoder is not None:
             stages += [
                 PlanImages(self._decoder, keyed),
                 StartDecoding(self._decoder, settings if threaded else None),
                 CollectImages(self._decoder),
             ]
+        if self._runs_user_code:
+            stages += [Blank()]
         with_seeds = self._transform is not None
         stages += [
             self._conform,
             Transfer(self._arrival, self._groups, block, with_seeds),
         ]
-        if self._decoder is not None:
-            stages += [WarnOfSkipped(self._decoder)]
+        if self._runs_user_code or self._decoder is not None:
+            stages += [self._warn_of_skipped]
         if self._transform is not None:
             stages += [Transform(self._transform, self._placement, keyed, settings)]
         return stages
@@ -210,7 +224,12 @@ class Dataloader:
         return self._iterate(key, steps)
 
     def stream(
-        self, key: PRNGKeyArray | None = None, epochs: int | None = None, start: int = 0
+        self,
+        key: PRNGKeyArray | None = None,
+        epochs: int | None = None,
+        start: int = 0,
+        *,
+        stop: int | None = None,
     ) -> BatchIterator:
         """Iterate over a whole run, reading ahead from one epoch into the next.
 
@@ -224,17 +243,20 @@ class Dataloader:
             epochs: The length of the run, counted from step 0. By default it has no
                 end.
             start: The first step. Those before it are not read.
+            stop: The length of the run in steps, in place of `epochs`. The last step is
+                `stop - 1`.
 
         Returns:
             An iterator of `Batch`, which has begun to load.
 
         Raises:
             TypeError: If `key` is not a JAX key, or is traced.
-            ValueError: If `epochs` or `start` is out of range, something random has no
-                key, or the processes disagree on what to load.
+            ValueError: If `epochs`, `start` or `stop` is out of range, both `epochs`
+                and `stop` are given, something random has no key, or the processes
+                disagree on what to load.
         """
-        steps = rest_of_run(len(self), epochs, start)
-        return self._iterate(key, steps, endless=epochs is None)
+        steps = rest_of_run(len(self), epochs, start, stop)
+        return self._iterate(key, steps, endless=epochs is None and stop is None)
 
     def batch(self, key: PRNGKeyArray | None, step: int) -> Batch:
         """Load the batch of one step, on the spot.
@@ -280,13 +302,27 @@ class Dataloader:
         meter = Meter(steps.start, engine)
         pipeline = Pipeline(
             chunks(self._order, key, steps, block, rows_of(self._groups)),
-            self._stages(key is not None, block, threaded, settings),
+            self._stages(key is not None, block, threaded, settings, meter),
             depth=depth,
             pool_size=self._pool_size,
             settings=settings,
             meter=meter,
         )
         return BatchIterator(pipeline, steps, meter, endless)
+
+
+def _adapted(
+    source: Source, preprocess: object, decode: Decode | None, threads: int | None
+) -> Source:
+    thread_safe = threads is not None and threads > 1
+    if preprocess is not None:
+        reading = Reading("preprocess", thread_safe=thread_safe)
+    else:
+        images = () if decode is None else image_fields(decode)
+        reading = Reading("batch", thread_safe=thread_safe, images=images)
+    source = source._adapted(reading)
+    reading.warn_of_lists()
+    return source
 
 
 def _pool_size(threads: int | None, prefetch: int) -> int:

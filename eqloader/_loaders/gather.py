@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
-from jaxtyping import Array, Int32, PyTree
+from jaxtyping import Array, Bool, Int32, PyTree
 
 from .._core.batch import Batch
 from .._core.chunk import Chunk, DeviceBatch, Slots
@@ -31,6 +32,7 @@ class Resident:
     """A dataset that is whole on every device, and how to make its batches."""
 
     data: PyTree[Array]
+    skipped: Bool[Array, " length"] | None
     transform: TransformFunction | None
     indexer: IdxDataloader
     shuffle: bool = dataclasses.field(metadata={"static": True})
@@ -44,18 +46,20 @@ class Resident:
         arrays, rest = eqx.partition(self.transform, eqx.is_array)
 
         def on_each_device(
-            data: PyTree[Array], arrays: PyTree, wanted: Slots
+            data: PyTree[Array], skipped: Array | None, arrays: PyTree, wanted: Slots
         ) -> tuple[PyTree[Array], Int32[Array, " rows"]]:
             mine = _own_rows(self.placement, wanted)
             data = jax.tree.map(lambda column: _take(column, mine.to_read), data)
             if self.transform is not None:
                 transform = eqx.combine(arrays, rest)
                 data = transform_rows(transform, data, mine.seeds, keyed)
-            return data, mine.indices
+            if skipped is None:
+                return data, mine.indices
+            return data, jnp.where(_take(skipped, mine.to_read), -1, mine.indices)
 
         whole = PartitionSpec()
-        mapped = self.placement.map_rows(on_each_device, whole, whole, whole)
-        data, indices = mapped(self.data, arrays, wanted)
+        mapped = self.placement.map_rows(on_each_device, *[whole] * 4)
+        data, indices = mapped(self.data, self.skipped, arrays, wanted)
         return self.placement.constrain(Batch(data, indices, step))
 
 
@@ -92,6 +96,7 @@ def gathered_chunks(
     enough_for_an_epoch = 2 * floor_power_of_two(len(order))
     size = min(steps_at_once(placement.batch_size), enough_for_an_epoch)
     together = _steps_to_draw_together(resident)
+    is_skipped = jax.device_get(resident.skipped)
     for block in cut(steps, size):
         on_host = order.slots(key, repeat_last(numbers_of(block), size))
         first = np.array(block.start, np.int32)
@@ -100,8 +105,17 @@ def gathered_chunks(
             drawn = block[rows.start : rows.stop]
             with meter.timing("read", drawn):
                 batches = [DeviceBatch(draw(*placed, np.int32(at))) for at in rows]
-            wanted = on_host.at(slice(rows.start, rows.stop))
-            yield Chunk(drawn, end_to_end(wanted), keyed, on_device=batches)
+            wanted = end_to_end(on_host.at(slice(rows.start, rows.stop)))
+            chunk = Chunk(drawn, wanted, keyed, on_device=batches)
+            yield chunk if is_skipped is None else _noting_skipped(chunk, is_skipped)
+
+
+def _noting_skipped(chunk: Chunk, is_skipped: Bool[np.ndarray, " length"]) -> Chunk:
+    """Tell the statistics what the devices have left out."""
+    flags = is_skipped.take(chunk.slots.to_read, mode="clip")
+    slots = chunk.slots._replace(indices=np.where(flags, -1, chunk.slots.indices))
+    skipped = dict.fromkeys(np.flatnonzero(flags).tolist(), "It raised `Skip`.")
+    return chunk._replace(slots=slots, skipped=skipped)
 
 
 def _steps_to_draw_together(resident: Resident) -> int:

@@ -100,7 +100,9 @@ class BatchIterator:
             TypeError: If the stream has no end.
         """
         if self._endless:
-            raise TypeError("An endless stream has no length. Pass `epochs=`.")
+            raise TypeError(
+                "An endless stream has no length. Pass `epochs=` or `stop=`."
+            )
         if self._closed:
             return 0
         return len(self._steps) - self._meter.batches

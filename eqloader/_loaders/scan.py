@@ -9,6 +9,7 @@ from jaxtyping import Array, Int32, PyTree
 
 from .._core.batch import Batch
 from .._core.chunk import Slots
+from .._core.programs import Program
 from .._order.keys import Key
 from .._order.steps import Counter
 from .gather import Resident
@@ -27,7 +28,6 @@ def as_carry(carry: PyTree) -> PyTree:
     return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
 
 
-@eqx.filter_jit
 def scan(
     resident: Resident,
     step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
@@ -37,6 +37,19 @@ def scan(
     count: int,
 ) -> tuple[PyTree, PyTree]:
     """The last carry and the stacked outputs of `count` steps from `first`."""
+    leaves, outputs = Program(_scan, resident, step_fn, carry, count)(key, first)
+    arrays, static = eqx.partition(carry, eqx.is_array)
+    return eqx.combine(jax.tree.structure(arrays).unflatten(leaves), static), outputs
+
+
+def _scan(
+    resident: Resident,
+    step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
+    carry: PyTree,
+    count: int,
+    key: Key | None,
+    first: Counter,
+) -> tuple[list[Array], PyTree]:
     arrays, static = eqx.partition(carry, eqx.is_array)
 
     def body(
@@ -65,4 +78,4 @@ def scan(
     if count * resident.indexer.batch_size <= _MAX_SLOTS_AHEAD:
         slots_ahead = jax.vmap(lambda step: resident.slots(key, step))(steps)
     arrays, outputs = jax.lax.scan(body, arrays, (steps, slots_ahead))
-    return eqx.combine(arrays, static), outputs
+    return jax.tree.leaves(arrays), outputs

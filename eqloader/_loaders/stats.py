@@ -8,8 +8,15 @@ from collections.abc import Iterator
 
 import jax
 
+from .._core.pool import cpu_count
+
 _SHORTEST = 1e-9  # seconds, so that a rate never divides by zero
 _ALWAYS_LISTED = ("read", "decode", "transfer")
+
+# Worker processes are worth a hint if the loop waits for code that fills one core.
+_NOTABLE_WAIT = 0.2
+_ONE_CORE = (0.4, 1.3)
+_SECONDS_WORTH_SENDING = 1e-4  # a sample
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -28,7 +35,9 @@ class Stats:
         stage_seconds: The mean time a batch spent in `read`, `decode` and `transfer`.
         bytes_in_flight: The size of the batches that are ready but not yet taken.
         engine: What decodes the images: `"gpu"`, `"cpu"`, `"pillow"` or `None`.
-        skipped: The indices of the broken images that this process has skipped.
+        skipped: The indices of the broken images and of the samples that raised `Skip`,
+            among those that this process loaded.
+        hint: What would speed loading up, if that is known.
     """
 
     batches: int
@@ -40,13 +49,14 @@ class Stats:
     bytes_in_flight: int
     engine: str | None
     skipped: tuple[int, ...]
+    hint: str | None = None
 
     def scalars(self) -> dict[str, float]:
         """Flat names and numbers, for `writer.add_scalar(name, value, step)`.
 
         Returns:
             The rate, the wait's share, each stage's seconds, the bytes in flight and
-            the number of skipped images, under names such as `"loader/wait_share"`.
+            the number of skipped samples, under names such as `"loader/wait_share"`.
         """
         numbers = {
             "samples_per_second": self.samples_per_second,
@@ -69,13 +79,14 @@ class Stats:
         if self.engine:
             held.append(f"engine: {self.engine}")
         if self.skipped:
-            held.append(f"images skipped: {len(self.skipped)}")
-        return (
+            held.append(f"samples skipped: {len(self.skipped)}")
+        summary = (
             f"{self.samples_per_second:,.0f} samples/s over {self.batches:,} batches; "
             f"waited for data {self.wait_share:.0%} of the time\n"
             f"a batch: {stages}; slowest: {max(used, key=used.__getitem__)}\n"
             f"{'; '.join(held)}"
         )
+        return summary if self.hint is None else f"{summary}\n{self.hint}"
 
 
 class Meter:
@@ -88,7 +99,7 @@ class Meter:
     Attributes:
         batches: The number that the consumer has taken.
         bytes_made: The size of all the batches that have become ready.
-        skipped: Why each broken image was skipped, by its dataset index.
+        skipped: Why each sample was skipped, by its dataset index.
     """
 
     def __init__(self, first_step: int, engine: str | None = None) -> None:
@@ -101,6 +112,11 @@ class Meter:
         self._lock = threading.Lock()  # for the two below, which many threads write
         self._seconds: dict[str, float] = dict.fromkeys(_ALWAYS_LISTED, 0.0)
         self._steps_done: dict[str, int] = {}
+
+        # Of users' code, when it runs in threads.
+        self._user_seconds = 0.0
+        self._user_core_seconds = 0.0
+        self._user_samples = 0
 
         self._samples = 0
         self._bytes_taken = 0
@@ -129,6 +145,12 @@ class Meter:
         with self._lock:
             self._seconds[name] = self._seconds.get(name, 0.0) + seconds
             self._steps_done[name] = max(self._steps_done.get(name, 0), done)
+
+    def count_user_code(self, seconds: float, on_cores: float, samples: int) -> None:
+        """Users' code made so many samples, with so many seconds on all the cores."""
+        self._user_seconds += seconds
+        self._user_core_seconds += on_cores
+        self._user_samples += samples
 
     def count_wait(self, start: float, samples: int) -> None:
         """The consumer has waited since `start`, for a batch of so many samples."""
@@ -173,4 +195,18 @@ class Meter:
             bytes_in_flight=in_flight,
             engine=self._engine,
             skipped=tuple(self.skipped),
+            hint=self._hint(self._waited / elapsed),
+        )
+
+    def _hint(self, wait_share: float) -> str | None:
+        if wait_share < _NOTABLE_WAIT or cpu_count() == 1 or not self._user_samples:
+            return None
+        if self._user_core_seconds / self._user_samples < _SECONDS_WORTH_SENDING:
+            return None
+        fewest, most = _ONE_CORE
+        if not fewest < self._user_core_seconds / self._user_seconds < most:
+            return None
+        return (
+            "`__getitem__` and `preprocess` keep only one core busy, as when threads "
+            f"wait for the GIL. Try `processes={cpu_count()}`."
         )

@@ -10,6 +10,8 @@ from .sampled import SampledOrder
 from .samplers import Sampler
 from .shuffled import ShuffledOrder
 
+MAX_PADDING = 1 << 24  # rows in one batch
+
 
 def dataset_length(length: int) -> int:
     """Return `length` if a loader can order that many samples."""
@@ -28,7 +30,15 @@ def make_indexer(
     """Check the arguments that both data loaders take for their order."""
     if not flag("shuffle", shuffle) and sampler is not None:
         raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
-    return IdxDataloader(dataset_length(length), batch_size, drop_last, sampler=sampler)
+    length = dataset_length(length)
+    indexer = IdxDataloader(length, batch_size, drop_last, sampler=sampler)
+    if len(indexer) == 1 and indexer.pad > MAX_PADDING:
+        raise ValueError(
+            f"`batch_size` is {indexer.batch_size:,}, and an epoch has only "
+            f"{indexer.batch_size - indexer.pad:,} samples. Lower it: a batch can have "
+            f"at most {MAX_PADDING:,} more rows than that."
+        )
+    return indexer
 
 
 def make_order(

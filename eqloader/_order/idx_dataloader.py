@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, Int32, PRNGKeyArray
 from .._core.batch import AnyArray
 from .._core.checks import INT32_MAX, flag, one_of, whole_number
 from .._core.chunk import Slots
+from .._core.programs import Program
 from . import keys
 from .argsort import fallback_argsort
 from .bijection import permute
@@ -124,7 +125,8 @@ class IdxDataloader(eqx.Module):
             TypeError: If `key` is not a JAX key, or `epoch` is not a whole number.
             ValueError: If `epoch` is negative, or there is a sampler but no key.
         """
-        return _epoch(self, checked_key(key, self.sampler), counter("epoch", epoch))
+        checked = checked_key(key, self.sampler)
+        return Program(_epoch, self)(checked, counter("epoch", epoch))
 
     def batch(
         self, key: PRNGKeyArray | None, step: Int[ArrayLike, ""]
@@ -144,7 +146,8 @@ class IdxDataloader(eqx.Module):
             TypeError: If `key` is not a JAX key, or `step` is not a whole number.
             ValueError: If `step` is negative, or there is a sampler but no key.
         """
-        return _step(self, checked_key(key, self.sampler), counter("step", step))
+        checked = checked_key(key, self.sampler)
+        return Program(_step, self)(checked, counter("step", step))
 
 
 def checked_key(key: Key | None, sampler: Sampler | None) -> Key | None:
@@ -210,7 +213,6 @@ def _lookup(
     return permute(epoch_key, positions, indexer.length).astype(np.int32)
 
 
-@eqx.filter_jit
 def _epoch(
     indexer: IdxDataloader, key: Key | None, epoch: Counter
 ) -> tuple[Int32[Array, "steps batch"], Bool[Array, "steps batch"]]:
@@ -222,7 +224,6 @@ def _epoch(
     return jnp.where(padding, -1, indices), padding
 
 
-@eqx.filter_jit
 def _step(
     indexer: IdxDataloader, key: Key | None, step: Counter
 ) -> tuple[AnyArray, AnyArray]:

@@ -7,6 +7,7 @@ from jaxtyping import Array, Int32, UInt32
 
 from .._core.chunk import Chunk, Slots, Stage
 from .._core.pool import Pool
+from .._core.programs import Program
 from .._core.settings import Device
 from .base import Basis, repeat_last, steps_at_once
 from .idx_dataloader import IdxDataloader, slots
@@ -38,7 +39,8 @@ class SampledOrder:
     def slots(self, key: HostKey | None, steps: Int32[np.ndarray, " steps"]) -> Slots:
         numbers = repeat_last(steps, steps_at_once(self.basis.batch_size))
         words, numbers = jax.device_put((key, numbers), self._device)
-        drawn = jax.device_get(_draw(self._indexer, words, numbers, self._seeded))
+        draw = Program(_draw, self._indexer, self._seeded)
+        drawn = jax.device_get(draw(words, numbers))
         return drawn.at(slice(len(steps)))
 
 
@@ -62,11 +64,10 @@ def _host_device() -> Device:
         return jax.local_devices()[0]
 
 
-@eqx.filter_jit
 def _draw(
     indexer: IdxDataloader,
+    seeded: bool,
     key: UInt32[Array, " words"],
     steps: Int32[Array, " steps"],
-    seeded: bool,
 ) -> Slots:
     return jax.vmap(lambda step: slots(indexer, key, step, seeded=seeded))(steps)

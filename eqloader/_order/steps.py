@@ -44,9 +44,13 @@ def rest_of_epoch(
     return range(first + start, min(first + length, _STEP_LIMIT))
 
 
-def rest_of_run(length: int, epochs: int | None, start: int) -> range:
-    """The steps from `start` to the end of `epochs`, or to the last that there is."""
-    if epochs is None:
+def rest_of_run(length: int, epochs: int | None, start: int, stop: int | None) -> range:
+    """The steps from `start` to `stop`, to the end of `epochs`, or to the very last."""
+    if epochs is not None and stop is not None:
+        raise ValueError("`epochs` and `stop` both end the run. Give one of them.")
+    if epochs is not None:
+        stop = length * whole_number("epochs", epochs, low=0, high=INT32_MAX // length)
+    if stop is None:
         return range(whole_number("start", start, low=0), _STEP_LIMIT)
-    stop = length * whole_number("epochs", epochs, low=0, high=INT32_MAX // length)
+    stop = whole_number("stop", stop, low=0)
     return range(whole_number("start", start, low=0, high=stop), stop)

@@ -15,10 +15,14 @@ from numpy.typing import ArrayLike
 from .._core.batch import Padded
 from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
 from .._core.pool import SERIAL, Pool
+from .._core.skip import Skipped
 from . import columns
+from .reading import Reading
 
 Indices = Int[np.ndarray, " rows"]  # the sample that each row of a result holds
 Lengths = Int[np.ndarray, " samples"]
+
+_WHOLE_SAMPLES_AT_ONCE = 64  # where only some of their fields are kept
 
 
 class Source(abc.ABC):
@@ -50,6 +54,10 @@ class Source(abc.ABC):
     # Such a source must state the type of each numeric field in `_types`.
     _vectorised: bool = False
 
+    # Whether other people's code makes the samples. A loader then asks for `_samples`,
+    # which may be `Skipped`, and worker processes have something to do.
+    _by_sample: bool = False
+
     @abc.abstractmethod
     def __len__(self) -> int:
         """The number of samples."""
@@ -59,7 +67,7 @@ class Source(abc.ABC):
         """The samples at `indices`, which are in range, as a pytree of columns."""
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
-        """The samples at `indices`, which are in range, one by one."""
+        """The samples at `indices`, which are in range, in memory of their own."""
         return columns.separate(self._columns(indices, pool))
 
     def _lengths(self, name: str) -> Lengths | None:
@@ -70,8 +78,8 @@ class Source(abc.ABC):
         """The type of each field, as far as it is known without reading."""
         return UNKNOWN_TYPE
 
-    def _assume_thread_safe(self) -> "Source":
-        """The same data, with leave to call users' `__getitem__` from many threads."""
+    def _adapted(self, reading: Reading) -> "Source":
+        """The same data, in the form that suits `reading`. No sample is read."""
         return self
 
     def _field(self, name: str) -> PyTree:
@@ -100,6 +108,8 @@ class Source(abc.ABC):
             return self.take(item)
         index = operator.index(cast(SupportsIndex, item))
         (sample,) = self._samples(checked_indices([index], len(self)), SERIAL)
+        if isinstance(sample, Skipped):
+            raise sample.error(index)
         return sample
 
     def __iter__(self) -> Iterator[PyTree]:
@@ -151,24 +161,50 @@ class Selection(Source):
         self._source = source
         self._fields = fields
         self.classes = source.classes
+        self._by_sample = source._by_sample
         self.names = source.names
-        if len(source) > 0:
-            pick(source[0], fields)  # refuse a wrong name at once
+        if (first := first_sample(source)) is not None:
+            pick(first, fields)  # refuse a wrong name at once
 
     def __len__(self) -> int:
         return len(self._source)
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        return columns.collate(self._samples(indices, pool), indices)
+        return collate(self._samples(indices, pool), indices)
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
-        samples = self._source._samples(indices, pool)
-        return [pick(sample, self._fields) for sample in samples]
+        kept = []
+        for first in range(0, len(indices), _WHOLE_SAMPLES_AT_ONCE):
+            piece = indices[first : first + _WHOLE_SAMPLES_AT_ONCE]
+            kept += map(self._pick, self._source._samples(piece, pool))
+        return kept
 
-    def _assume_thread_safe(self) -> Source:
+    def _pick(self, sample: PyTree) -> PyTree:
+        if isinstance(sample, Skipped):
+            return sample
+        return pick(sample, self._fields)
+
+    def _adapted(self, reading: Reading) -> Source:
         view = copy.copy(self)  # `__init__` would read a sample again
-        view._source = self._source._assume_thread_safe()
+        view._source = self._source._adapted(reading)
         return view
+
+
+def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
+    """`columns.collate`, where a skipped sample is an error."""
+    for sample, index in zip(samples, indices, strict=True):
+        if isinstance(sample, Skipped):
+            raise sample.error(index)
+    return columns.collate(samples, indices)
+
+
+def first_sample(source: Source) -> PyTree | None:
+    """The first sample that is not skipped, if there is one."""
+    for index in range(len(source)):
+        (sample,) = source._samples(np.array([index]), SERIAL)
+        if not isinstance(sample, Skipped):
+            return sample
+    return None
 
 
 class blame:

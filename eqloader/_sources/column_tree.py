@@ -1,16 +1,21 @@
 """A source that holds each field as a column of its own."""
 
 import abc
+import operator
 from collections.abc import Sequence
 
 import jax
 import numpy as np
+from jax.tree_util import KeyPath
 from jaxtyping import PyTree
 
-from .._core.fields import UNKNOWN_TYPE, Fields, FieldType
+from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, name_of
 from .._core.pool import Pool
+from .._core.skip import Skipped
+from . import columns
 from .base import Indices, Lengths, Source, common_length, pick
 from .mapped import gather
+from .reading import Reading
 
 
 class Column(abc.ABC):
@@ -20,6 +25,7 @@ class Column(abc.ABC):
     """
 
     _vectorised: bool = True
+    _by_sample: bool = False
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -27,6 +33,10 @@ class Column(abc.ABC):
     @abc.abstractmethod
     def _read(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         """The values at `indices`, which are in range."""
+
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        """The same, one by one and in memory of their own."""
+        return columns.separate(self._read(indices, pool))
 
     def _lengths(self) -> Lengths | None:
         """The length of every value, if that is known without reading."""
@@ -36,29 +46,51 @@ class Column(abc.ABC):
         """The type of a value, as far as it is known without reading."""
         return UNKNOWN_TYPE
 
-    def _assume_thread_safe(self) -> "Column":
-        """The same data, with leave to call users' `__getitem__` from many threads."""
+    def _adapted(self, reading: Reading) -> "AnyColumn":
+        """The same data, in the form that suits `reading`."""
         return self
 
 
 class SourceColumn(Column):
-    """A whole dataset in the role of one field."""
+    """A whole dataset in the role of one field.
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    Args:
+        source: The dataset.
+        as_given: Whether values come as in its own samples. Otherwise they come as in
+            any column, where numbers and lists are NumPy's.
+    """
+
+    def __init__(self, source: Source, as_given: bool = False) -> None:
+        self.source = source
+        self._as_given = as_given
         self._vectorised = source._vectorised
+        self._by_sample = source._by_sample
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self.source)
 
     def _read(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        return self._source._columns(indices, pool)
+        return self.source._columns(indices, pool)
+
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        if self._as_given:
+            return self.source._samples(indices, pool)
+        if not self._by_sample:
+            return super()._samples(indices, pool)
+        samples = self.source._samples(indices, pool)
+        rows = [row for row, s in enumerate(samples) if not isinstance(s, Skipped)]
+        if rows:
+            tree = columns.collate([samples[row] for row in rows], indices[rows])
+            for row, value in zip(rows, columns.separate(tree), strict=True):
+                samples[row] = value
+        return samples
 
     def _type(self) -> PyTree[FieldType]:
-        return self._source._types()
+        return self.source._types()
 
-    def _assume_thread_safe(self) -> Column:
-        return SourceColumn(self._source._assume_thread_safe())
+    def _adapted(self, reading: Reading) -> Column:
+        as_given = self._as_given or reading.lists == "list" or reading.goal == "batch"
+        return SourceColumn(self.source._adapted(reading), as_given)
 
 
 AnyColumn = np.ndarray | Column
@@ -71,9 +103,9 @@ class Columns(Source):
         self._tree = tree
         self._leaves, self._structure = jax.tree.flatten(tree)
         self._length = common_length(tree)
-        self._vectorised = all(
-            leaf._vectorised for leaf in self._leaves if isinstance(leaf, Column)
-        )
+        special = [leaf for leaf in self._leaves if isinstance(leaf, Column)]
+        self._vectorised = all(leaf._vectorised for leaf in special)
+        self._by_sample = any(leaf._by_sample for leaf in special)
 
     def __len__(self) -> int:
         """The number of samples."""
@@ -86,6 +118,17 @@ class Columns(Source):
         values = [_read(leaf, indices, pool) for leaf in self._leaves]
         return self._structure.unflatten(values)
 
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        by_field = [_values(leaf, indices, pool) for leaf in self._leaves]
+        return [self._sample(values) for values in zip(*by_field, strict=True)]
+
+    def _sample(self, values: Sequence[PyTree]) -> PyTree:
+        if self._by_sample:
+            for value in values:
+                if isinstance(value, Skipped):
+                    return value
+        return self._structure.unflatten(values)
+
     def _lengths(self, name: str) -> Lengths | None:
         fields = Fields.of(self._tree)
         if name in fields and isinstance(fields[name], Column):
@@ -93,12 +136,18 @@ class Columns(Source):
         return None
 
     def _types(self) -> PyTree[FieldType]:
-        return jax.tree.map(_type_of, self._tree)
+        return jax.tree.map(type_of, self._tree)
 
-    def _assume_thread_safe(self) -> Source:
-        if self._vectorised:
-            return self  # it calls no user code
-        return columns_like(self, jax.tree.map(_assume_thread_safe, self._tree))
+    def _adapted(self, reading: Reading) -> Source:
+        def adapt(path: KeyPath, column: AnyColumn) -> AnyColumn:
+            if isinstance(column, Column):
+                return column._adapted(reading.within(name_of(path)))
+            return column
+
+        tree = jax.tree.map_with_path(adapt, self._tree)
+        if all(map(operator.is_, jax.tree.leaves(tree), self._leaves)):
+            return self
+        return columns_like(self, tree)
 
     def _field(self, name: str) -> PyTree:
         field = pick(self._tree, [name])[name]
@@ -127,13 +176,13 @@ def _read(column: AnyColumn, indices: Indices, pool: Pool) -> PyTree[np.ndarray]
     return column._read(indices, pool)
 
 
-def _assume_thread_safe(column: AnyColumn) -> AnyColumn:
-    if isinstance(column, Column):
-        return column._assume_thread_safe()
-    return column
+def _values(column: AnyColumn, indices: Indices, pool: Pool) -> Sequence[PyTree]:
+    if isinstance(column, np.ndarray):
+        return list(columns.owned(gather(column, indices, pool)))
+    return column._samples(indices, pool)
 
 
-def _type_of(column: object) -> PyTree[FieldType]:
+def type_of(column: object) -> PyTree[FieldType]:
     if isinstance(column, Column):
         return column._type()
     if not isinstance(column, np.ndarray):

@@ -5,7 +5,7 @@ shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import jax
 import ml_dtypes
@@ -21,9 +21,12 @@ TEXT = (str, bytes, bytearray, memoryview)
 
 _PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
 _MODES_TO_CONVERT = ("CMYK", "YCbCr", "LAB", "HSV", "PA")
+_FIELDS = (*_PLAIN, list)  # nothing inside these is a field of its own
 _PALETTE_SHAPE = (256, 3)
 _EXACT_IN_FLOAT64 = 2**53  # every integer below this is a float64 too
-_INDICES_SHOWN = 8
+_INDICES_SHOWN = 64
+
+Indices = Sequence[int] | np.ndarray
 
 
 class Paletted(np.ndarray):
@@ -33,6 +36,15 @@ class Paletted(np.ndarray):
 
     def __array_finalize__(self, source: np.ndarray | None) -> None:
         self.palette = getattr(source, "palette", None)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return _paletted, (np.asarray(self), self.palette)
+
+
+def _paletted(indices: np.ndarray, palette: np.ndarray | None) -> Paletted:
+    pixels = indices.view(Paletted)
+    pixels.palette = palette
+    return pixels
 
 
 def is_numeric(dtype: np.dtype) -> bool:
@@ -60,13 +72,18 @@ def plain(sample: PyTree) -> PyTree:
         return {name: plain(value) for name, value in sample.items()}
     if isinstance(sample, tuple):
         return tuple_like(sample, map(plain, sample))
-    if hasattr(sample, "detach") and hasattr(sample, "numpy"):
+    if is_tensor(sample):
         return _from_torch(sample)
     if isinstance(sample, Image.Image):
         return _from_pillow(sample)
     if hasattr(sample, "__array__") or hasattr(sample, "__array_interface__"):
         return np.asarray(sample)
     return sample
+
+
+def is_tensor(value: object) -> bool:
+    """Whether `value` is one of torch's."""
+    return hasattr(value, "detach") and hasattr(value, "numpy")
 
 
 def _from_torch(tensor: Any) -> np.ndarray:
@@ -81,9 +98,8 @@ def _from_pillow(image: Image.Image) -> np.ndarray:
         image = image.convert("RGB")
     if image.mode != "P":
         return np.asarray(image)
-    pixels = np.asarray(image).view(Paletted)
-    pixels.palette = np.resize(np.array(image.getpalette(), np.uint8), _PALETTE_SHAPE)
-    return pixels
+    palette = np.resize(np.array(image.getpalette(), np.uint8), _PALETTE_SHAPE)
+    return _paletted(np.asarray(image), palette)
 
 
 def to_array(value: object) -> np.ndarray:
@@ -148,9 +164,8 @@ def stack(values: Sequence[Any]) -> np.ndarray:
         arrays = _in_one_dtype(arrays)
     if len({(array.shape, array.dtype) for array in arrays}) > 1:
         return objects(arrays)
-    column = empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
-    for row, array in enumerate(arrays):
-        column[row, ...] = array
+    column = empty((len(arrays), *arrays[0].shape), arrays[0].dtype, reuse=True)
+    column[...] = arrays
     return column
 
 
@@ -166,10 +181,42 @@ def _in_one_dtype(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     return [array.astype(dtype) for array in arrays]
 
 
-def collate(samples: Sequence[PyTree], indices: Iterable[int]) -> PyTree[np.ndarray]:
+def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
     """Samples as columns. Errors refer to the samples by `indices`."""
-    indices = list(indices)
     first = Fields.of(samples[0])
+    by_field = _flat_by_field(samples) or _by_field(samples, indices, first)
+    columns = []
+    for name, values in zip(first.names, by_field, strict=True):
+        try:
+            columns.append(_stack_field(values))
+        except ValueError as error:
+            raise ValueError(
+                f"Cannot batch {describe(name)} of the samples {listed(indices)}: "
+                f"{error}."
+            ) from None
+    return first.with_values(columns).tree()
+
+
+def _flat_by_field(samples: Sequence[Any]) -> list[Sequence[object]] | None:
+    """`_by_field` for bare values and flat tuples and dicts, several times as fast."""
+    kinds = set(map(type, samples))
+    first = samples[0]
+    if kinds == {tuple} and set(map(len, samples)) == {len(first)}:
+        by_field: list[Sequence[object]] = list(zip(*samples, strict=True))
+    elif kinds == {dict} and all(s.keys() == first.keys() for s in samples):
+        by_field = [[sample[name] for sample in samples] for name in sorted(first)]
+    else:
+        by_field = [samples]
+    for values in by_field:
+        if not all(issubclass(kind, _FIELDS) for kind in set(map(type, values))):
+            return None
+    return by_field
+
+
+def _by_field(
+    samples: Sequence[PyTree], indices: Indices, first: Fields
+) -> list[Sequence[object]]:
+    """Each field's values, once all the samples prove to have the first's structure."""
     by_sample = []
     for index, sample in zip(indices, samples, strict=True):
         values, structure = jax.tree.flatten(sample, is_field)
@@ -181,18 +228,22 @@ def collate(samples: Sequence[PyTree], indices: Iterable[int]) -> PyTree[np.ndar
                 "is not a value."
             )
         by_sample.append(values)
+    return list(zip(*by_sample, strict=True))
 
-    by_field = zip(*by_sample, strict=True)
-    columns = []
-    for name, values in zip(first.names, by_field, strict=True):
-        try:
-            columns.append(_stack_field(values))
-        except ValueError as error:
-            listed = np.array2string(np.array(indices), threshold=_INDICES_SHOWN)
-            raise ValueError(
-                f"Cannot batch {describe(name)} of the samples {listed}: {error}."
-            ) from None
-    return first.with_values(columns).tree()
+
+def listed(indices: Indices, most: int | None = _INDICES_SHOWN) -> str:
+    """Some samples' indices, for a message."""
+    shown = [str(index) for index in indices[:most]]
+    if len(shown) < len(indices):
+        shown.append(f"and {len(indices) - len(shown):,} more")
+    return f"[{', '.join(shown)}]"
+
+
+def missing_value(field: str, index: int) -> ValueError:
+    return ValueError(
+        f"In sample {index}, {field} has a missing value. Fill it, filter the sample "
+        "out, or leave the field out with `select`."
+    )
 
 
 def _stack_field(values: Sequence[object]) -> np.ndarray | Padded:
@@ -215,16 +266,15 @@ def owned(column: np.ndarray) -> np.ndarray:
     return objects([_own(value) for value in column])
 
 
-def copy(sample: PyTree) -> PyTree:
-    """A sample whose arrays can be changed without changing the dataset."""
-    return jax.tree.map(_own, sample)
-
-
 def _own(value: object) -> object:
     if isinstance(value, memoryview):
         return bytes(value)
     if isinstance(value, np.ndarray):
         return value.copy()
+    if type(value) is list:
+        return [_own(item) for item in value]
+    if type(value) is dict:
+        return {name: _own(item) for name, item in value.items()}
     return value
 
 

@@ -5,21 +5,24 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import PyTree
 
 from .._core.messages import either, some_of, warn
-from .._core.pool import Pool
-from . import columns
 from .arrangement import arrange, class_names, is_flat
-from .base import Indices, Source, blame, pick
+from .base import Source
 from .classes import number_classes
-from .column_tree import columns_like
+from .column_tree import AnyColumn, Columns, SourceColumn
 from .doubts import doubt_about_classes
 from .file_kinds import is_clutter, is_image
+from .files import Files
 from .walk import open_file, walk
 
 
-class ImageFiles(Source):
+def image_files(
+    root: Path,
+    names: Sequence[str],
+    labels: np.ndarray | None = None,
+    classes: Sequence[str] | None = None,
+) -> Source:
     """Samples of `{"image": bytes, "label": number}`, with one file each.
 
     Args:
@@ -28,40 +31,16 @@ class ImageFiles(Source):
         labels: Each file's label. Without them, samples have only the image.
         classes: The name of each class number.
     """
-
-    def __init__(
-        self,
-        root: Path,
-        names: Sequence[str],
-        labels: np.ndarray | None = None,
-        classes: Sequence[str] | None = None,
-    ) -> None:
-        self._root = root.absolute()
-        self._files = names
-        self._in_memory = {} if labels is None else {"label": labels}
-        self.names = names
-        self.classes = classes
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    def select(self, *fields: str | int) -> Source:
-        if "image" in fields:
-            return super().select(*fields)
-        # The labels are in memory, so no file has to be read for them.
-        return columns_like(self, pick({"image": None, **self._in_memory}, fields))
-
-    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        images = columns.objects(pool.map(self._read, indices.tolist()))
-        others = {name: column[indices] for name, column in self._in_memory.items()}
-        return {"image": images, **others}
-
-    def _read(self, index: int) -> bytes:
-        with blame(f"reading sample {index}"):
-            return (self._root / self._files[index]).read_bytes()
+    fields: dict[str, AnyColumn] = {"image": SourceColumn(Files(root, names))}
+    if labels is not None:
+        fields["label"] = labels
+    source = Columns(fields)
+    source.names = names
+    source.classes = classes
+    return source
 
 
-def image_folder(root: Path) -> ImageFiles:
+def image_folder(root: Path) -> Source:
     """The images under `root`. If they are in folders, those are their classes."""
     files, folders = walk(root)
     paths = [path for path in files if not is_clutter(path)]
@@ -77,7 +56,7 @@ def image_folder(root: Path) -> ImageFiles:
         )
     (inner,) = splits.values()
     if is_flat(inner, root.resolve().name):
-        source = ImageFiles(root, list(inner))
+        source = image_files(root, list(inner))
     elif doubt := doubt_about_classes(inner):
         raise ValueError(
             f"{root} may not hold class folders: {doubt}. If it does, load "
@@ -89,7 +68,7 @@ def image_folder(root: Path) -> ImageFiles:
         found = [rest.partition("/")[0] for rest in filed.values()]
         visible = [folder for folder in folders if not is_clutter(folder)]
         labels, classes = number_classes(found, None, class_names(filed, visible))
-        source = ImageFiles(root, list(filed), np.array(labels, np.int32), classes)
+        source = image_files(root, list(filed), np.array(labels, np.int32), classes)
     if left := sorted(set(paths) - set(source.names or ())):
         warn(f"In {root}, images in no class folder are passed over: {some_of(left)}.")
     return source

@@ -1,22 +1,21 @@
-"""A source that asks a user's object for one sample at a time."""
+"""A source that asks a user's object for its samples."""
 
-import threading
-import weakref
-from collections.abc import Callable
+import copy
+import itertools
+from collections.abc import Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core import threads
-from .._core.pool import Pool
+from .._core.pool import Pool, even_parts
+from .._core.skip import Skip, Skipped
 from . import columns
-from .base import Indices, Source, blame
-
-# One lock for each dataset, by its `id`, for as long as some `Samples` holds it.
-_LOCKS: "weakref.WeakValueDictionary[int, threading.RLock]"
-_LOCKS = weakref.WeakValueDictionary()
+from .base import Indices, Source, blame, collate
+from .reading import Reading
+from .snapshots import Snapshots, addresses, snapshot
+from .turns import Turns
 
 
 class Indexable(Protocol):
@@ -26,47 +25,124 @@ class Indexable(Protocol):
 
 
 class Samples(Source):
-    """Any object with `__len__` and `__getitem__`.
+    """Any object with `__len__` and `__getitem__`, and perhaps torch's `__getitems__`.
 
     Args:
         dataset: The object.
-        thread_safe: Whether several threads may be in its `__getitem__` at once.
+        stored: Whether it only looks samples up, as a list does. Then threads may
+            share it, and one sample never takes another's memory.
     """
 
-    def __init__(self, dataset: Indexable, *, thread_safe: bool = False) -> None:
+    _by_sample = True
+
+    def __init__(self, dataset: Indexable, *, stored: bool = False) -> None:
         self._dataset = dataset
         self._length = len(dataset)
-        self._thread_safe = thread_safe
-        self._lock = _LOCKS.setdefault(id(dataset), threading.RLock())
+        self._stored = stored
+        self._take = snapshot
+        self._thread_safe = False
+        self._in_batches = _reads_in_batches(type(dataset))
+        self._snapshots = Snapshots()
+        self._turns = Turns.of(dataset)
 
     def __len__(self) -> int:
         return self._length
 
-    def __reduce__(self) -> tuple[Callable[..., "Samples"], tuple[Indexable]]:
-        # A lock cannot be pickled.
-        return partial(Samples, thread_safe=self._thread_safe), (self._dataset,)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_turns": None}  # a lock cannot be pickled
 
-    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        return columns.collate(self._samples(indices, pool), indices)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._turns = Turns.of(self._dataset)
 
-    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
-        if self._thread_safe:
-            return pool.map(self._read, indices.tolist())
-        samples = []
-        with threads.user_code():
-            for index in indices.tolist():
-                pool.raise_if_stopped()
-                with self._lock:  # each iterator, of each loader, has its own thread
-                    samples.append(self._read(index))
-        return samples
-
-    def _assume_thread_safe(self) -> Source:
-        view = Samples(self._dataset, thread_safe=True)
-        view._length = self._length  # the dataset may have grown since it was wrapped
-        view.classes = self.classes
-        view.names = self.names
+    def _adapted(self, reading: Reading) -> Source:
+        view = copy.copy(self)
+        view._thread_safe = reading.thread_safe
+        if self._stored and reading.goal in ("batch", "store"):
+            view._take = columns.plain  # nothing there changes a sample
         return view
 
+    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        return collate(self._samples(indices, pool), indices)
+
+    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        wanted = indices.tolist()
+        if self._stored:
+            return pool.map(lambda index: self._take(self._read(index)), wanted)
+        if self._thread_safe:
+            return self._side_by_side(wanted, pool)
+        with self._turns.taken(pool, len(wanted)):
+            self._turns.index = wanted[0]
+            samples = self._read_batch(wanted)
+            if samples is not None:
+                return samples
+            samples = []
+            for index in wanted:
+                pool.raise_if_stopped()
+                self._turns.index = index
+                samples.append(snapshot(self._read(index)))
+            return samples
+
+    def _side_by_side(self, wanted: list[int], pool: Pool) -> list[PyTree]:
+        if self._in_batches:
+            cuts = even_parts(len(wanted), pool.size)
+            parts = pool.map(self._read_batch, [wanted[cut] for cut in cuts])
+            read = [part for part in parts if part is not None]
+            if len(read) == len(parts):
+                return list(itertools.chain(*read))
+        return self._snapshots.map(lambda row: self._read(wanted[row]), wanted, pool)
+
     def _read(self, index: int) -> PyTree:
-        with blame(f"reading sample {index}"):
-            return columns.plain(self._dataset[index])
+        try:
+            return self._dataset[index]
+        except Skip as skip:
+            return Skipped(str(skip))
+        except Exception:
+            with blame(f"reading sample {index}"):
+                raise
+
+    def _read_batch(self, wanted: list[int]) -> list[PyTree] | None:
+        """What `__getitems__` gives, or `None` if `__getitem__` has to be asked."""
+        if not self._in_batches:
+            return None
+        read = partial(getattr(self._dataset, "__getitems__"), list(wanted))  # noqa: B009
+        try:
+            with blame(f"reading the samples {columns.listed(wanted)}"):
+                samples = read()
+        except Skip:
+            return None  # it does not say which sample is meant
+        if not self._are_samples(samples, wanted):
+            self._in_batches = False
+            return None
+        return [snapshot(sample) for sample in samples]
+
+    def _are_samples(self, samples: Any, wanted: Sequence[int]) -> bool:
+        """Whether `__getitems__` gave each sample, and in memory of its own."""
+        is_array = isinstance(samples, np.ndarray) or columns.is_tensor(samples)
+        if not (is_array or isinstance(samples, list)):
+            if hasattr(self._dataset, "__getitem__"):
+                return False  # a finished batch, for a `collate_fn` that passes it on
+            raise TypeError(
+                f"`__getitems__` must return a list of samples, and not a "
+                f"{type(samples).__name__}."
+            )
+        if len(samples) != len(wanted):
+            raise ValueError(
+                f"`__getitems__` returned {len(samples)} samples for the {len(wanted)} "
+                f"indices {columns.listed(wanted)}. Return one for each. To leave a "
+                "sample out, raise `eql.Skip`."
+            )
+        if is_array or wanted[0] == wanted[-1]:
+            return True
+        shared = set(addresses(samples[0])).intersection(addresses(samples[-1]))
+        return not shared or not hasattr(self._dataset, "__getitem__")
+
+
+def _reads_in_batches(kind: type) -> bool:
+    """Whether there is a `__getitems__`, which no later `__getitem__` has outdated."""
+    for base in kind.__mro__:
+        if "__getitems__" in vars(base):
+            return callable(getattr(kind, "__getitems__", None))
+        if "__getitem__" in vars(base):
+            return False
+    return False

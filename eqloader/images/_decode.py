@@ -9,7 +9,7 @@ from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt8
 
 from .._core.checks import flag, one_of, whole_number
-from .._core.roles import Roles, freeze_roles
+from .._core.roles import IMAGE_NAMES, Roles, freeze_roles
 from .._core.settings import Device
 from .._order import keys
 from .._pixels.headers import MAX_PIXELS
@@ -142,6 +142,13 @@ class Decode:
         self._options.recipe.check_key(key is not None)
         with jax.set_mesh(None):
             return self._on_arrays(jnp.asarray(pixels), words)
+
+
+def image_fields(decode: Decode) -> Sequence[str]:
+    """The names of the fields that `decode` may take for images."""
+    if decode._options.fields is None:
+        return IMAGE_NAMES
+    return [name for name, role in decode._options.fields if role == "image"]
 
 
 def decoder_for(

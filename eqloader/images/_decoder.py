@@ -37,9 +37,6 @@ class Decoder:
         length: The dataset's length, if an index always gives the same bytes. Each
             header is then read only once.
         file_names: The name of each sample, for messages.
-
-    Attributes:
-        warned: The dataset indices of the broken images that the user has heard of.
     """
 
     def __init__(
@@ -54,7 +51,6 @@ class Decoder:
     ) -> None:
         self.options = options
         self.file_names = file_names
-        self.warned: set[int] = set()
         self._length = length
         self._header_readers: dict[str, HeaderReader] = {}
         setup = Setup(

@@ -1,6 +1,6 @@
 """What happens when an image is broken."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,15 +14,20 @@ class Faults:
         indices: The dataset index of each row.
         file_names: The name of each sample of the dataset, if they have names.
         skip: Whether a broken image is noted, in place of raising an error.
+        earlier: The rows that are skipped already. Their images only stand in.
 
     Attributes:
         skipped: Why a row is skipped, for each row that is.
     """
 
     def __init__(
-        self, indices: np.ndarray, file_names: Sequence[str] | None, skip: bool
+        self,
+        indices: np.ndarray,
+        file_names: Sequence[str] | None,
+        skip: bool,
+        earlier: Mapping[int, str],
     ) -> None:
-        self.skipped: dict[int, str] = {}
+        self.skipped = dict(earlier)
         self._indices = indices
         self._file_names = file_names
         self._skip = skip
@@ -38,8 +43,10 @@ class Faults:
         """Raise, or note that `row` is skipped."""
         if isinstance(error, MemoryError):  # that is not the image's fault
             raise error
+        if row in self.skipped:
+            return
         message = f"Cannot decode {describe(field)} of {self.sample(row)}: {error}."
         if not self._skip:
             hint = "To pass over broken images, use `Decode(..., on_error='skip')`."
             raise ValueError(f"{message} {hint}") from error
-        self.skipped.setdefault(row, message)
+        self.skipped[row] = message

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from .._core.batch import Pieces
 from .._core.chunk import Chunk, Stage
 from .._core.fields import Fields
-from .._core.messages import warn
 from .._core.pool import Pool
 from .._core.roles import roles_of
 from .._core.settings import Settings
@@ -42,7 +41,7 @@ class PlanImages(Stage):
         options = self._decoder.options
         indices = chunk.slots.to_read
         roles = roles_of(chunk.fields.names, options.fields)
-        faults = Faults(indices, self._decoder.file_names, options.skip)
+        faults = Faults(indices, self._decoder.file_names, options.skip, chunk.skipped)
         values = []
         for (name, column), role in zip(chunk.fields.items(), roles, strict=True):
             if role == "image":
@@ -108,19 +107,3 @@ class CollectImages(Stage):
         # With `Views` a field has become a tuple, whose items are fields of their own.
         tree = chunk.fields.with_values(values).tree()
         return chunk._replace(fields=Fields.of(tree))
-
-
-class WarnOfSkipped(Stage):
-    """Warns once of each broken image, from the user's own loop."""
-
-    thread = "consumer"
-
-    def __init__(self, decoder: Decoder) -> None:
-        self._warned = decoder.warned
-
-    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        for index, reason in sorted(chunk.skipped_samples().items()):
-            if index not in self._warned:
-                self._warned.add(index)
-                warn(f"{reason} It is skipped.")
-        return chunk

@@ -1,5 +1,7 @@
 """Opening a store."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -98,8 +100,8 @@ class Store(Columns):
             listed = " and ".join(damaged)
             raise manifest.damaged(self.path, f"the checksum of {listed} is wrong")
 
-    def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[str, _Selections]]:
-        return _reopen, (str(self.path), self._selections)
+    def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[object, ...]]:
+        return _reopen, (str(self.path), self._selections, _identity(self._contents))
 
     def __repr__(self) -> str:
         fields = []
@@ -171,9 +173,20 @@ def open_store(path: str | os.PathLike[str]) -> Store:
             contents = latest
 
 
-def _reopen(path: str, selections: _Selections) -> Store:
+def _identity(contents: Contents) -> str:
+    """It covers every field's checksum, so it is the same for the same samples."""
+    described = json.dumps([contents["structure"], contents["fields"]], sort_keys=True)
+    return hashlib.sha256(described.encode()).hexdigest()
+
+
+def _reopen(path: str, selections: _Selections, identity: str | None = None) -> Store:
     """Unpickle a store. Pickles refer to this function by its module and name."""
     store = open_store(path)
+    if identity not in (None, _identity(store._contents)):
+        raise ValueError(
+            f"The store at {path} has been overwritten with other samples since it was "
+            "opened. Open it again, and make its views and loaders anew."
+        )
     for fields in selections:
         store = store.select(*fields)
     return store

@@ -12,8 +12,10 @@ from tqdm import tqdm
 from ..._core.checks import flag, local_path
 from ..._core.pool import SERIAL
 from .. import columns
-from ..adapters import Data, as_source, is_indexable
+from ..adapters import as_source
 from ..base import Source
+from ..foreign import Data, is_indexable
+from ..reading import Reading
 from . import manifest
 from .arrays import write_durably
 from .commit import staged
@@ -73,7 +75,7 @@ def write_store(
     path = local_path(path).resolve()
     overwrite = flag("overwrite", overwrite)
     if isinstance(data, str | os.PathLike) or is_indexable(data):
-        data = as_source(data)
+        data = as_source(data)._adapted(Reading("store"))
         if names is None:
             names = data.names
     metadata = _checked_metadata(metadata, data)

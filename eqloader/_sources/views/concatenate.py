@@ -14,8 +14,10 @@ from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, name_of
 from ..._core.messages import option, warn
 from ..._core.pool import SERIAL, Pool
 from .. import columns
-from ..adapters import Data, as_source
-from ..base import Indices, Lengths, Source
+from ..adapters import as_source
+from ..base import Indices, Lengths, Source, first_sample
+from ..foreign import Data
+from ..reading import Reading
 from ..store.feed import MEANINGS
 from ..store.reader import Store
 from .lookup import PADDING, LazyNames, batch_indices
@@ -32,7 +34,9 @@ class Concatenation(Source):
         self._parts = parts
         self._starts = np.cumsum([0, *map(len, parts)])  # the last is the total length
         self._vectorised = all(part._vectorised for part in parts)
+        self._by_sample = any(part._by_sample for part in parts)
         self._wider_dtypes = _wider_dtypes(parts)
+        self._widens_samples = False
         if len({tuple(part.classes or ()) for part in parts}) == 1:
             self.classes = parts[0].classes
         if all(part.names is not None for part in parts):
@@ -124,7 +128,18 @@ class Concatenation(Source):
         samples = []
         for part, wanted in requests:
             samples += part._samples(wanted, pool)
+        if self._widens_samples:
+            samples = [self._widened(sample) for sample in samples]
         return [samples[row] for row in order]
+
+    def _widened(self, sample: PyTree) -> PyTree:
+        fields = Fields.of(sample)
+        values = []
+        for name, value in fields.items():
+            if name in self._wider_dtypes:
+                value = _widen(columns.to_array(value), self._wider_dtypes[name])
+            values.append(value)
+        return fields.with_values(values).tree()
 
     def _lengths(self, name: str) -> Lengths | None:
         pieces = []
@@ -145,9 +160,11 @@ class Concatenation(Source):
 
         return jax.tree.map_with_path(join, *trees)
 
-    def _assume_thread_safe(self) -> Source:
+    def _adapted(self, reading: Reading) -> Source:
         view = copy.copy(self)  # `__init__` would read a sample of each part again
-        view._parts = [part._assume_thread_safe() for part in self._parts]
+        view._parts = [part._adapted(reading) for part in self._parts]
+        view._by_sample = any(part._by_sample for part in view._parts)
+        view._widens_samples = reading.goal == "batch" and bool(self._wider_dtypes)
         return view
 
 
@@ -187,18 +204,17 @@ def _first_samples(parts: Sequence[Source]) -> dict[int, Fields]:
     """The first sample of each part that has one, by the part's number."""
     firsts = {}
     for number, part in enumerate(parts):
-        if len(part) > 0:
-            firsts[number] = _first_sample(part)
+        if (first := _first_sample(part)) is not None:
+            firsts[number] = first
     return firsts
 
 
-def _first_sample(part: Source) -> Fields:
-    first = np.array([0])
-    if not part._vectorised:
-        (sample,) = part._samples(first, SERIAL)
-        return Fields.of(sample)
+def _first_sample(part: Source) -> Fields | None:
+    if len(part) == 0 or not part._vectorised:
+        sample = first_sample(part)
+        return None if sample is None else Fields.of(sample)
     # In a sample, a JSON value could pass for more fields. In a column it cannot.
-    fields = Fields.of(part._columns(first, SERIAL))
+    fields = Fields.of(part._columns(np.array([0]), SERIAL))
     values = []
     for column in fields.values:
         if isinstance(column, columns.JsonColumn):

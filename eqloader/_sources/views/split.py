@@ -14,8 +14,10 @@ from numpy.typing import ArrayLike
 from ..._core.checks import has_fractions
 from ..._order import keys
 from ..._order.idx_dataloader import IdxDataloader
-from ..adapters import Data, as_source
+from ..adapters import as_source
 from ..base import Source
+from ..foreign import Data
+from .groups import deal_groups
 from .subset import Subset
 
 _Order = Int[np.ndarray, " samples"]  # every index once
@@ -23,6 +25,7 @@ _Labels = Shaped[np.ndarray, " samples"]
 
 _PHASE_TAG = 1  # folded into the key, to keep the classes' phases apart from the order
 _WORD_VALUES = 2**32
+_WORDS = {"stratify": ("class", "classes"), "groups": ("group", "groups")}
 
 
 def split(
@@ -31,6 +34,7 @@ def split(
     *,
     key: PRNGKeyArray,
     stratify: str | int | ArrayLike | None = None,
+    groups: str | int | ArrayLike | None = None,
 ) -> list[Subset]:
     """Deal the samples out at random, into disjoint views that cover the dataset.
 
@@ -47,21 +51,28 @@ def split(
         key: Decides which sample goes where.
         stratify: A field's name or position, or each sample's class. Every part then
             has close to the whole dataset's mix of classes.
+        groups: A field's name or position, or each sample's group, such as its
+            patient. A group is never divided, so `sizes` and `stratify` are then met
+            only as nearly as whole groups allow.
 
     Returns:
         One view for each of `sizes`, with no copy of the data.
 
     Raises:
-        ValueError: If `sizes` do not add up or leave a part empty, or if `stratify`
-            does not give one class for each sample.
-        KeyError: If `stratify` names no field.
+        ValueError: If `sizes` do not add up or leave a part empty, if `stratify` or
+            `groups` does not give one value for each sample, or if there are fewer
+            groups than parts.
+        KeyError: If `stratify` or `groups` names no field.
     """
     source = as_source(data)
     ends = _part_ends(sizes, len(source))
     key = keys.derive(keys.checked(key), keys.SPLIT, 0)
+    labels = None if stratify is None else _labels(source, "stratify", stratify)
+    if groups is not None:
+        part_of = _by_groups(_labels(source, "groups", groups), labels, ends, key)
+        return [Subset(source, np.flatnonzero(part_of == n)) for n in range(len(ends))]
     order = _shuffled(len(source), key)
-    if stratify is not None:
-        labels = _labels(source, stratify)
+    if labels is not None:
         order = _spread(order, labels[order], jr.fold_in(key, _PHASE_TAG))
     return [Subset(source, np.sort(part)) for part in np.split(order, ends[:-1])]
 
@@ -100,25 +111,54 @@ def _shuffled(length: int, key: PRNGKeyArray) -> _Order:
     return np.asarray(indices[0])
 
 
-def _labels(source: Source, stratify: str | int | ArrayLike) -> _Labels:
-    if isinstance(stratify, int):
-        column = source.select(stratify)[:][0]
-    elif isinstance(stratify, str):
-        column = source[stratify]
+def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
+    """What the argument `name` says of each sample."""
+    if isinstance(given, int):
+        column = source.select(given)[:][0]
+    elif isinstance(given, str):
+        column = source[given]
     else:
-        column = stratify
+        column = given
     labels = np.asarray(column)
+    one, several = _WORDS[name]
     if labels.shape != (len(source),):
         raise ValueError(
-            f"`stratify` needs one class for each of the {len(source):,} samples, but "
+            f"`{name}` needs one {one} for each of the {len(source):,} samples, but "
             f"has shape {labels.shape}."
         )
     if has_fractions(labels):
         raise ValueError(
-            "`stratify` holds fractions or NaN, which are not classes. Cut them into "
+            f"`{name}` holds fractions or NaN, which are not {several}. Cut them into "
             "bins first, with `np.digitize`."
         )
+    if labels.dtype == object:
+        for index, label in enumerate(labels):
+            if label is None or (isinstance(label, float) and math.isnan(label)):
+                raise ValueError(
+                    f"`{name}` has no {one} for sample {index}. Fill it in, or leave "
+                    "the sample out."
+                )
     return labels
+
+
+def _by_groups(
+    groups: _Labels,
+    labels: _Labels | None,
+    ends: Int[np.ndarray, " parts"],
+    key: PRNGKeyArray,
+) -> Int[np.ndarray, " samples"]:
+    """The number of each sample's part."""
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    if len(distinct) < len(ends):
+        raise ValueError(
+            f"There are {len(ends)} parts, but only {len(distinct)} groups to fill "
+            "them. Ask for fewer parts."
+        )
+    classes = np.zeros_like(numbers)
+    if labels is not None:
+        _, classes = np.unique(labels, return_inverse=True)
+    sizes = np.diff(ends, prepend=0).tolist()
+    return deal_groups(numbers, classes, sizes, _shuffled(len(distinct), key))
 
 
 def _spread(order: _Order, labels: _Labels, key: PRNGKeyArray) -> _Order:

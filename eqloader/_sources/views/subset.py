@@ -6,8 +6,10 @@ from numpy.typing import ArrayLike
 
 from ..._core.fields import FieldType
 from ..._core.pool import Pool
-from ..adapters import Data, as_source
+from ..adapters import as_source
 from ..base import Indices, Lengths, Source, checked_indices
+from ..foreign import Data
+from ..reading import Reading
 from .lookup import PADDING, LazyNames, batch_indices
 
 
@@ -21,6 +23,7 @@ class Subset(Source):
         self._source = source
         self._chosen = rows  # the index in `source` of each of our samples
         self._vectorised = source._vectorised
+        self._by_sample = source._by_sample
         self.classes = source.classes
         if source.names is not None:
             self._source_names = source.names
@@ -82,8 +85,11 @@ class Subset(Source):
     def _types(self) -> PyTree[FieldType]:
         return self._source._types()
 
-    def _assume_thread_safe(self) -> Source:
-        return Subset(self._source._assume_thread_safe(), self._chosen)
+    def _adapted(self, reading: Reading) -> Source:
+        view = Subset(self._source._adapted(reading), self._chosen)
+        view.classes = self.classes
+        view.names = self.names
+        return view
 
 
 def subset(data: Data, indices: slice | ArrayLike) -> Subset:

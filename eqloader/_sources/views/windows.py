@@ -6,9 +6,11 @@ from jaxtyping import Shaped
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._core.checks import whole_number
-from ..adapters import Data, as_source
+from ..adapters import as_source
 from ..base import Source
 from ..column_tree import AnyColumn, Columns, tree_of
+from ..foreign import Data
+from ..python_columns import ListColumn
 
 
 def windows(data: Data, length: int, stride: int | None = None) -> Source:
@@ -50,6 +52,8 @@ def windows(data: Data, length: int, stride: int | None = None) -> Source:
 def _slide(
     column: AnyColumn, length: int, stride: int
 ) -> Shaped[np.ndarray, "windows length ..."]:
+    if isinstance(column, ListColumn):
+        column = column.arrays
     if not isinstance(column, np.ndarray) or column.dtype == object:
         raise _not_arrays()
     every_window = sliding_window_view(column, length, axis=0)

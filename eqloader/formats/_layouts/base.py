@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._sources.base import Source, pick
-from ..._sources.folders import ImageFiles
+from ..._sources.folders import image_files
 from .._containers.file import File
 from .._download import Download
 from .._stream import Record, Stream
@@ -73,7 +73,7 @@ def image_stream(
     labels = columns.get("label")
     has_label_at_most = kept.keys() <= {"image", "label"}
     if root is not None and has_label_at_most and isinstance(labels, np.ndarray | None):
-        source = ImageFiles(root, [file.name for file in images], labels, classes)
+        source = image_files(root, [file.name for file in images], labels, classes)
         stream.source = source if fields is None else source.select(*fields)
     return stream
 

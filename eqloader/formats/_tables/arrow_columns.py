@@ -10,12 +10,8 @@ from pyarrow import types
 
 from ..._core.messages import option
 from ..._pixels.headers import is_image_data
-from ..._sources.file_kinds import has_image_suffix
-from ..._sources.store.feed import Json
-from .._options import Options
-from .arrow_types import (
+from ..._sources.arrow_types import (
     as_numbers,
-    first_null,
     holds_files,
     innermost,
     is_bytes,
@@ -31,6 +27,10 @@ from .arrow_types import (
     time_unit,
     widened,
 )
+from ..._sources.file_kinds import has_image_suffix
+from ..._sources.store.feed import Json
+from .._options import Options
+from .arrow_nulls import first_null
 from .categories import Categories
 from .decisions import Decisions
 from .text import Place

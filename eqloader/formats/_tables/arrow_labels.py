@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..._core.messages import option, options
+from ..._sources.arrow_types import plain
 from ..._sources.classes import number_classes
 from .arrow_columns import ArrowColumn, Values
-from .arrow_types import first_null, plain
+from .arrow_nulls import first_null
 from .decisions import Decisions
 from .parquet_files import Shard
 from .text import Place

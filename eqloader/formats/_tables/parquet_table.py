@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from ..._core.messages import option
+from ..._sources.arrow_types import is_text, plain
 from .._containers.file import File
 from .._containers.spool import Spool
 from .._options import Options
@@ -18,7 +19,6 @@ from .arrow_columns import (
     paths_of,
 )
 from .arrow_labels import ClassNames, ClassNumbers
-from .arrow_types import is_text, plain
 from .categories import categorical_columns
 from .cells import described
 from .decisions import Decisions

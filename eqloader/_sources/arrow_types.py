@@ -4,17 +4,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from .text import Place
-
 _EXACT_DIGITS = 15  # float64 keeps a decimal of so many
 _FILE_PARTS = {"bytes", "path"}  # of an image or a sound, as Hugging Face writes them
-
-
-def first_null(array: pa.Array, first: Place) -> Place | None:
-    array = plain(array)
-    if array.null_count == 0:
-        return None
-    return first.plus(int(array.is_null().to_numpy(zero_copy_only=False).argmax()))
 
 
 def is_regular(items: pa.Array) -> bool:

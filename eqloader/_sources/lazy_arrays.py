@@ -1,0 +1,125 @@
+"""Other libraries' arrays on disk, as columns that are read by the batch.
+
+None of the libraries is imported, so their objects are `Any`.
+"""
+
+import abc
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+
+from .._core.fields import FieldType
+from .._core.pool import Pool
+from .base import Indices
+from .column_tree import Column
+from .reading import Reading
+
+
+class LazyArray(Column):
+    """An array whose first axis counts the samples."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self._splits_records = False
+
+    @abc.abstractmethod
+    def _fetch(self, ascending: Indices) -> np.ndarray:
+        """The values at indices that strictly ascend."""
+
+    def _dtype(self) -> np.dtype:
+        return self._array.dtype
+
+    def __len__(self) -> int:
+        return self._array.shape[0]
+
+    def _adapted(self, reading: Reading) -> Column:
+        if reading.goal != "batch" or not self._dtype().names:
+            return self
+        view = copy.copy(self)
+        view._splits_records = True
+        return view
+
+    def _read(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        ascending, rows = np.unique(indices, return_inverse=True)
+        values = self._fetch(ascending)
+        if self._splits_records:
+            return {name: values[name][rows] for name in values.dtype.names or ()}
+        return values[rows]
+
+    def _type(self) -> PyTree[FieldType]:
+        dtype = self._dtype()
+        shape = tuple(self._array.shape[1:])
+        if self._splits_records:
+            return {name: _type(dtype[name], shape) for name in dtype.names or ()}
+        return _type(dtype, shape)
+
+
+def _type(dtype: np.dtype, shape: tuple[int, ...]) -> FieldType:
+    metadata = dtype.metadata or {}
+    item_dtype = metadata.get("vlen")  # how h5py marks a ragged dataset
+    if isinstance(item_dtype, np.dtype) and not shape:
+        return FieldType(item_dtype, (None,))
+    # A dtype can be an array itself, whose axes come last.
+    return FieldType(dtype.base, (*shape, *dtype.shape))
+
+
+class Hdf5Array(LazyArray):
+    def _fetch(self, ascending: Indices) -> np.ndarray:
+        return self._array[ascending]
+
+
+class ZarrArray(LazyArray):
+    def _fetch(self, ascending: Indices) -> np.ndarray:
+        return self._array.oindex[ascending]
+
+
+class TensorStoreArray(LazyArray):
+    def __init__(self, array: Any) -> None:
+        super().__init__(array[:].translate_to[0])  # a slice keeps its parent's indices
+
+    def _dtype(self) -> np.dtype:
+        return self._array.dtype.numpy_dtype
+
+    def _fetch(self, ascending: Indices) -> np.ndarray:
+        return self._array[ascending].read().result()
+
+
+class XarrayVariable(LazyArray):
+    def _fetch(self, ascending: Indices) -> np.ndarray:
+        return self._array[ascending].values
+
+
+def check_first_axes(axes: Mapping[str, Sequence[str | None]]) -> None:
+    """Refuse arrays whose axes have names, if those disagree on what a sample is."""
+    for name, own in axes.items():
+        for other_name, others in axes.items():
+            if not (own and others) or own[0] in (None, others[0]):
+                continue
+            if own[0] in others:
+                raise ValueError(
+                    f"A field's first axis counts the samples, but {name!r} has the "
+                    f"axes {tuple(own)} and {other_name!r} has {tuple(others)}. With "
+                    f"xarray, choose as in `data.transpose({own[0]!r}, ...)`, and "
+                    "leave out what lacks that axis."
+                )
+
+
+def zarr_members(group: Any) -> dict[str, Any]:
+    """The arrays and groups in a Zarr group, which xarray may have written."""
+    members = {name: group[name] for name in sorted(group.keys())}
+    axes = {}
+    for name, member in members.items():
+        attributes = dict(member.attrs)
+        if {"scale_factor", "add_offset"} & attributes.keys():
+            raise ValueError(
+                f"The Zarr array {name!r} is packed with a scale or an offset, which "
+                "Zarr does not apply. Load `xarray.open_zarr(path)` for the true "
+                "values, or a dict of the arrays for the stored ones."
+            )
+        declared = getattr(getattr(member, "metadata", None), "dimension_names", None)
+        axes[name] = declared or attributes.get("_ARRAY_DIMENSIONS", ())
+    check_first_axes(axes)
+    return members

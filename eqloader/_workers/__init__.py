@@ -1,0 +1,1 @@
+"""Worker processes: new interpreters that run one function on many arguments."""
