@@ -11,7 +11,7 @@ from .case import Case, Target, consuming, from_torch, streaming
 
 KEY = partial(jax.random.key, 0)
 WORKERS = 2
-LOOPS = 30_000  # about 2 ms on the machine that the manual's figures are from
+LOOPS = 25_000  # about 2 ms on the machine that the manual's figures are from
 DOCUMENTS, TOKENS = 8192, 2048
 
 

@@ -6,6 +6,7 @@ from .._core.fields import Fields
 from .._core.pool import Pool
 from .._core.skip import Skipped
 from .._sources import columns
+from .._sources.packed import Packed
 from .examples import Examples
 
 
@@ -20,6 +21,9 @@ class Collate(Stage):
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         assert chunk.samples is not None
+        if isinstance(chunk.samples, Packed):
+            fields = Fields.of(chunk.samples.collated())
+            return chunk._replace(samples=None, fields=fields)
         samples = list(chunk.samples)
         indices = chunk.slots.to_read.tolist()
         skipped = {}

@@ -66,7 +66,7 @@ class Source(abc.ABC):
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         """The samples at `indices`, which are in range, as a pytree of columns."""
 
-    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+    def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
         """The samples at `indices`, which are in range, in memory of their own."""
         return columns.separate(self._columns(indices, pool))
 
@@ -172,7 +172,7 @@ class Selection(Source):
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         return collate(self._samples(indices, pool), indices)
 
-    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+    def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
         kept = []
         for first in range(0, len(indices), _WHOLE_SAMPLES_AT_ONCE):
             piece = indices[first : first + _WHOLE_SAMPLES_AT_ONCE]

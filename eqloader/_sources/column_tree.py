@@ -74,10 +74,10 @@ class SourceColumn(Column):
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
         if self._as_given:
-            return self.source._samples(indices, pool)
+            return list(self.source._samples(indices, pool))
         if not self._by_sample:
             return super()._samples(indices, pool)
-        samples = self.source._samples(indices, pool)
+        samples = list(self.source._samples(indices, pool))
         rows = [row for row, s in enumerate(samples) if not isinstance(s, Skipped)]
         if rows:
             tree = columns.collate([samples[row] for row in rows], indices[rows])

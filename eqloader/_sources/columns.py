@@ -4,8 +4,10 @@ A column holds one field of several samples. It is an ordinary array where they 
 shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`.
 """
 
+import contextlib
+import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 import jax
 import ml_dtypes
@@ -25,6 +27,9 @@ _FIELDS = (*_PLAIN, list)  # nothing inside these is a field of its own
 _PALETTE_SHAPE = (256, 3)
 _EXACT_IN_FLOAT64 = 2**53  # every integer below this is a float64 too
 _INDICES_SHOWN = 64
+_JOINED_BYTES = 1 << 18  # for small arrays, joining bytes is several times as fast
+
+_layout = operator.attrgetter("shape", "dtype")
 
 Indices = Sequence[int] | np.ndarray
 
@@ -146,6 +151,8 @@ def json_column(values: Sequence[object]) -> JsonColumn:
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One field of several samples as a column."""
     types = set(map(type, values))
+    if types == {np.ndarray} and len(set(map(_layout, values))) == 1:
+        return _stack_alike(values)
     if any(issubclass(kind, (*TEXT, Paletted)) for kind in types):
         return objects(values)
     if types <= {int, float}:
@@ -154,17 +161,28 @@ def stack(values: Sequence[Any]) -> np.ndarray:
     if len(types) == 1 and isinstance(first, np.generic) and is_numeric(first.dtype):
         return np.array(values)
 
-    if types == {np.ndarray} and all(value.dtype.isnative for value in values):
-        arrays = values
-    else:
-        arrays = [to_array(value) for value in values]
+    arrays = [to_array(value) for value in values]
     if types & {list, type(None)} and any(a.dtype.kind in "OU" for a in arrays):
         return objects(values)  # NumPy would turn the numbers among text into text
     if all(issubclass(kind, list) for kind in types):
         arrays = _in_one_dtype(arrays)
     if len({(array.shape, array.dtype) for array in arrays}) > 1:
         return objects(arrays)
-    column = empty((len(arrays), *arrays[0].shape), arrays[0].dtype, reuse=True)
+    return _stack_alike(arrays)
+
+
+def _stack_alike(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrays of one shape and dtype as a column, in native byte order."""
+    first = arrays[0]
+    shape = (len(arrays), *first.shape)
+    dtype = first.dtype
+    is_small = 0 < len(arrays) * first.nbytes <= _JOINED_BYTES
+    if is_small and dtype.kind in "biuf" and dtype.isnative:
+        with contextlib.suppress(TypeError):  # one of them is not contiguous
+            return np.ndarray(shape, dtype, bytearray().join(cast(Any, arrays)))
+    if not dtype.isnative:
+        dtype = dtype.newbyteorder("=")
+    column = empty(shape, dtype, reuse=True)
     column[...] = arrays
     return column
 

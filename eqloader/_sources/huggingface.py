@@ -4,12 +4,12 @@ This module is imported only for such a dataset, so `datasets` is loaded already
 """
 
 import copy
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import datasets
 import numpy as np
-import pyarrow as pa
 from datasets.utils.file_utils import xopen
 from jaxtyping import PyTree
 
@@ -18,8 +18,8 @@ from .._core.messages import warn
 from .._core.pool import Pool
 from .._core.skip import Skip, Skipped
 from . import columns
-from .arrow_values import holds_number_lists, number_column, number_dtype, number_values
-from .base import Indices, Source, blame, collate, pick
+from .arrow_column import ArrowColumn
+from .base import Indices, Lengths, Source, blame, collate, pick
 from .reading import Lists, Reading
 from .snapshots import snapshot
 
@@ -45,12 +45,25 @@ class HuggingFaceSource(Source):
         self._dataset = dataset
         self._format = form["type"]
         self._features = dataset.features
-        self._names = list(dataset.column_names if shown is None else shown)
-        self._tables = None
+        self._names = [n for n in dataset.column_names if shown is None or n in shown]
+        self._arrow = {}
         if self._format is None or self._format in _TABLE_FORMATS:
-            self._tables = dataset.with_format("arrow", self._names)
+            self._arrow = _arrow_columns(dataset, self._names)
         decoders = [f for name in self._names for f in _decoders(self._features[name])]
-        self._by_sample = self._tables is None or bool(decoders)
+        self._by_sample = not self._arrow or bool(decoders)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_arrow": None}  # the dataset pickles as its files' paths
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._use(self._dataset)
+        self._adapt_columns(Reading(lists=self._lists))
+
+    def __copy__(self) -> "HuggingFaceSource":
+        view = object.__new__(HuggingFaceSource)
+        vars(view).update(vars(self))
+        return view
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -59,11 +72,8 @@ class HuggingFaceSource(Source):
         if self._format == "custom":  # its transform makes the fields
             return super().select(*fields)
         pick(dict(self._features), fields)  # refuse a wrong name in our words
-        view = copy.copy(self)
-        view._use(self._dataset.select_columns(list(fields)))
-        if "label" not in fields:
-            view.classes = None
-        return view
+        view = HuggingFaceSource(self._dataset.select_columns(list(fields)))
+        return view._adapted(Reading(lists=self._lists))
 
     def _adapted(self, reading: Reading) -> Source:
         view = copy.copy(self)
@@ -73,66 +83,65 @@ class HuggingFaceSource(Source):
         dataset = self._dataset
         for name in self._names:
             feature = self._features[name]
-            own = reading.within(name)
-            if self._tables is not None and holds_number_lists(self._type_of(name)):
-                view._lists = own.choice_for_lists(self._lists)
-            if own.is_image and _is_plain_image(feature):
+            if reading.within(name).is_image and _is_plain_image(feature):
                 dataset = dataset.cast_column(name, datasets.Image(decode=False))
             if reading.goal == "store":
                 _warn_of_pixels(name, feature)
         if dataset is not self._dataset:
             view._use(dataset)
+        view._adapt_columns(reading)
         return view
 
-    def _type_of(self, name: str) -> pa.DataType:
-        return self._dataset.data.schema.field(name).type
+    def _adapt_columns(self, reading: Reading) -> None:
+        self._lists = reading.lists or self._lists
+        reading = dataclasses.replace(reading, lists=self._lists)
+        self._arrow = {
+            name: column._adapted(reading.within(name))
+            for name, column in self._arrow.items()
+        }
+
+    def _lengths(self, name: str) -> Lengths | None:
+        if name in self._arrow and self._arrow[name].dtype is not None:
+            return self._arrow[name]._lengths()
+        return None
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        if self._tables is None:
+        if not self._arrow:
             return collate(self._samples(indices, pool), indices)
         read = {}
-        for name, array in self._arrays(indices):
-            if number_dtype(array.type) is None:
-                values = self._python_values(name, array, indices)
+        for name, column in self._arrow.items():
+            if column.dtype is None:
+                values = self._python_values(name, indices)
                 read |= collate([{name: value} for value in values], indices)
             else:
-                read[name] = number_column(array, name, indices)
+                read[name] = column._read(indices, pool)
         return read
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
-        if self._tables is None:
+        if not self._arrow:
             return self._formatted(indices.tolist())
         read = {}
-        for name, array in self._arrays(indices):
-            if number_dtype(array.type) is None:
-                read[name] = self._python_values(name, array, indices)
+        for name, column in self._arrow.items():
+            if column.dtype is None:
+                read[name] = self._python_values(name, indices)
             elif self._to_batch:
-                read[name] = number_column(array, name, indices)
+                read[name] = column._read(indices, pool)  # it refuses nulls
             else:
-                read[name] = number_values(array, as_lists=self._lists == "list")
+                read[name] = column._samples(indices, pool)
         return [_row(read, row) for row in range(len(indices))]
 
-    def _arrays(self, indices: Indices) -> Iterator[tuple[str, pa.Array]]:
-        assert self._tables is not None
-        with blame(f"reading the samples {columns.listed(indices)}"):
-            table = self._tables[indices.tolist()]
-        for name in table.column_names:
-            yield name, table[name].combine_chunks()
-
-    def _python_values(
-        self, name: str, array: pa.Array, indices: Indices
-    ) -> list[PyTree]:
+    def _python_values(self, name: str, indices: Indices) -> list[PyTree]:
         """What `dataset[i]` has for a column that is not numbers."""
-        feature = self._features[name]
+        stored = self._arrow[name].take(indices).to_pylist()
         values = []
-        for index, value in zip(indices, array.to_pylist(), strict=True):
+        for index, value in zip(indices, stored, strict=True):
+            if value is None and self._to_batch:
+                if not _is_file(self._features[name]):
+                    raise columns.missing_value(describe(name), index)
+                value = b""  # for `Decode`, this is one more broken image
             with blame(f"reading {describe(name)} of sample {index}"):
-                (value,) = self._features.decode_column([value], name)
-                if value is None and self._to_batch:
-                    if not _is_file(feature):
-                        raise columns.missing_value(describe(name), index)
-                    value = b""  # for `Decode`, this is one more broken image
-                values.append(_convert(value))
+                (decoded,) = self._features.decode_column([value], name)
+                values.append(_convert(decoded))
         return values
 
     def _formatted(self, wanted: list[int]) -> list[PyTree]:
@@ -145,6 +154,14 @@ class HuggingFaceSource(Source):
                 return [Skipped(str(skip))]
         # The transform does not say which sample it means.
         return [self._formatted([index])[0] for index in wanted]
+
+
+def _arrow_columns(dataset: Any, names: list[str]) -> dict[str, ArrowColumn]:
+    # `shuffle`, `filter` and `select` keep the table, and note their order beside it.
+    # Only indexing the dataset reveals that in public, at several times the cost.
+    order = vars(dataset)["_indices"]
+    places = None if order is None else order.column(0).to_numpy().astype(np.int64)
+    return {name: ArrowColumn(dataset.data[name], name, places) for name in names}
 
 
 def _row(batch: Any, row: int) -> dict[str, PyTree]:

@@ -2,9 +2,9 @@
 
 import copy
 import itertools
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, Protocol, cast
 
 import numpy as np
 from jaxtyping import PyTree
@@ -13,6 +13,7 @@ from .._core.pool import Pool, even_parts
 from .._core.skip import Skip, Skipped
 from . import columns
 from .base import Indices, Source, blame, collate
+from .packed import Packed
 from .reading import Reading
 from .snapshots import Snapshots, addresses, snapshot
 from .turns import Turns
@@ -41,6 +42,7 @@ class Samples(Source):
         self._stored = stored
         self._take = snapshot
         self._thread_safe = False
+        self._to_batch = False
         self._in_batches = _reads_in_batches(type(dataset))
         self._snapshots = Snapshots()
         self._turns = Turns.of(dataset)
@@ -58,6 +60,7 @@ class Samples(Source):
     def _adapted(self, reading: Reading) -> Source:
         view = copy.copy(self)
         view._thread_safe = reading.thread_safe
+        view._to_batch = reading.goal == "batch"
         if self._stored and reading.goal in ("batch", "store"):
             view._take = columns.plain  # nothing there changes a sample
         return view
@@ -65,7 +68,7 @@ class Samples(Source):
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         return collate(self._samples(indices, pool), indices)
 
-    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+    def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
         wanted = indices.tolist()
         if self._stored:
             return pool.map(lambda index: self._take(self._read(index)), wanted)
@@ -74,19 +77,35 @@ class Samples(Source):
         with self._turns.taken(pool, len(wanted)):
             self._turns.index = wanted[0]
             samples = self._read_batch(wanted)
-            if samples is not None:
-                return samples
-            samples = []
-            for index in wanted:
-                pool.raise_if_stopped()
-                self._turns.index = index
-                samples.append(snapshot(self._read(index)))
-            return samples
+            if samples is None:
+                samples = self._one_by_one(wanted, pool)
+            return self._taken(iter(samples))
+
+    def _one_by_one(self, wanted: list[int], pool: Pool) -> Iterator[PyTree]:
+        for index in wanted:
+            if pool.stopped:
+                raise CancelledError
+            self._turns.index = index
+            yield self._read(index)
+
+    def _taken(self, samples: Iterator[PyTree]) -> Sequence[PyTree]:
+        """Each sample's values, which are taken before the next is asked for."""
+        first = snapshot(next(samples))
+        packed = Packed.like(first) if self._to_batch else None
+        if packed is None:
+            return [first, *map(snapshot, samples)]
+        for sample in itertools.chain([first], samples):
+            if not packed.add(sample):
+                return [*packed, snapshot(sample), *map(snapshot, samples)]
+        return packed
 
     def _side_by_side(self, wanted: list[int], pool: Pool) -> list[PyTree]:
+        def read_part(rows: slice) -> list[PyTree] | None:
+            samples = self._read_batch(wanted[rows])
+            return None if samples is None else list(map(snapshot, samples))
+
         if self._in_batches:
-            cuts = even_parts(len(wanted), pool.size)
-            parts = pool.map(self._read_batch, [wanted[cut] for cut in cuts])
+            parts = pool.map(read_part, even_parts(len(wanted), pool.size))
             read = [part for part in parts if part is not None]
             if len(read) == len(parts):
                 return list(itertools.chain(*read))
@@ -101,20 +120,19 @@ class Samples(Source):
             with blame(f"reading sample {index}"):
                 raise
 
-    def _read_batch(self, wanted: list[int]) -> list[PyTree] | None:
+    def _read_batch(self, wanted: list[int]) -> Iterable[PyTree] | None:
         """What `__getitems__` gives, or `None` if `__getitem__` has to be asked."""
         if not self._in_batches:
             return None
-        read = partial(getattr(self._dataset, "__getitems__"), list(wanted))  # noqa: B009
         try:
             with blame(f"reading the samples {columns.listed(wanted)}"):
-                samples = read()
+                samples = cast(Any, self._dataset).__getitems__(list(wanted))
         except Skip:
             return None  # it does not say which sample is meant
         if not self._are_samples(samples, wanted):
             self._in_batches = False
             return None
-        return [snapshot(sample) for sample in samples]
+        return samples
 
     def _are_samples(self, samples: Any, wanted: Sequence[int]) -> bool:
         """Whether `__getitems__` gave each sample, and in memory of its own."""

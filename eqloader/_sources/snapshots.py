@@ -12,7 +12,9 @@ from PIL import Image
 from .._core.pool import Pool
 from . import columns
 
-_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)})
+_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)}).union(
+    set(np.sctypeDict.values()) - {np.void, np.object_}
+)
 
 
 def snapshot(sample: PyTree) -> PyTree:
@@ -26,8 +28,6 @@ def snapshot(sample: PyTree) -> PyTree:
         return tuple([snapshot(value) for value in sample])
     if kind is dict:
         return {name: snapshot(value) for name, value in sample.items()}
-    if isinstance(sample, np.generic) and kind is not np.void:
-        return sample
     if isinstance(sample, Image.Image):
         return columns.plain(sample)  # that is a copy
     return _copy(columns.plain(sample))

@@ -1,5 +1,7 @@
 """A view of some of a dataset's samples."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Int, PyTree
 from numpy.typing import ArrayLike
@@ -73,7 +75,7 @@ class Subset(Source):
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         return self._source._columns(self.rows(indices), pool)
 
-    def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+    def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
         return self._source._samples(self.rows(indices), pool)
 
     def _lengths(self, name: str) -> Lengths | None:
