@@ -135,3 +135,6 @@ class Stage(abc.ABC):
 
         So a stage that all of a loader's runs share has nothing to end here.
         """
+
+    def release(self) -> None:  # noqa: B027
+        """End what a shared stage has started. Its loader and all its runs are gone."""

@@ -36,6 +36,9 @@ class StartWorkers(Stage):
             pending.append(self._workers.submit((slots, chunk.keyed), held, pool))
         return chunk._replace(samples=pending)
 
+    def release(self) -> None:
+        self._workers.close()
+
 
 class AwaitWorkers(Stage):
     """Waits for the samples, while the next chunk's rows queue behind them."""

@@ -1,6 +1,5 @@
 """Measuring how many cores users' code keeps busy, to tell if the GIL holds it back."""
 
-import operator
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -44,7 +43,9 @@ class _TimedPool:
         self.helpers_seconds: list[float] = []
         self._pool = pool
 
-    stopped = property(operator.attrgetter("_pool.stopped"))  # asked for each sample
+    @property
+    def stopped(self) -> bool:
+        return self._pool.stopped
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
         caller = threading.get_ident()

@@ -38,7 +38,7 @@ from ..images._stages import CollectImages, PlanImages, StartDecoding
 from .blocks import MAX_BLOCK_STEPS, block_size
 from .cores import CountCores
 from .iterator import BatchIterator
-from .pipeline import Pipeline
+from .pipeline import Lifetime, Pipeline
 from .stats import Meter
 
 _MAX_PREFETCH = 1 << 16
@@ -134,6 +134,7 @@ class Dataloader:
 
         # These stages remember things from run to run, so all runs share them.
         self._reading, examples = reading_stages(source, preprocess, processes)
+        self._lifetime = Lifetime(self._reading) if processes else None
         self._padder = Padder(rules, examples, bucket_of)
         self._conform = Conform()
         self._warn_of_skipped = WarnOfSkipped()
@@ -308,7 +309,7 @@ class Dataloader:
             settings=settings,
             meter=meter,
         )
-        return BatchIterator(pipeline, steps, meter, endless)
+        return BatchIterator(pipeline, steps, meter, endless, self._lifetime)
 
 
 def _adapted(

@@ -8,7 +8,7 @@ from typing import Self
 
 from .._core.batch import Batch
 from .._core.chunk import DeviceBatch
-from .pipeline import Pipeline
+from .pipeline import Lifetime, Pipeline
 from .stats import Meter, Stats
 
 
@@ -25,9 +25,15 @@ class BatchIterator:
     """
 
     def __init__(
-        self, pipeline: Pipeline, steps: range, meter: Meter, endless: bool = False
+        self,
+        pipeline: Pipeline,
+        steps: range,
+        meter: Meter,
+        endless: bool = False,
+        lifetime: Lifetime | None = None,
     ) -> None:
         self._pipeline = pipeline
+        self._lifetime = lifetime
         self._steps = steps
         self._meter = meter
         self._endless = endless
@@ -127,6 +133,7 @@ class BatchIterator:
         self._meter.stop()
         self._ready.clear()
         self._close_pipeline()
+        self._lifetime = None
 
     def __enter__(self) -> Self:
         """The iterator itself, which is closed at the end of the block."""

@@ -1,6 +1,7 @@
 """Running a list of stages. It knows their threads, and nothing of what they do."""
 
 import itertools
+import weakref
 from collections.abc import Iterator, Sequence
 
 from .._core import threads
@@ -81,6 +82,21 @@ class Pipeline:
             stage.close()
         if self._prefetcher is not None:
             self._prefetcher.join()
+
+
+class Lifetime:
+    """Releases shared stages once the loader and iterators that hold this are gone.
+
+    The stages themselves can live on for long, in the traceback of an error.
+    """
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = stages
+        for stage in stages:
+            weakref.finalize(self, stage.release)
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Stage]]]:
+        return Lifetime, (self._stages,)
 
 
 class _Leg:

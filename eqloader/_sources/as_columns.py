@@ -80,11 +80,12 @@ def _from_library(data: Data) -> PyTree[AnyColumn] | None:
         return _from_array(columns.plain(data))
     if is_a(data, "pandas", "Series"):
         return _from_series(data)
-    if is_arrow(data):
+    lazy = _from_lazy_array(data)
+    if lazy is None and is_arrow(data):
         from .arrow_tables import arrow_columns  # it imports pyarrow
 
         return arrow_columns(data)
-    return _from_lazy_array(data)
+    return lazy
 
 
 def _from_lazy_array(data: Data) -> AnyColumn | None:

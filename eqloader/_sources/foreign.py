@@ -1,7 +1,7 @@
 """Telling what another library's object is, without importing that library."""
 
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._core.skip import Skip
@@ -30,6 +30,8 @@ def is_arrow(data: object) -> bool:
     exports = hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__")
     if not (exports and hasattr(kind, "__len__")):
         return False
+    if getattr(data, "ndim", 1) > 1 and _column_names(data) is None:
+        return False  # an array, which would come as a long table of its items
     return importlib.util.find_spec("pyarrow") is not None
 
 
@@ -52,9 +54,8 @@ def refuse_if_table(data: Data) -> None:
     """In a table that we do not know, `data[0]` may be a row or a column."""
     if is_a(data, "torch", "Dataset"):
         return
-    found = [getattr(data, name, None) for name in _NAME_ATTRIBUTES]
-    names = next((names for names in found if hasattr(names, "__len__")), None)
-    if names is None or len(names) == 0 or not _acts_as_table(data, list(names)):
+    names = _column_names(data)
+    if not names or not _acts_as_table(data, names):
         return
     fix = "Pass a dict of its columns, or convert it to a pandas frame."
     if hasattr(data, "__arrow_c_stream__"):
@@ -63,6 +64,14 @@ def refuse_if_table(data: Data) -> None:
         f"A {type(data).__name__} has named columns, but eqloader does not know how "
         f"to read its rows. {fix}"
     )
+
+
+def _column_names(data: object) -> list[object] | None:
+    for attribute in _NAME_ATTRIBUTES:
+        names = getattr(data, attribute, None)
+        if isinstance(names, Collection):
+            return list(names)
+    return None
 
 
 def _acts_as_table(data: Data, names: list[object]) -> bool:

@@ -1,7 +1,7 @@
 """Taking a sample's values, since the code that made it may use their memory again."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -56,17 +56,25 @@ def addresses(sample: PyTree) -> Iterator[int]:
     if isinstance(sample, np.ndarray):
         if sample.size:
             yield sample.ctypes.data
-    elif isinstance(sample, bytearray | list):
+    elif isinstance(sample, bytearray | Image.Image):
         yield id(sample)
-    elif isinstance(sample, dict):
+    elif isinstance(sample, memoryview):
+        yield id(sample.obj)
+    elif isinstance(sample, list):
         yield id(sample)
-        for value in sample.values():
-            yield from addresses(value)
+        if not _IMMUTABLE.issuperset(map(type, sample)):
+            yield from addresses(tuple(sample))
+    elif isinstance(sample, Mapping):
+        yield id(sample)
+        yield from addresses(tuple(sample.values()))
     elif isinstance(sample, tuple):
         for value in sample:
             yield from addresses(value)
     elif columns.is_tensor(sample):
         yield sample.data_ptr()
+    elif type(sample) not in _IMMUTABLE:
+        leaves = jax.tree.leaves(sample)
+        yield from addresses(tuple(leaf for leaf in leaves if leaf is not sample))
 
 
 class _Watched(NamedTuple):

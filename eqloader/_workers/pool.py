@@ -1,12 +1,7 @@
-"""A function that runs in worker processes.
-
-No library's pool does this job: none can say which task a dead worker held or end one
-stalled task, and their named semaphores and segments outlive a parent that is killed.
-"""
+"""A function that runs in worker processes."""
 
 import os
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from functools import partial
@@ -37,7 +32,7 @@ Pending = futures.Future[Callable[[], Any]]
 
 
 class ProcessPool(Generic[T, U]):
-    """Workers that start on first use, and end when this object is dropped.
+    """Workers that start on first use, and last until `close` or Python's exit.
 
     Args:
         function: It is pickled here and now, once for all the workers.
@@ -73,11 +68,14 @@ class ProcessPool(Generic[T, U]):
         self._own_crew().tasks.put(Task(request, held, run, future))
         return future
 
+    def close(self) -> None:
+        if self._crew is not None:
+            self._crew.close()
+
     def _own_crew(self) -> Crew:
         with self._lock:
             if self._crew is None or self._crew.pid != os.getpid():  # as after a fork
                 self._crew = Crew(self._job, self.size)
-                weakref.finalize(self, self._crew.close)
             return self._crew
 
 

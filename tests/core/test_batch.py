@@ -1,8 +1,10 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same
+from helpers import assert_same, by_rows
 
 import eqloader as eql
 
@@ -47,3 +49,43 @@ def test_unpacking_and_indexing_point_to_the_data():
 def test_values_that_are_reduced_already():
     with pytest.raises(ValueError, match="one value for each row"):
         make([0, 1]).mean(jnp.float32(1))
+
+
+def test_sum_and_mean_over_a_pytree():
+    batch = eql.Dataloader(np.array([2.0, 4.0, 6.0]), 2).batch(None, 1)
+    tree = {"pair": (batch.data, batch.data > 0), "rows": [5, 7], "none": None}
+    right = {"pair": (6.0, 1), "rows": 5, "none": None}
+    assert batch.sum(tree) == batch.mean(tree) == right
+    assert batch.sum((5, 7)) == 5
+    assert batch.sum([batch.data, batch.data, batch.data]) == [6, 6, 6]
+    with pytest.raises(ValueError, match="one value for each row"):
+        batch.mean({"loss": batch.data.mean()})
+
+
+@pytest.mark.parametrize("explicit", [True, False])
+def test_microbatches_stay_on_their_devices(explicit):
+    sharding = by_rows()
+    if not explicit:
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), "data")
+        sharding = jax.NamedSharding(mesh, jax.P("data"))
+    size = 4 * jax.device_count()
+    data = np.arange(3.0 * size - 9).reshape(-1, 3)
+    batch = eql.Dataloader(data, size, sharding=sharding).batch(None, 0)
+    deal = jax.jit(lambda batch: batch.microbatches(2))
+    program = deal.lower(batch).compile().as_text()
+    assert not re.search("all-to-all|all-gather|collective-permute", program)
+    for micro in (batch.microbatches(2), deal(batch)):
+        assert micro.step.tolist() == [0, 0]
+        assert_same(np.asarray(micro.data)[1], np.asarray(batch.data)[1::2])
+        pairs = zip(*(b.data.addressable_shards for b in (micro, batch)), strict=True)
+        for dealt, whole in pairs:
+            assert dealt.device == whole.device
+            assert set(np.ravel(dealt.data)) == set(np.ravel(whole.data))
+
+    def add(total, micro):
+        return total + micro.sum(micro.data).sum(), None
+
+    total = jax.jit(lambda b: jax.lax.scan(add, 0.0, b.microbatches(4))[0])(batch)
+    assert total == data.sum()
+    with pytest.raises(ValueError, match="do not divide the 4 rows"):
+        batch.microbatches(8)

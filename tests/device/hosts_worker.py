@@ -36,6 +36,12 @@ def noisy(sample, *, key):
     return sample + 100 * jr.randint(key, (), 0, 1000)
 
 
+def some(number, *, rng):
+    if number % 3:  # often all of a process's rows
+        raise eql.Skip
+    return rng.integers(1, 9, number % 4)
+
+
 def run(batches):
     """The global batches, through a step with a collective."""
     seen = []
@@ -90,6 +96,8 @@ same = {
     "mixture": run(load(eql.concatenate([train, numbers]), sampler=mixture)(key, 1, 1)),
     "balanced": run(load(sampler=eql.ClassBalanced(numbers > 2))(key, 1, 1)),
     "weighted": run(weighted(key, 1, 1)),
+    "skipped": run(load(preprocess=some, ragged=eql.Pad(3))(key, 1)),
+    "workers": run(load(preprocess=some, ragged=eql.Pad(3), processes=1)(key, 1)),
     "windows": run(load(eql.windows(numbers, 3, 2))(key, 1, 1)),
 }
 

@@ -58,6 +58,8 @@ def test_the_single_process_run_is_right(single):
 
     assert indices("resident") == list(range(21))
     assert indices("decoded") == [n for n in range(21) if n != 5]
+    assert indices("skipped") == list(range(0, 21, 3))
+    assert single["workers"] == single["skipped"]
     assert indices("one sample") == [0]
     assert single["streamed"][:3] == single["resident"]
     assert single["streamed"][4:] == single["resumed"]

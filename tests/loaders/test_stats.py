@@ -3,10 +3,12 @@
 import time
 
 import jax
+import numpy as np
 from helpers import Logged, encode, photo
 
 import eqloader as eql
 from eqloader import images
+from eqloader._loaders import stats as statistics
 
 
 def test_stats_name_the_slow_stage_and_suit_tensorboard(tmp_path):
@@ -36,3 +38,18 @@ def test_stages_appear_in_profiler_traces(tmp_path):
     assert all(
         f"eqloader.{s}".encode() in trace for s in ("read", "decode", "transfer")
     )
+
+
+def test_processes_are_suggested_for_one_busy_core_only(monkeypatch):
+    def hint(work):
+        batches = eql.Dataloader(np.arange(64), 8, preprocess=work, threads=2)()
+        list(batches)
+        assert (batches.stats().hint or "") in str(batches.stats())
+        return batches.stats().hint
+
+    monkeypatch.setattr(statistics, "cpu_count", lambda: 4)
+    monkeypatch.setattr(
+        statistics, "_ONE_CORE", (0.15, 1.3)
+    )  # other tests take cores too
+    assert "processes=4" in hint(lambda n, rng: sum(range(200_000)) % 2)
+    assert hint(lambda n, rng: time.sleep(0.02) or n) is None

@@ -128,3 +128,39 @@ def test_closing_while_a_batch_is_handed_over_ends_the_run_after_it():
 
     batches = eql.Dataloader(np.arange(400), 2, transform=transform)()
     assert [batch.data.tolist() for batch in batches] == [[0, 1]]
+
+
+@pytest.mark.slow
+def test_exit_does_not_wait_for_a_stuck_hugging_face_transform():
+    code = """
+        import threading, datasets, eqloader as eql
+        eql._core.threads._PATIENCE_AT_EXIT = 1000
+        stuck = threading.Event()
+        def stall(rows):
+            stuck.set()
+            threading.Event().wait()
+        data = datasets.Dataset.from_dict({"x": [1]}).with_transform(stall)
+        batches = eql.Dataloader(data, 1)()
+        stuck.wait()
+        print("stuck")
+    """
+    assert run_python(code).stdout == "stuck\n"
+
+
+@pytest.mark.slow
+def test_an_iterator_that_came_through_a_fork_says_so():
+    code = """
+        import os, eqloader as eql
+        batches = eql.Dataloader(list(range(100)), 4, processes=1)()
+        next(batches)
+        if not os.fork():
+            try:
+                list(batches)
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(len(list(batches)))
+    """
+    told, left = run_python(code).stdout.splitlines()
+    assert "came through a fork" in told and left == "24"

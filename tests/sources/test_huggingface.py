@@ -1,9 +1,12 @@
 """Hugging Face datasets, against the real library."""
 
+import zipfile
+
 import datasets
 import numpy as np
 import pytest
 from helpers import assert_same, decoded, encode, photo
+from PIL import Image
 
 import eqloader as eql
 from eqloader import images
@@ -54,3 +57,81 @@ def test_hugging_face_images_decoded_or_not():
         assert_same(
             decoded(cast, images.Resize(4))["image"], decoded(files, images.Resize(4))
         )
+
+
+def pictures(*values, **options):
+    stored = datasets.Dataset.from_dict({"image": list(values)})
+    return stored.cast_column("image", datasets.Image(**options))
+
+
+def test_files_reach_decode_wherever_they_are(tmp_path):
+    exif = Image.Exif()
+    exif[0x112] = 6
+    turned = encode(photo(8, 16), exif=exif)
+    (tmp_path / "a.jpg").write_bytes(turned)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.jpg", turned)
+    paths = [str(tmp_path / "a.jpg"), f"zip://a.jpg::{tmp_path / 'a.zip'}"]
+    data = pictures(*({"bytes": None, "path": path} for path in paths))
+    for options in ({"exif": "ignore"}, {}):
+        right = decoded({"image": [turned] * 2}, images.Resize(4), **options)
+        assert_same(
+            decoded(eql.subset(data, [0, 1]), images.Resize(4), **options), right
+        )
+    with pytest.raises(ValueError, match="max_pixels"):
+        decoded(data, images.Resize(4), max_pixels=10)
+
+
+def test_broken_and_missing_images_can_be_skipped():
+    decode = images.Decode(images.Resize(4), on_error="skip")
+    loader = eql.Dataloader(
+        pictures(encode(photo(8, 8)), b"junk", None), 3, decode=decode
+    )
+    with pytest.warns(UserWarning, match="Cannot decode"):
+        assert loader.batch(None, 0).indices.tolist() == [0, -1, -1]
+
+
+def test_preprocess_and_a_mode_still_get_pixels():
+    file = encode(photo(8, 8), "PNG")
+    grey = decoded(pictures(file, mode="L"), images.Resize(8))["image"]
+    assert_same(grey[0, ..., 1], np.asarray(photo(8, 8).convert("L")))
+    loader = eql.Dataloader(
+        pictures(file),
+        1,
+        preprocess=lambda sample, rng: sample["image"][:4],
+        decode=images.Decode(images.Resize((4, 8))),
+    )
+    assert_same(loader.batch(None, 0).data[0], np.asarray(photo(8, 8))[:4])
+
+
+def test_write_store_warns_of_pixels(tmp_path):
+    file = encode(photo(8, 8))
+    with pytest.warns(UserWarning, match="decode=False"):
+        eql.write_store(tmp_path / "pixels", pictures(file))
+    store = eql.write_store(tmp_path / "files", pictures(file, decode=False))
+    assert store[0] == {"image": file}
+
+
+def test_every_way_of_reordering_is_followed(tmp_path):
+    rows = {
+        "ids": [list(range(n)) for n in range(9)],
+        "n": range(9),
+        "s": list("a" * 9),
+    }
+    whole = datasets.Dataset.from_dict(rows)
+    whole.save_to_disk(tmp_path, num_shards=3)
+    for data in (
+        whole.shuffle(seed=0).filter(lambda row: row["n"] != 4),
+        whole.select(range(2, 7)),
+        datasets.concatenate_datasets([whole.select([8, 1]), whole]),
+        whole.with_format(None, ["ids"]),
+    ):
+        assert list(eql.as_source(data, lists="list")) == list(data)
+        buckets = eql.Buckets([4, 8])
+        for batch in eql.Dataloader(
+            eql.as_source(data).select("ids"), 1, ragged=buckets
+        )():
+            assert batch.data["ids"].lengths[0] == len(
+                data[int(batch.indices[0])]["ids"]
+            )
+    assert list(eql.as_source(tmp_path, lists="list")) == list(whole)

@@ -1,0 +1,112 @@
+"""`raise eql.Skip`."""
+
+import datasets
+import jax
+import numpy as np
+import pytest
+from helpers import Logged, assert_same, by_rows, encode, photo
+from loading import both
+
+import eqloader as eql
+from eqloader import images
+
+BAD = {0, 4, 5, 6, 7}  # the first sample, and a whole batch
+quiet = pytest.mark.filterwarnings("ignore:Sample . raised `Skip`")
+
+
+def check(index):
+    if index in BAD:
+        raise eql.Skip("no\x1b good")
+
+
+class Spotty(Logged):
+    def __getitem__(self, index):
+        check(super().__getitem__(index))
+        return {"x": np.full(2, index + 1.0), "tokens": np.arange(1, 1 + index)}
+
+
+class InBatches(Spotty):
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+def transformed():
+    def transform(rows):
+        return {"x": [Spotty(10)[index]["x"] for index in rows["index"]]}
+
+    return datasets.Dataset.from_dict({"index": range(10)}).with_transform(transform)
+
+
+VIEWS = {
+    "getitem": lambda: eql.as_source(Spotty(10)).select("x"),
+    "getitems": lambda: eql.as_source(InBatches(10)).select("x"),
+    "column": lambda: {"x": eql.as_source(Spotty(10)).select("x"), "y": np.ones(10)},
+    "joined": lambda: eql.concatenate(
+        [eql.subset(Spotty(10), part).select("x") for part in (slice(6), slice(6, 10))]
+    ),
+    "hugging face": transformed,
+}
+
+
+@quiet
+@both
+@pytest.mark.parametrize("name", VIEWS)
+def test_the_row_is_padding_of_zeros(Loader, name):
+    batches = Loader(VIEWS[name](), 4)()
+    rows = jax.tree.map(
+        lambda *x: np.hstack(x),
+        *[(batch.indices, jax.tree.leaves(batch.data)[0][:, 0]) for batch in batches],
+    )
+    assert rows[0].tolist() == [-1, 1, 2, 3, -1, -1, -1, -1, 8, 9, -1, -1]
+    assert rows[1].tolist() == [0, 2, 3, 4, 0, 0, 0, 0, 9, 10, 0, 2]
+    assert set(batches.stats().skipped) == BAD and batches.stats().samples == 5
+
+
+def test_each_sample_is_read_and_warned_of_once():
+    dataset = Spotty(4)
+    loader = eql.Dataloader(dataset, 4, ragged={"tokens": eql.Pad(4, -1)})
+    with pytest.warns(
+        UserWarning, match=r"Sample 0 raised `Skip`: no\\x1b good"
+    ) as seen:
+        batch, _ = loader.stream(epochs=2)
+    assert len(seen) == 1 and dataset.read == [0, 1, 2, 3] * 2
+    assert batch.data["tokens"].values[0].tolist() == [0] * 4
+    assert batch.data["tokens"].lengths.tolist() == [0, 1, 2, 3]
+
+
+@quiet
+def test_with_buckets():
+    loader = eql.Dataloader(Spotty(10), 1, ragged={"tokens": eql.Buckets([1, 9])})
+    indices = [int(batch.indices[0]) for batch in loader()]
+    assert sorted(indices) == [-1] * 5 + [1, 2, 3, 8, 9]
+
+
+@quiet
+def test_decoded_images_are_zeros_on_any_devices(key):
+    def read(index, *, rng):
+        check(index)
+        return {"image": encode(photo(9, 9, index)), "label": index + 1}
+
+    decode = images.Decode(images.RandomResizedCrop(4), images.Normalize(0.5, 0.2))
+    options = {"preprocess": read, "decode": decode, "shuffle": False}
+    batches = list(eql.Dataloader(np.arange(8), 4, **options)(key))
+    spread = eql.Dataloader(np.arange(8), 4, sharding=by_rows(), **options)
+    assert_same(list(spread(key)), batches)
+    pixels = np.concatenate([batch.data["image"] for batch in batches])
+    assert np.flatnonzero(pixels.any(axis=(1, 2, 3))).tolist() == [1, 2, 3]
+
+
+@quiet
+def test_scan_leaves_it_out():
+    loader = eql.ArrayDataloader(VIEWS["getitem"](), 4)
+    _, counts = loader.scan(lambda carry, batch: (carry, batch.count), None)
+    assert counts.tolist() == [3, 0, 2]
+
+
+def test_where_there_is_no_padding_to_give(tmp_path):
+    source = eql.as_source(Spotty(10))
+    for attempt in (lambda: source[4], lambda: eql.write_store(tmp_path / "s", source)):
+        with pytest.raises(eql.Skip, match=r"eql\.subset"):
+            attempt()
+    with pytest.raises(ValueError, match="Every sample"):
+        eql.Dataloader(eql.subset(source, [4, 5]), 1).batch(None, 0)
