@@ -125,8 +125,8 @@ class Batch:
     def microbatches(self, count: int) -> "Batch":
         """Deal the rows into smaller batches, to accumulate gradients with `lax.scan`.
 
-        Microbatch `i` has the rows `i`, `i + count` and so on. So no row leaves its
-        device, and the microbatches are the same on any devices.
+        Microbatch `i` has the rows `i`, `i + count` and so on. So the microbatches are
+        the same on any devices, and no row leaves its device.
 
         ```python
         def add(total, micro):
@@ -138,7 +138,9 @@ class Batch:
         ```
 
         Args:
-            count: The number of microbatches.
+            count: The number of microbatches. It must divide the rows on each device.
+                Inside `jit` with Auto mesh axes that cannot be checked, and rows would
+                then move.
 
         Returns:
             A batch whose leaves have shape `(count, rows // count, ...)`. `step` is

@@ -147,7 +147,9 @@ def _key(value: Any, mortal: list[Any]) -> Hashable:
         return _key(jax.tree.flatten(value), mortal)
     if inspect.ismethod(value):  # each lookup makes a new one
         return _key((value.__func__, value.__self__), mortal)
-    if kind.__hash__ is None:  # a pytree's node may hold anything that has `==`
+    try:
+        hash(value)
+    except TypeError:  # a pytree's node may hold anything that has `==`
         return _Unhashable(value)
     is_mortal = callable(value) or kind.__hash__ is object.__hash__
     if is_mortal and kind.__weakrefoffset__ and not isinstance(value, type):

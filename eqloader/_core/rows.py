@@ -1,10 +1,15 @@
 """Arithmetic along the rows of a batch, wherever they lie."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.core import Tracer
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Shaped
+
+from .messages import warn
 
 
 def is_one_array(batch_shape: tuple[int, ...], node: object) -> bool:
@@ -14,9 +19,17 @@ def is_one_array(batch_shape: tuple[int, ...], node: object) -> bool:
     if (len(node),) != batch_shape[:1] or not _holds_only_numbers(node):
         return False
     shapes = {getattr(item, "shape", ()) for item in node}
-    if isinstance(node, list):
-        return len(shapes) == 1
-    return not all(shape[: len(batch_shape)] == batch_shape for shape in shapes)
+    each_has_rows = all(shape[: len(batch_shape)] == batch_shape for shape in shapes)
+    if not each_has_rows:
+        return True
+    if isinstance(node, tuple) or len(shapes) > 1:
+        return False
+    warn(
+        f"This list of {len(node)} arrays is read as one array, with an item for each "
+        "row. To reduce each array on its own, put them in a tuple or a dict. To keep "
+        "this reading, use `jnp.stack`."
+    )
+    return True
 
 
 def _holds_only_numbers(node: object) -> bool:
@@ -75,6 +88,8 @@ def deal(count: int, leaf: Shaped[Array, "rows ..."]) -> Shaped[Array, "count _ 
 
 
 def _rows_on_a_device(leaf: Array) -> int:
-    """Inside `jit`, only Explicit mesh axes are known."""
-    sharding = getattr(leaf, "sharding", jax.typeof(leaf).sharding)
-    return sharding.shard_shape(leaf.shape)[0]
+    if isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer):
+        return leaf.sharding.shard_shape(leaf.shape)[0]
+    sharding = jax.typeof(leaf).sharding  # it knows only of Explicit mesh axes
+    axes = jax.tree.leaves(sharding.spec[:1])
+    return len(leaf) // math.prod(sharding.mesh.shape[axis] for axis in axes)

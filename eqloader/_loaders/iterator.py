@@ -1,6 +1,7 @@
 """What calling a data loader returns."""
 
 import collections
+import os
 import time
 import weakref
 from collections.abc import Callable
@@ -34,6 +35,7 @@ class BatchIterator:
     ) -> None:
         self._pipeline = pipeline
         self._lifetime = lifetime
+        self._pid = os.getpid()
         self._steps = steps
         self._meter = meter
         self._endless = endless
@@ -57,9 +59,15 @@ class BatchIterator:
         before it.
 
         Raises:
-            RuntimeError: If the iterator has raised an error before, or the user's
-                code raised `StopIteration`.
+            RuntimeError: If the iterator has raised an error before or came through a
+                fork, or if the user's code raised `StopIteration`.
         """
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                "This iterator came through a fork, which neither its threads nor "
+                "JAX's survive. Start the process with multiprocessing's 'spawn', and "
+                "call the loader there."
+            )
         try:
             if self._ready or self._take_chunk():
                 moved, samples = self._ready.popleft()

@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import os
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -46,7 +45,6 @@ class Prefetcher:
     ) -> None:
         self._context = context
         self._stopped = False
-        self._pid = os.getpid()
         all_jobs = [lambda _ticket: next(chunks, _Signal.END), *jobs]
         # Job n takes from queue n, and puts into queue n + 1.
         self._queues = [queue.SimpleQueue[_Item]() for _ in range(len(all_jobs) + 1)]
@@ -77,12 +75,6 @@ class Prefetcher:
 
     def get(self) -> Chunk | None:
         """The next finished chunk, or `None` at the end."""
-        if os.getpid() != self._pid:
-            raise RuntimeError(
-                "This iterator came through a fork, and its threads did not. Call the "
-                "loader in this process. JAX itself is not safe to fork, so prefer "
-                "multiprocessing's 'spawn'."
-            )
         item = self._results.get()
         if isinstance(item, _Failure):
             raise item.error

@@ -59,10 +59,11 @@ class ArrowColumn(Column):
         return {**vars(self), "_views": {}}  # they would double the pickle
 
     def _adapted(self, reading: Reading) -> "ArrowColumn":
-        if not holds_number_lists(self._kind):
-            return self
         view = copy.copy(self)
-        view._lists = reading.choice_for_lists(self._lists)
+        if reading.goal == "batch":
+            view._name = reading.field
+        if holds_number_lists(self._kind):
+            view._lists = reading.choice_for_lists(self._lists)
         return view
 
     def _read(self, indices: Indices, pool: Pool) -> np.ndarray:

@@ -69,6 +69,10 @@ def _regular(array: pa.Array) -> np.ndarray | None:
     if items.null_count or not all(map(_are_equal, levels[1:])):
         return None
 
+    if len(levels) > 1 and not levels[0].all():  # `[]` has one axis, in any company
+        if rows > 1:
+            return None
+        levels = levels[:1]
     numbers = items.to_numpy(zero_copy_only=False)
     sides = [int(lengths[0]) if len(lengths) else 0 for lengths in levels]
     if not levels or _are_equal(levels[0]):

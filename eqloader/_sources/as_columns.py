@@ -57,6 +57,8 @@ def _members(data: Data) -> Mapping[str, Data] | None:
                 f"The frame repeats a column's name: {list(data.columns)}."
             )
         return {name: data[name] for name in data.columns}
+    if is_a(data, "polars", "DataFrame") and is_arrow(data):
+        return data.to_dict()
     if is_a(data, "zarr", "Group"):
         return lazy_arrays.zarr_members(data)
     if is_a(data, "xarray", "Dataset"):
@@ -80,12 +82,21 @@ def _from_library(data: Data) -> PyTree[AnyColumn] | None:
         return _from_array(columns.plain(data))
     if is_a(data, "pandas", "Series"):
         return _from_series(data)
+    if is_a(data, "polars", "Series") and is_a(data.dtype, "polars", "Object"):
+        return _from_list(data.to_list())  # Arrow would get the objects' addresses
     lazy = _from_lazy_array(data)
     if lazy is None and is_arrow(data):
-        from .arrow_tables import arrow_columns  # it imports pyarrow
-
-        return arrow_columns(data)
+        return _from_arrow(data)
     return lazy
+
+
+def _from_arrow(data: Data) -> PyTree[AnyColumn]:
+    from .arrow_tables import arrow_columns  # it imports pyarrow
+
+    found = arrow_columns(data)
+    if is_a(getattr(data, "dtype", None), "polars", "Categorical"):
+        found.has_own_order = False
+    return found
 
 
 def _from_lazy_array(data: Data) -> AnyColumn | None:
@@ -108,13 +119,12 @@ def _from_lazy_array(data: Data) -> AnyColumn | None:
 
 def _from_series(series: Data) -> PyTree[AnyColumn]:
     if is_a(series.dtype, "pandas", "CategoricalDtype"):
-        categories = series.cat.categories
+        categories = series.cat.categories.infer_objects()
         if categories.dtype.kind not in "biuf":
             return Categories(series.cat.codes.to_numpy(), list(categories), np.nan)
-        dtype = categories.dtype
-    else:
-        dtype = series.dtype
-    if series.hasnans and dtype.kind in "biu":
+    if is_a(series.dtype, "pandas", "ArrowDtype") and series.dtype.type is list:
+        return _from_arrow(series.array.__arrow_array__())
+    if series.hasnans and series.dtype.kind in "biu":
         raise ValueError(
             f"Column {series.name!r} has missing values. Use `fillna` first."
         )
@@ -134,8 +144,10 @@ def _from_list(values: list[PyTree]) -> PyTree[AnyColumn]:
         return np.empty(0)
     values = [columns.plain(value) for value in values]
     first = values[0]
-    is_array = isinstance(first, np.ndarray)
-    if is_array and first.nbytes * len(values) > _MAX_STACKED_BYTES:
+    if (
+        isinstance(first, np.ndarray)
+        and first.nbytes * len(values) > _MAX_STACKED_BYTES
+    ):
         return SourceColumn(Samples(values, stored=True))
     if isinstance(first, dict | tuple):
         tree = columns.collate(values, range(len(values)))

@@ -1,6 +1,7 @@
 """A source that holds each field as a column of its own."""
 
 import abc
+import contextlib
 import operator
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from .._core.skip import Skipped
 from . import columns
 from .base import Indices, Lengths, Source, common_length, pick
 from .mapped import gather
-from .reading import Reading
+from .reading import Lists, Reading, warn_of_lists
 
 
 class Column(abc.ABC):
@@ -54,17 +55,17 @@ class Column(abc.ABC):
 class SourceColumn(Column):
     """A whole dataset in the role of one field.
 
-    Args:
-        source: The dataset.
-        as_given: Whether values come as in its own samples. Otherwise they come as in
-            any column, where numbers and lists are NumPy's.
+    Users' code gets its values as those of any column, where numbers and lists are
+    NumPy's. It gets them as they are if lists were asked for, or if that fails.
     """
 
-    def __init__(self, source: Source, as_given: bool = False) -> None:
+    def __init__(self, source: Source) -> None:
         self.source = source
-        self._as_given = as_given
         self._vectorised = source._vectorised
         self._by_sample = source._by_sample
+        self._lists: Lists | None = None
+        self._as_they_are = False
+        self._watched_as: str | None = None  # the field's name, until lists are seen
 
     def __len__(self) -> int:
         return len(self.source)
@@ -73,24 +74,44 @@ class SourceColumn(Column):
         return self.source._columns(indices, pool)
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
-        if self._as_given:
-            return list(self.source._samples(indices, pool))
-        if not self._by_sample:
-            return super()._samples(indices, pool)
+        if not (self._as_they_are or self._by_sample):
+            with contextlib.suppress(ValueError):  # it has nulls or uneven lists
+                return super()._samples(indices, pool)
         samples = list(self.source._samples(indices, pool))
         rows = [row for row, s in enumerate(samples) if not isinstance(s, Skipped)]
-        if rows:
+        if self._as_they_are or not rows:
+            return samples
+        try:
             tree = columns.collate([samples[row] for row in rows], indices[rows])
-            for row, value in zip(rows, columns.separate(tree), strict=True):
-                samples[row] = value
+        except ValueError:
+            return samples
+        values = columns.separate(tree)
+        self._watch(samples[rows[0]], values[0])
+        for row, value in zip(rows, values, strict=True):
+            samples[row] = value
         return samples
+
+    def _watch(self, sample: PyTree, value: PyTree) -> None:
+        """Only reading tells whether users' code gives lists."""
+        if self._watched_as is None:
+            return
+        pairs = zip(Fields.of(sample).values, Fields.of(value).values, strict=True)
+        if any(isinstance(a, list) and isinstance(b, np.ndarray) for a, b in pairs):
+            name = self._watched_as
+            self._watched_as = None
+            warn_of_lists([name])
 
     def _type(self) -> PyTree[FieldType]:
         return self.source._types()
 
     def _adapted(self, reading: Reading) -> Column:
-        as_given = self._as_given or reading.lists == "list" or reading.goal == "batch"
-        return SourceColumn(self.source._adapted(reading), as_given)
+        view = SourceColumn(self.source._adapted(reading))
+        view._lists = reading.lists or self._lists
+        choices = {view._lists, *reading.choices_within()}
+        view._as_they_are = reading.goal == "batch" or "list" in choices
+        if reading.goal == "preprocess" and choices == {None}:
+            view._watched_as = reading.field
+        return view
 
 
 AnyColumn = np.ndarray | Column

@@ -183,7 +183,11 @@ def _stack_alike(arrays: Sequence[np.ndarray]) -> np.ndarray:
     if not dtype.isnative:
         dtype = dtype.newbyteorder("=")
     column = empty(shape, dtype, reuse=True)
-    column[...] = arrays
+    if dtype.hasobject:  # in one go, arrays with no axes would become the items
+        for row, array in enumerate(arrays):
+            column[row, ...] = array
+    else:
+        column[...] = arrays
     return column
 
 

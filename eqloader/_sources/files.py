@@ -32,7 +32,7 @@ class Files(Source):
         self.names = names
         self.matched = matched
         self._root = root.absolute()
-        self._paths = names
+        self._paths = names  # users may set `names`
 
     def __len__(self) -> int:
         return len(self._paths)

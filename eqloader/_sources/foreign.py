@@ -36,7 +36,7 @@ def is_arrow(data: object) -> bool:
 
 
 def is_lazy_array(data: object) -> bool:
-    """Whether `data` is one of the arrays and groups that have no `__len__`."""
+    """Whether `data` is one of the arrays that have no `__len__`."""
     return is_a(data, "zarr", "Array") or is_a(data, "tensorstore", "TensorStore")
 
 

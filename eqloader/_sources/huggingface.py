@@ -3,6 +3,7 @@
 This module is imported only for such a dataset, so `datasets` is loaded already.
 """
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator
@@ -19,11 +20,13 @@ from .._core.pool import Pool
 from .._core.skip import Skip, Skipped
 from . import columns
 from .arrow_column import ArrowColumn
+from .arrow_values import number_dtype
 from .base import Indices, Lengths, Source, blame, collate, pick
 from .reading import Lists, Reading
 from .snapshots import snapshot
 
 _TABLE_FORMATS = ("pandas", "arrow", "polars")  # these give a batch as no dict
+_FORMAT_KEYS = ("type", "columns", "output_all_columns")
 _UNDECODED_KEYS = {"bytes", "path"}  # those of an image with `decode=False`
 
 
@@ -43,22 +46,35 @@ class HuggingFaceSource(Source):
         form = dataset.format
         shown = None if form["output_all_columns"] else form["columns"]
         self._dataset = dataset
+        self._form = form
         self._format = form["type"]
         self._features = dataset.features
         self._names = [n for n in dataset.column_names if shown is None or n in shown]
         self._arrow = {}
-        if self._format is None or self._format in _TABLE_FORMATS:
+        is_plain = self._format is None and not _has_own_indexing(dataset)
+        if is_plain or self._format in _TABLE_FORMATS:
             self._arrow = _arrow_columns(dataset, self._names)
         decoders = [f for name in self._names for f in _decoders(self._features[name])]
         self._by_sample = not self._arrow or bool(decoders)
+
+    def _follow_format(self) -> None:
+        """`set_format` and `set_transform` change a dataset in place."""
+        form = self._dataset.format
+        if any(form[key] != self._form[key] for key in _FORMAT_KEYS):
+            self._rebuild()
+
+    def _rebuild(self) -> None:
+        fresh = copy.copy(self)  # other threads may be reading
+        fresh._use(self._dataset)
+        fresh._adapt_columns(Reading(lists=self._lists))
+        vars(self).update(vars(fresh))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_arrow": None}  # the dataset pickles as its files' paths
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._use(self._dataset)
-        self._adapt_columns(Reading(lists=self._lists))
+        self._rebuild()
 
     def __copy__(self) -> "HuggingFaceSource":
         view = object.__new__(HuggingFaceSource)
@@ -106,6 +122,7 @@ class HuggingFaceSource(Source):
         return None
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        self._follow_format()
         if not self._arrow:
             return collate(self._samples(indices, pool), indices)
         read = {}
@@ -118,6 +135,7 @@ class HuggingFaceSource(Source):
         return read
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
+        self._follow_format()
         if not self._arrow:
             return self._formatted(indices.tolist())
         read = {}
@@ -148,12 +166,37 @@ class HuggingFaceSource(Source):
         try:
             with blame(f"reading the samples {columns.listed(wanted)}"):
                 batch = self._dataset[wanted]
-                return [_convert_row(batch, row) for row in range(len(wanted))]
+                return [self._formatted_row(batch, row) for row in range(len(wanted))]
         except Skip as skip:
             if len(wanted) == 1:
                 return [Skipped(str(skip))]
         # The transform does not say which sample it means.
         return [self._formatted([index])[0] for index in wanted]
+
+    def _formatted_row(self, batch: Any, row: int) -> dict[str, PyTree]:
+        sample = {name: _convert(value) for name, value in _row(batch, row).items()}
+        if self._format is not None or self._lists == "list":
+            return sample
+        for field in self._dataset.data.schema:  # a subclass has given Python's numbers
+            dtype = number_dtype(field.type)
+            if dtype is not None and field.name in sample:
+                sample[field.name] = _in_dtype(sample[field.name], dtype)
+        return sample
+
+
+def _in_dtype(value: object, dtype: np.dtype) -> object:
+    """`value` in its feature's dtype, if it is numbers of that kind."""
+    with contextlib.suppress(ValueError):  # uneven lists
+        array = np.asarray(value)
+        if array.dtype.kind in ("biuf" if dtype.kind == "f" else "biu"):
+            return array.astype(dtype)[()]
+    return value
+
+
+def _has_own_indexing(dataset: Any) -> bool:
+    names = ("__getitem__", "_getitem")
+    kind = type(dataset)
+    return any(getattr(kind, n) is not getattr(datasets.Dataset, n) for n in names)
 
 
 def _arrow_columns(dataset: Any, names: list[str]) -> dict[str, ArrowColumn]:
@@ -166,10 +209,6 @@ def _arrow_columns(dataset: Any, names: list[str]) -> dict[str, ArrowColumn]:
 
 def _row(batch: Any, row: int) -> dict[str, PyTree]:
     return {name: batch[name][row] for name in batch}
-
-
-def _convert_row(batch: Any, row: int) -> dict[str, PyTree]:
-    return {name: _convert(value) for name, value in _row(batch, row).items()}
 
 
 def _convert(value: object) -> PyTree:

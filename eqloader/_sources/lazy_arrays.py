@@ -17,6 +17,15 @@ from .base import Indices
 from .column_tree import Column
 from .reading import Reading
 
+_PACKING = {"scale_factor", "add_offset"}
+_XARRAY_MARKS = {
+    *_PACKING,
+    "_ARRAY_DIMENSIONS",
+    "_FillValue",
+    "missing_value",
+    "calendar",
+}
+
 
 class LazyArray(Column):
     """An array whose first axis counts the samples."""
@@ -112,14 +121,25 @@ def zarr_members(group: Any) -> dict[str, Any]:
     members = {name: group[name] for name in sorted(group.keys())}
     axes = {}
     for name, member in members.items():
-        attributes = dict(member.attrs)
-        if {"scale_factor", "add_offset"} & attributes.keys():
+        if _PACKING & set(member.attrs):
             raise ValueError(
                 f"The Zarr array {name!r} is packed with a scale or an offset, which "
                 "Zarr does not apply. Load `xarray.open_zarr(path)` for the true "
                 "values, or a dict of the arrays for the stored ones."
             )
-        declared = getattr(getattr(member, "metadata", None), "dimension_names", None)
-        axes[name] = declared or attributes.get("_ARRAY_DIMENSIONS", ())
+        axes[name] = _axes_of(member)
     check_first_axes(axes)
     return members
+
+
+def is_from_xarray(group: Any) -> bool:
+    """Whether a Zarr group has coordinates or encodings that only xarray reads."""
+    for name, array in group.arrays():
+        if tuple(_axes_of(array)) == (name,) or _XARRAY_MARKS & set(array.attrs):
+            return True
+    return False
+
+
+def _axes_of(array: Any) -> Sequence[str | None]:
+    declared = getattr(getattr(array, "metadata", None), "dimension_names", None)
+    return declared or array.attrs.get("_ARRAY_DIMENSIONS", ())

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._core.messages import either
 from .folders import image_folder
-from .foreign import Data
+from .foreign import Data, is_a
+from .lazy_arrays import is_from_xarray
 from .numpy_files import load_npy, load_npz
 from .store import manifest
 from .store.reader import open_store
@@ -28,7 +29,7 @@ def open_path(path: Path) -> Data:
     if (path / "type.ninja").is_file():
         return _open_mmap_ninja(path)
     if any((path / name).is_file() for name in _ZARR_FILES):
-        return _library("zarr", path).open(str(path.absolute()), mode="r")
+        return _open_zarr(path)
     if _is_from_save_to_disk(path):
         return _library("datasets", path).load_from_disk(str(path.absolute()))
     return image_folder(path)
@@ -60,6 +61,16 @@ def _open_mmap_ninja(path: Path) -> Data:
             f"{path} holds pointers to Python objects, and not their data."
         )
     return mmap_ninja.open_existing(path, mode="r")
+
+
+def _open_zarr(path: Path) -> Data:
+    where = str(path.absolute())
+    node = _library("zarr", path).open(where, mode="r")
+    if is_a(node, "zarr", "Group") and is_from_xarray(node):
+        return _library("xarray", path).open_zarr(
+            where, chunks=None, consolidated=False
+        )
+    return node
 
 
 def _is_from_save_to_disk(path: Path) -> bool:

@@ -1,11 +1,12 @@
 """Columns in memory that a batch and users' code see in different forms."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Int, PyTree
 
-from .._core.fields import FieldType, describe
+from .._core.fields import UNKNOWN_TYPE, FieldType, describe
 from .._core.pool import Pool
 from . import columns
 from .base import Indices
@@ -53,6 +54,9 @@ class Categories(Column):
         codes: Each sample's place in `categories`, or -1 where it has none.
         categories: The values.
         missing: What the column's own library gives where there is none.
+
+    Attributes:
+        has_own_order: False if the categories only come in the order of the rows.
     """
 
     def __init__(
@@ -61,6 +65,8 @@ class Categories(Column):
         categories: Sequence[object],
         missing: object,
     ) -> None:
+        self.has_own_order = True
+        self._batched_as: str | None = None  # the field's name, once it gives codes
         self._codes = codes
         self._categories = list(categories)
         self._value_of = columns.objects([*categories, missing])
@@ -71,10 +77,27 @@ class Categories(Column):
     def _adapted(self, reading: Reading) -> AnyColumn:
         if reading.goal != "batch":
             return self
-        if len(gaps := np.flatnonzero(self._codes < 0)):
-            raise columns.missing_value(describe(reading.field), gaps[0])
+        if not self.has_own_order:
+            raise ValueError(
+                f"The codes of {describe(reading.field)} depend on the rows that its "
+                "frame holds, so they would differ between splits. Cast it to "
+                "`pl.Enum(names)`, or leave it out with `select`."
+            )
         reading.check_categories(self._categories)
-        return self._codes.astype(np.int32)
+        view = copy.copy(self)
+        view._batched_as = reading.field
+        return view
 
     def _read(self, indices: Indices, pool: Pool) -> np.ndarray:
-        return self._value_of[self._codes[indices]]
+        codes = self._codes[indices]
+        if self._batched_as is None:
+            return self._value_of[codes]
+        if codes.min() < 0:
+            field = describe(self._batched_as)
+            raise columns.missing_value(field, indices[codes.argmin()])
+        return codes.astype(np.int32)
+
+    def _type(self) -> FieldType:
+        if self._batched_as is None:
+            return UNKNOWN_TYPE
+        return FieldType(np.dtype(np.int32), ())

@@ -28,7 +28,7 @@ class Reading:
     images: Sequence[str] = ()
     field: str = ""
     # All the parts fill these in.
-    _list_fields: set[str] = dataclasses.field(default_factory=set)
+    _choices: list[tuple[str, Lists | None]] = dataclasses.field(default_factory=list)
     _categories: dict[str, list[object]] = dataclasses.field(default_factory=dict)
 
     def within(self, name: str) -> "Reading":
@@ -43,19 +43,19 @@ class Reading:
     def choice_for_lists(self, earlier: Lists | None) -> Lists | None:
         """How to give this field, whose own library gives lists."""
         choice = self.lists or earlier
-        if choice is None:
-            self._list_fields.add(self.field)
+        self._choices.append((self.field, choice))
         return choice
 
+    def choices_within(self) -> set[Lists | None]:
+        """Those that have been made so far for this part's fields."""
+        if not self.field:
+            return {choice for _, choice in self._choices}
+        return {choice for name, choice in self._choices if is_within(name, self.field)}
+
     def warn_of_lists(self) -> None:
-        if self.goal != "preprocess" or not self._list_fields:
-            return
-        fields = " and ".join(map(describe, sorted(self._list_fields)))
-        warn(
-            f"`preprocess` gets arrays where the dataset has lists, in {fields}. So "
-            "`ids + [eos]` adds to every item, and does not append. Choose with "
-            "`eql.as_source(data, lists='list')` or `lists='array'`."
-        )
+        unchosen = {name for name, choice in self._choices if choice is None}
+        if self.goal == "preprocess" and unchosen:
+            warn_of_lists(sorted(unchosen))
 
     def check_categories(self, categories: list[object]) -> None:
         """This field becomes codes, which must mean the same in every part."""
@@ -64,3 +64,12 @@ class Reading:
                 f"The parts have different categories in {describe(self.field)}, so "
                 "one code would mean two things. Give them the same ones."
             )
+
+
+def warn_of_lists(names: list[str]) -> None:
+    fields = " and ".join(map(describe, names))
+    warn(
+        f"`preprocess` gets arrays where the dataset has lists, in {fields}. So "
+        "`ids + [eos]` adds to every item, and does not append. Choose with "
+        "`eql.as_source(data, lists='list')` or `lists='array'`."
+    )

@@ -13,9 +13,10 @@ from .._core.pool import Pool, even_parts
 from .._core.skip import Skip, Skipped
 from . import columns
 from .base import Indices, Source, blame, collate
+from .foreign import is_a
 from .packed import Packed
 from .reading import Reading
-from .snapshots import Snapshots, addresses, snapshot
+from .snapshots import Snapshots, share_memory, snapshot
 from .turns import Turns
 
 
@@ -43,7 +44,7 @@ class Samples(Source):
         self._take = snapshot
         self._thread_safe = False
         self._to_batch = False
-        self._in_batches = _reads_in_batches(type(dataset))
+        self._in_batches = _reads_in_batches(dataset)
         self._snapshots = Snapshots()
         self._turns = Turns.of(dataset)
 
@@ -150,17 +151,18 @@ class Samples(Source):
                 f"indices {columns.listed(wanted)}. Return one for each. To leave a "
                 "sample out, raise `eql.Skip`."
             )
-        if is_array or wanted[0] == wanted[-1]:
+        if is_array or not hasattr(self._dataset, "__getitem__"):
             return True
-        shared = set(addresses(samples[0])).intersection(addresses(samples[-1]))
-        return not shared or not hasattr(self._dataset, "__getitem__")
+        return not share_memory(wanted, samples)
 
 
-def _reads_in_batches(kind: type) -> bool:
+def _reads_in_batches(dataset: Any) -> bool:
     """Whether there is a `__getitems__`, which no later `__getitem__` has outdated."""
-    for base in kind.__mro__:
+    for base in type(dataset).__mro__:
         if "__getitems__" in vars(base):
-            return callable(getattr(kind, "__getitems__", None))
+            if base.__name__ == "Subset" and is_a(dataset, "torch", "Subset"):
+                return _reads_in_batches(dataset.dataset)  # it only passes the call on
+            return callable(dataset.__getitems__)
         if "__getitem__" in vars(base):
             return False
     return False

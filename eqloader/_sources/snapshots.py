@@ -1,7 +1,7 @@
 """Taking a sample's values, since the code that made it may use their memory again."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -51,7 +51,17 @@ def _copy(value: Any) -> Any:
     return structure.unflatten(map(_copy, children))
 
 
-def addresses(sample: PyTree) -> Iterator[int]:
+def share_memory(owners: Sequence[int], samples: Iterable[PyTree]) -> bool:
+    """Whether samples with different owners, such as indices, share any value."""
+    owner_at: dict[int, int] = {}
+    for owner, sample in zip(owners, samples, strict=True):
+        for address in _addresses(sample):
+            if owner_at.setdefault(address, owner) != owner:
+                return True
+    return False
+
+
+def _addresses(sample: PyTree) -> Iterator[int]:
     """Where each of a sample's values lies, if it can be written to."""
     if isinstance(sample, np.ndarray):
         if sample.size:
@@ -63,18 +73,19 @@ def addresses(sample: PyTree) -> Iterator[int]:
     elif isinstance(sample, list):
         yield id(sample)
         if not _IMMUTABLE.issuperset(map(type, sample)):
-            yield from addresses(tuple(sample))
+            yield from _addresses(tuple(sample))
     elif isinstance(sample, Mapping):
         yield id(sample)
-        yield from addresses(tuple(sample.values()))
+        yield from _addresses(tuple(sample.values()))
     elif isinstance(sample, tuple):
         for value in sample:
-            yield from addresses(value)
+            yield from _addresses(value)
     elif columns.is_tensor(sample):
-        yield sample.data_ptr()
+        if sample.numel():
+            yield sample.data_ptr()
     elif type(sample) not in _IMMUTABLE:
         leaves = jax.tree.leaves(sample)
-        yield from addresses(tuple(leaf for leaf in leaves if leaf is not sample))
+        yield from _addresses(tuple(leaf for leaf in leaves if leaf is not sample))
 
 
 class _Watched(NamedTuple):
@@ -125,24 +136,16 @@ class Snapshots:
             return pool.map(take, rows)
 
         watched = pool.map(watch, rows)
-        if _threads_share_memory(watched):
+        threads = [one.thread for one in watched]
+        if share_memory(threads, [one.original for one in watched]):
             watched = [watch(row) for row in rows]
             if any(map(_has_changed, watched)):
                 self._refills = True
             elif len(set(indices)) > 1:
                 self._refills = False  # what they share is a constant
-        elif len({one.thread for one in watched}) > 1:
+        elif len(set(threads)) > 1:
             self._refills = False
         return [one.taken for one in watched]
-
-
-def _threads_share_memory(watched: list[_Watched]) -> bool:
-    thread_at: dict[int, int] = {}
-    for thread, original, _ in watched:
-        for address in addresses(original):
-            if thread_at.setdefault(address, thread) != thread:
-                return True
-    return False
 
 
 def _has_changed(watched: _Watched) -> bool:

@@ -25,7 +25,7 @@ def main(descriptor: int) -> None:
         sys.argv, job_descriptor, spans = parent.recv()
         try:
             job = memory.load_privately(job_descriptor, spans)
-            function, _classes = job
+            _, function, _classes = job  # the classes must stay alive
             outcome = None
         except BaseException as error:
             function = None

@@ -7,7 +7,7 @@ import queue
 import sys
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,11 +20,10 @@ from .worker import Died, Worker
 
 
 class Job(NamedTuple):
-    """A pickled function, and the environment that it runs in."""
+    """A pickled function."""
 
     segment: Segment
     spans: Spans
-    settings: Mapping[str, str]
 
 
 class Task(NamedTuple):
@@ -88,7 +87,7 @@ class Crew:
         doing = f"started, before it took {task.held}"
         try:
             if worker is None:
-                worker = Worker(self._job.segment.descriptor, self._job.settings)
+                worker = Worker(self._job.segment.descriptor)
                 self._load_job(worker)
             doing = f"held {task.held}"
             check = _Patience(lambda: self._closed, task.run)

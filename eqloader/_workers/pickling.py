@@ -1,6 +1,7 @@
 """Pickling a job for the workers, and its results for their parent."""
 
 import contextlib
+import functools
 import io
 import pickle
 import sys
@@ -11,9 +12,14 @@ from typing import IO, Any, cast
 
 import cloudpickle
 
+from .._core.messages import warn
+from . import notebook_code
 from .reopening import Reopener
+from .settings import LibrarySettings
 
 _PROTOCOL = 5  # the first that leaves arrays out of the pickle
+_GENERATORS = ("Generator", "RandomState", "Random")
+_HAVE_GENERATORS = ("numpy", "random", "torch")
 
 _BufferCallback = Callable[[pickle.PickleBuffer], bool]
 
@@ -30,19 +36,38 @@ class _JobPickler(cloudpickle.Pickler):
         super().__init__(file, _PROTOCOL, buffer_callback)
         self.classes: dict[int, type] = {}
         self.last_kind = "object"
+        self.has_generator = False
         self._reopener = Reopener()
         self._importable: dict[str, bool] = {}
 
     def reducer_override(self, obj: Any) -> Any:
-        if not isinstance(obj, type | types.FunctionType):
-            self.last_kind = type(obj).__name__
-            return self._reopener.reduce(obj) or NotImplemented
-        module = sys.modules.get(getattr(obj, "__module__", None) or "")
-        with self._by_value_unless_importable(module):
-            reduced = super().reducer_override(obj)
-        if isinstance(obj, type) and reduced is not NotImplemented:
-            self.classes[id(obj)] = obj
-        return reduced
+        if isinstance(obj, type | types.FunctionType):
+            return self._reduce_code(obj)
+        kind = type(obj)
+        self.last_kind = kind.__name__
+        if kind is functools.cached_property:
+            return notebook_code.reduce_cached_property(obj)
+        if kind is notebook_code.CACHED_FUNCTION and not self._has_a_name(obj):
+            return notebook_code.reduce_cached_function(obj)
+        if kind.__name__ in _GENERATORS and _package(kind) in _HAVE_GENERATORS:
+            self.has_generator = True
+        return self._reopener.reduce(obj) or NotImplemented
+
+    def _reduce_code(self, code: Any) -> Any:
+        with self._by_value_unless_importable(_module(code)):
+            reduced = super().reducer_override(code)
+        is_copied_class = isinstance(code, type) and reduced is not NotImplemented
+        if not is_copied_class:
+            return reduced
+        self.classes[id(code)] = code
+        return notebook_code.with_fields(code, cast(Any, reduced))
+
+    def _has_a_name(self, function: Any) -> bool:
+        """Whether a worker can find `function` by its module and its name."""
+        module = _module(function)
+        if module is None or module.__name__ == "__main__":
+            return False
+        return "<locals>" not in function.__qualname__ and self._can_import(module)
 
     @contextlib.contextmanager
     def _by_value_unless_importable(
@@ -70,6 +95,14 @@ class _JobPickler(cloudpickle.Pickler):
         return self._importable[package]
 
 
+def _module(code: object) -> types.ModuleType | None:
+    return sys.modules.get(getattr(code, "__module__", None) or "")
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
 class _ClassesSoFar:
     """Pickled last, it gives the worker the classes that came before it."""
 
@@ -78,10 +111,15 @@ class _ClassesSoFar:
 
     def __reduce__(self) -> tuple[Any, ...]:
         _CLASSES.update(self._classes)
-        return _learn_classes, (dict(self._classes),)
+        registrations = map(notebook_code.registration, self._classes.values())
+        return _learn_classes, (dict(self._classes), list(filter(None, registrations)))
 
 
-def _learn_classes(classes: dict[int, type]) -> dict[int, type]:
+def _learn_classes(
+    classes: dict[int, type], registrations: list[Callable[[], object]]
+) -> dict[int, type]:
+    for register in registrations:
+        register()
     _CLASSES.update(classes)
     _NUMBERS.update({id(cls): number for number, cls in classes.items()})
     return classes
@@ -92,11 +130,11 @@ def _class_with(number: int) -> type:
 
 
 def write_job(job: object, file: io.BytesIO, buffer_callback: _BufferCallback) -> None:
-    """Pickle a pair: `job`, and what a worker must hold on to while it has that."""
+    """Pickle `job`, between what has to be unpickled before it and after it."""
     pickler = _JobPickler(file, buffer_callback)
     try:
-        pickler.dump((job, _ClassesSoFar(pickler.classes)))
-    except (MemoryError, OSError):
+        pickler.dump((LibrarySettings(), job, _ClassesSoFar(pickler.classes)))
+    except (MemoryError, OSError, Warning):
         raise
     except Exception as error:
         raise TypeError(
@@ -105,6 +143,12 @@ def write_job(job: object, file: io.BytesIO, buffer_callback: _BufferCallback) -
             "locks and connections when the first sample needs them, and leave them "
             "out in `__getstate__`. Or use `threads=`, which pickles nothing."
         ) from error
+    if pickler.has_generator:
+        warn(
+            "The dataset or `preprocess` has a random generator of its own. Each "
+            "worker process gets a copy, so rows will get the same numbers. Draw from "
+            "the `rng` that `preprocess` is given."
+        )
 
 
 class _ResultPickler(cloudpickle.Pickler):

@@ -22,11 +22,6 @@ U = TypeVar("U")
 MAX_PROCESSES = 1024
 
 _POLL_SECONDS = 0.1
-_JAX_SETTINGS = (
-    "jax_enable_x64",
-    "jax_default_prng_impl",
-    "jax_threefry_partitionable",
-)
 
 Pending = futures.Future[Callable[[], Any]]
 
@@ -46,9 +41,7 @@ class ProcessPool(Generic[T, U]):
         self._function = function
         segment = memory.Segment()
         spans = memory.dump(partial(write_job, function), segment.descriptor)
-        values = jax.config.values
-        settings = {name.upper(): str(values[name]) for name in _JAX_SETTINGS}
-        self._job = Job(segment, spans, settings)
+        self._job = Job(segment, spans)
         self._crew: Crew | None = None
         self._lock = threading.Lock()
 

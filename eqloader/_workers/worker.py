@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from multiprocessing import reduction
 
 from .memory import Segment, Spans
@@ -42,10 +42,9 @@ class Worker:
 
     Args:
         job: The descriptor of the job's segment, which the process inherits.
-        settings: Variables for its environment.
     """
 
-    def __init__(self, job: int, settings: Mapping[str, str]) -> None:
+    def __init__(self, job: int) -> None:
         self._connection, theirs = multiprocessing.Pipe()
         their_lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
         _alive.add(self)
@@ -55,7 +54,7 @@ class Worker:
                 [sys.executable, "-u", "-c", _PROGRAM, str(theirs.fileno()), *paths],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), their_lifeline.fileno(), job],
-                env={**_DEFAULTS, **os.environ, **settings, **_NO_ACCELERATORS},
+                env={**_DEFAULTS, **os.environ, **_NO_ACCELERATORS},
                 start_new_session=True,
             )
             _kill_when_cut(their_lifeline.fileno(), self._process.pid)

@@ -89,3 +89,24 @@ def test_microbatches_stay_on_their_devices(explicit):
     assert total == data.sum()
     with pytest.raises(ValueError, match="do not divide the 4 rows"):
         batch.microbatches(8)
+
+
+def test_a_list_that_can_be_read_in_two_ways():
+    batch = eql.Dataloader(np.arange(3.0), 2).batch(None, 1)
+    with pytest.warns(UserWarning, match="tuple or a dict"):
+        assert batch.sum([batch.data, 2 * batch.data]).tolist() == [2, 0]
+
+
+def test_microbatches_inside_shard_map():
+    rows = by_rows()
+    batch = eql.Dataloader(np.arange(16), 4 * jax.device_count(), sharding=rows).batch(
+        None, 0
+    )
+    specs = (eql.Batch(rows.spec, rows.spec, jax.P()),)
+    first = jax.shard_map(
+        lambda b: b.microbatches(2).data[0],
+        mesh=rows.mesh,
+        in_specs=specs,
+        out_specs=rows.spec,
+    )
+    assert jax.jit(first)(batch).tolist() == batch.data.tolist()[::2]

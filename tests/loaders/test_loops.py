@@ -1,5 +1,6 @@
 """Loops as people write them."""
 
+import dataclasses
 import gc
 import weakref
 
@@ -104,3 +105,10 @@ def test_a_new_loader_with_an_equal_transform_compiles_nothing(Loader, key):
     with compilations() as compiled:
         run()
     assert not compiled
+
+
+def test_a_static_field_need_not_be_hashable(key):
+    settings = dataclasses.make_dataclass("Settings", ["mean"], frozen=True)([1.0])
+    loader = eql.ArrayDataloader(DATA, 8)
+    carry, _ = loader.scan(lambda carry, batch: (carry, None), Holder(settings), key)
+    assert carry.function == settings

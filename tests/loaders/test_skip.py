@@ -110,3 +110,16 @@ def test_where_there_is_no_padding_to_give(tmp_path):
             attempt()
     with pytest.raises(ValueError, match="Every sample"):
         eql.Dataloader(eql.subset(source, [4, 5]), 1).batch(None, 0)
+
+
+@quiet
+def test_in_a_concatenation_that_widens():
+    class Narrow(Logged):
+        def __getitem__(self, index):
+            check(index)
+            return np.int8(index)
+
+    batch = eql.Dataloader(eql.concatenate([Narrow(2), np.int16([300])]), 3).batch(
+        None, 0
+    )
+    assert_same(batch.data, np.int16([0, 1, 300]))

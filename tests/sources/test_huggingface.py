@@ -135,3 +135,15 @@ def test_every_way_of_reordering_is_followed(tmp_path):
                 data[int(batch.indices[0])]["ids"]
             )
     assert list(eql.as_source(tmp_path, lists="list")) == list(whole)
+
+
+def test_a_subclass_and_a_later_transform_are_heeded():
+    class Scaled(datasets.Dataset):
+        def __getitem__(self, rows):
+            return {"n": [100 * n for n in super().__getitem__(rows)["n"]]}
+
+    plain = datasets.Dataset.from_dict({"n": np.int16([1, 2])})
+    assert_same(eql.as_source(Scaled(plain.data))[:], {"n": np.int16([100, 200])})
+    loader = eql.Dataloader(plain, 2)
+    plain.set_transform(lambda rows: {"n": [10 * n for n in rows["n"]]})
+    assert loader.batch(None, 0).data["n"].tolist() == [10, 20]

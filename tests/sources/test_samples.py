@@ -188,3 +188,25 @@ def test_an_absurd_batch_size_is_refused_before_any_read(Loader):
     with pytest.raises(ValueError, match="only 10 samples"):
         Loader(dataset, 2**31 - 1)
     assert dataset.read == []
+
+
+def test_getitems_that_refills_a_buffer_for_only_some_samples():
+    buffer = np.zeros(1)
+
+    def read(index):
+        buffer[:] = index
+        return buffer if index else np.zeros(1)
+
+    class Refills(Logged):
+        def __getitem__(self, index):
+            return read(index)
+
+        def __getitems__(self, indices):
+            return list(map(read, indices))
+
+    assert eql.Dataloader(Refills(3), 4).batch(None, 0).data.ravel().tolist() == [
+        0,
+        1,
+        2,
+        0,
+    ]

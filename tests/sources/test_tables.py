@@ -1,5 +1,8 @@
 """Tables and lazy arrays are columns, with their names and dtypes."""
 
+import datetime
+from pathlib import Path
+
 import datasets
 import h5py
 import numpy as np
@@ -118,10 +121,12 @@ def test_categories_are_codes_in_a_batch_and_text_to_python(make):
     data = table(["b", "a", "b"], ["z", "b", "a"])
     assert eql.Dataloader(data, 3).batch(None, 0).data["c"].tolist() == [1, 2, 1]
     assert eql.as_source(data)[1] == {"c": "a"}
+    gap = table(["a", None], ["a"])
     numbers = table([30, 10], [10, 30])
     assert eql.Dataloader(numbers, 2).batch(None, 0).data["c"].tolist() == [30, 10]
     with pytest.raises(ValueError, match="sample 1, field 'c' has a missing"):
-        eql.Dataloader(table(["a", None], ["a"]), 2)
+        eql.Dataloader(gap, 2).batch(None, 0)
+    assert eql.Dataloader(eql.subset(gap, [0]), 1).batch(None, 0).count == 1
     with pytest.raises(ValueError, match="different categories"):
         eql.Dataloader(eql.concatenate([data, table(["a"], ["a"])]), 2)
 
@@ -145,7 +150,12 @@ def test_zarr_and_xarray(assert_loads, tmp_path, key):
             eql.as_source(source)
     dataset.to_zarr(tmp_path / "packed.zarr", encoding={"x": {"add_offset": 1}})
     with pytest.raises(ValueError, match="open_zarr"):
-        eql.as_source(tmp_path / "packed.zarr")
+        eql.as_source(zarr.open(tmp_path / "packed.zarr"))
+    gaps = xr.Dataset({"x": (("n", "f"), [[1.0, np.nan]])}, coords={"f": [7, 8]})
+    encoding = {"x": {"dtype": "int16", "_FillValue": -9}}
+    gaps.to_zarr(tmp_path / "gaps.zarr", encoding=encoding)
+    sample = eql.as_source(tmp_path / "gaps.zarr")[0]
+    assert_same(sample, {"x": np.float32([1, np.nan])})
 
 
 def test_tensorstore(assert_loads, key):
@@ -185,3 +195,38 @@ def test_a_table_that_we_do_not_know_is_refused():
         with pytest.raises(TypeError, match="has named columns"):
             eql.as_source(kind(3))
     assert eql.as_source(OfSamples(3))[2][1] == 2
+
+
+def test_polars_categories_and_objects():
+    frame = pl.DataFrame({"c": ["dog", "cat"]})
+    ordered = frame.cast(pl.Enum(["cat", "dog"]))
+    assert eql.Dataloader(ordered, 2).batch(None, 0).data["c"].tolist() == [1, 0]
+    with pytest.raises(ValueError, match="Enum"):
+        eql.Dataloader(frame.cast(pl.Categorical), 2)
+    objects = pl.DataFrame({"a": pl.Series([np.ones(2)] * 2, dtype=pl.Object)})
+    assert_same(eql.as_source(objects)[:], {"a": np.ones((2, 2))})
+
+
+def test_python_s_objects_stay_as_they_are():
+    sample = {"path": Path("a"), "day": datetime.date(2020, 1, 1)}
+    got = eql.as_source({name: [value] * 2 for name, value in sample.items()})[1]
+    assert got == sample and type(got["day"]) is datetime.date
+
+
+def test_lists_in_a_dataset_that_stands_for_a_column():
+    table = hugging_face({"ids": [[1, 2], [3, 4]], "score": [1.0, None]})
+
+    def kinds(data, pick):
+        seen = []
+        note = lambda sample, rng: seen.append(type(pick(sample))) or 0  # noqa: E731
+        eql.Dataloader(data, 2, preprocess=note, prefetch=0).batch(None, 0)
+        return set(seen)
+
+    inner = eql.as_source(table, lists="list")
+    assert kinds({"t": inner}, lambda s: s["t"]["ids"]) == {list}
+    both = eql.as_source({"t": table}, lists="array")
+    assert kinds(both, lambda s: s["t"]["score"]) == {np.float64, type(None)}
+    with pytest.warns(UserWarning, match="lists, in field 'ids'"):
+        assert kinds({"ids": table["ids"]}, lambda s: s["ids"]) == {np.ndarray}
+    frame = table.data.table.to_pandas(types_mapper=pd.ArrowDtype)
+    assert kinds(eql.as_source(frame, lists="list"), lambda s: s["ids"]) == {list}

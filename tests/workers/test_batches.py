@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import os
 import pickle
+import tempfile
 
 import datasets
 import equinox as eqx
@@ -12,7 +13,7 @@ import h5py
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same, by_rows, encode, photo
+from helpers import assert_same, by_rows, encode, photo, run_python
 
 import eqloader as eql
 from eqloader import images
@@ -136,3 +137,80 @@ def test_a_pickled_loader_starts_workers_of_its_own():
     assert eql.Dataloader(files, 2, **options).batch(None, 0).count == 2
     loader = pickle.loads(pickle.dumps(eql.Dataloader([1, 2], 2, processes=1)))
     assert loader.batch(None, 0).data.tolist() == [1, 2]
+
+
+def test_what_a_script_defines_and_sets():
+    code = """
+        import dataclasses, functools, equinox as eqx, h5py, jax, numpy as np, sys
+        from PIL import ImageFile
+        import eqloader as eql
+
+        ImageFile.LOAD_TRUNCATED_IMAGES = True
+
+        class Base(eqx.Module):
+            name: str = eqx.field(static=True)
+
+        class Sample(Base):
+            x: np.ndarray = eqx.field(converter=np.asarray)
+
+        class Scale(eqx.Module):
+            w: np.ndarray
+            def __init__(self):
+                self.w = np.float32([2])
+            @eqx.filter_jit
+            def times(self, x):
+                return self.w * x
+            def __call__(self, sample, *, rng):
+                return jax.tree.map(self.times, sample)
+
+        @jax.tree_util.register_dataclass
+        @dataclasses.dataclass
+        class Box:
+            x: np.ndarray
+            tag: str = dataclasses.field(metadata={"static": True})
+
+        @functools.cache
+        def factorial(n):
+            return n * factorial(n - 1) if n else 1
+
+        class Data:
+            file = h5py.File(sys.argv[1], "w")
+            file["x"] = np.arange(4)
+            @functools.cached_property
+            def buffer(self):
+                return np.zeros(1)
+            def __len__(self):
+                return 4
+            def __getitem__(self, index):
+                self.buffer[:] = self.file["x"][index]
+                flag = ImageFile.LOAD_TRUNCATED_IMAGES
+                return Sample("a", [factorial(index)]), Box(self.buffer, "b"), flag
+
+        for processes in (0, 1):
+            loader = eql.Dataloader(Data(), 4, preprocess=Scale(), processes=processes)
+            sample, box, flag = loader.batch(None, 0).data
+            numbers = np.ravel([sample.x, box.x, flag])
+            print(type(sample) is Sample, sample.name, box.tag, *numbers)
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        threads, workers = run_python(code, f"{folder}/x.h5").stdout.splitlines()
+    assert (
+        threads
+        == workers
+        == "True a b 2.0 2.0 4.0 12.0 0.0 2.0 4.0 6.0 2.0 2.0 2.0 2.0"
+    )
+
+
+def test_views_of_a_tensor_are_sent_once():
+    torch = pytest.importorskip("torch")
+    whole = torch.arange(100_000).reshape(100, -1).bfloat16()
+    before = shared_bytes()
+    loader = eql.Dataloader(list(whole), 2, processes=1)
+    assert shared_bytes() - before < 2 * whole.nbytes
+    assert_same(loader.batch(None, 1).data, eql.as_source(whole)[2:4])
+
+
+def test_a_generator_that_every_worker_would_copy():
+    own = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="same numbers"):
+        eql.Dataloader([1], 1, preprocess=lambda x, rng: own.random(), processes=2)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, name_of
 from ..._core.messages import option, warn
 from ..._core.pool import SERIAL, Pool
+from ..._core.skip import Skipped
 from .. import columns
 from ..adapters import as_source
 from ..base import Indices, Lengths, Source, first_sample
@@ -133,6 +134,8 @@ class Concatenation(Source):
         return [samples[row] for row in order]
 
     def _widened(self, sample: PyTree) -> PyTree:
+        if isinstance(sample, Skipped):
+            return sample
         fields = Fields.of(sample)
         values = []
         for name, value in fields.items():
