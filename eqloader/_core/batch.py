@@ -40,7 +40,11 @@ class Padded(NamedTuple):
 
     @property
     def lengths(self) -> Int32[AnyArray, "*batch"]:
-        """The number of real items in each sample."""
+        """The number of real items in each sample.
+
+        It is a count, and not always a prefix: where a crop has dropped boxes, the
+        others keep their places.
+        """
         return (~self.padding).sum(axis=-1, dtype=np.int32)
 
 

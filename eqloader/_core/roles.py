@@ -5,12 +5,14 @@ from typing import Literal, get_args
 
 from .fields import is_within
 
-Role = Literal["image", "labels", "boxes", "keypoints"]
+Role = Literal["image", "labels", "values", "boxes", "per_box", "keypoints"]
 Roles = Mapping[str | int, Role]
 FrozenRoles = tuple[tuple[str, Role], ...] | None
 
 # Where the image is by default: the bare sample, a key of a dict, or first in a tuple.
 IMAGE_NAMES = ("", "image", "0")
+
+MAP_ROLES = ("labels", "values")  # a number for each pixel, which is never blended
 
 _ROLES = get_args(Role)
 

@@ -7,6 +7,7 @@ from .._core.batch import Padded, Pieces
 from .._core.buffers import empty
 from .._core.fields import Fields, describe
 from .._sources import columns
+from .._sources.pictures import Picture
 
 _Column = np.ndarray | Padded | Pieces
 
@@ -25,7 +26,7 @@ def _convert(
         return Padded(_convert(name, column.values, indices, names), column.padding)
     if isinstance(column, Pieces):  # decoded already, and on its devices
         return column
-    if column.dtype == object and isinstance(column[0], columns.Paletted):
+    if column.dtype == object and isinstance(column[0], Picture):
         column = columns.stack([np.asarray(picture) for picture in column])
     if columns.is_numeric(column.dtype):
         return _narrow(name, columns.to_array(column), indices)

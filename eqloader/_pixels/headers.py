@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from . import files, jpeg
+from . import files, jpeg, png
 from .files import JPEG_START, SIDEWAYS, UPRIGHT, Encoded
 
 # Above any camera's single exposure, and just under the size that Pillow refuses.
@@ -22,12 +22,6 @@ _NOT_AN_IMAGE = (
     Image.DecompressionBombError,
 )
 
-_PNG_START = b"\x89PNG\r\n\x1a\n"
-# A PNG is a list of chunks. Each has a length and a kind, its content, and a checksum.
-_CHUNK_START = struct.Struct(">I4s")
-_CHECKSUM_BYTES = 4
-_FIRST_CONTENT = len(_PNG_START) + _CHUNK_START.size
-_PNG_FORMAT = struct.Struct(">IIBB")  # the width, height, bits and type of colour
 _ORDINARY_COLOURS = (0, 2, 3, 6)  # grey, RGB, a palette and RGBA
 _UNUSUAL_CHUNKS = (b"eXIf", b"iTXt", b"acTL")  # EXIF, XMP and animation
 _EXIF_AS_TEXT = b"Raw profile"
@@ -69,7 +63,7 @@ def read_header(data: Encoded, max_pixels: int, exif: bool = True) -> Header:
     """
     header = _common_header(data)
     if header is None:
-        header = _header_from_pillow(data, max_pixels)
+        header = _header_from_pillow(data)
     height, width = header.stored
     _check_size(height, width, max_pixels)
     if exif:
@@ -101,27 +95,26 @@ def _common_header(data: Encoded) -> Header | None:
 
 def _png_header(data: Encoded) -> Header | None:
     """The header of a whole PNG that has no place for an orientation."""
-    at = len(_PNG_START)
-    if data[:at] != _PNG_START:
+    at = len(png.START)
+    if data[:at] != png.START:
         return None
-    width, height, bits, colour = _PNG_FORMAT.unpack_from(data, _FIRST_CONTENT)
+    width, height, bits, colour = png.FORMAT.unpack_from(data, png.FIRST_CONTENT)
     kind = b""
     while kind != b"IEND":
-        length, kind = _CHUNK_START.unpack_from(data, at)
-        at += _CHUNK_START.size
+        length, kind = png.CHUNK_START.unpack_from(data, at)
+        at += png.CHUNK_START.size
         if kind in _UNUSUAL_CHUNKS:
             return None
         if data[at : at + len(_EXIF_AS_TEXT)] == _EXIF_AS_TEXT:
             return None
-        at += length + _CHECKSUM_BYTES
+        at += length + png.CHECKSUM_BYTES
     ordinary = bits == 8 and colour in _ORDINARY_COLOURS
     return Header((height, width), UPRIGHT, ordinary)
 
 
-def _header_from_pillow(data: Encoded, max_pixels: int) -> Header:
+def _header_from_pillow(data: Encoded) -> Header:
     image = files.open_image(data)
-    _check_size(image.height, image.width, max_pixels)  # finding EXIF may decode it
-    orientation = files.orientation_of(image)
+    orientation = files.orientation_of(data, image)
     if image.format == "TIFF" and orientation in SIDEWAYS:  # Pillow has turned it
         return Header((image.width, image.height), orientation, ordinary=False)
     return Header((image.height, image.width), orientation, ordinary=False)

@@ -9,7 +9,9 @@ also heeds XMP, where EXIF is silent.
 import re
 import struct
 
-from .files import JPEG_END, ORIENTATION_TAG, UPRIGHT, Encoded
+import numpy as np
+
+from .files import JPEG_END, JPEG_START, ORIENTATION_TAG, UPRIGHT, Encoded
 
 # The stored size, the orientation, and whether DALI reads the file as Pillow does.
 Facts = tuple[tuple[int, int], int, bool]
@@ -21,7 +23,11 @@ _MARKER_BYTES = 2
 _CONTENT_OFFSET = _SEGMENT_START.size
 _LOWEST_MARKER = 0xFFC0
 _FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)  # baseline, extended and progressive
+_PROGRESSIVE = 0xFFC2
 _SCAN = 0xFFDA  # the pixels follow it
+_CODES_IN_A_SCAN = bytes(
+    [0x00, *range(0xD0, 0xD8), 0xFF]
+)  # an escape, restarts, filling
 _METADATA = 0xFFE1  # EXIF or XMP
 _FILL = 0xFFFF  # a byte of filling before a marker
 _FRAME = struct.Struct(">BHHB")  # the bits, height, width and channels
@@ -88,6 +94,27 @@ def describe(data: Encoded) -> Facts | None:
     if xmp_turns:
         return None
     return size, UPRIGHT, True
+
+
+def is_torn(data: Encoded) -> bool:
+    """Whether a JPEG has a marker among its pixels that does not belong there.
+
+    A decoder may fail at it, but DALI only gets that far for some regions. The search
+    takes a fiftieth of the time of decoding on the CPU.
+    """
+    if data[:_MARKER_BYTES] != JPEG_START:
+        return False
+    at = _MARKER_BYTES
+    while True:
+        marker, length = _SEGMENT_START.unpack_from(data, at)
+        if marker == _PROGRESSIVE:  # DALI reads all of its scans, for any region
+            return False
+        if marker == _SCAN:
+            break
+        at += 1 if marker == _FILL else _MARKER_BYTES + length
+    scan = np.frombuffer(data, np.uint8, offset=at + _MARKER_BYTES)
+    codes = scan[np.flatnonzero(scan[:-1] == 0xFF) + 1].tobytes()
+    return codes.translate(None, _CODES_IN_A_SCAN)[:1] != JPEG_END[1:]
 
 
 def _describe_with_exif(

@@ -7,24 +7,23 @@ shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`
 import contextlib
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex, cast
+from typing import Any, cast
 
 import jax
 import ml_dtypes
 import numpy as np
-from jaxtyping import PyTree, UInt8
+from jaxtyping import PyTree
 from PIL import Image
 
 from .._core.batch import Padded
 from .._core.buffers import empty
 from .._core.fields import Fields, describe, is_field
+from .pictures import Picture, from_pillow
 
 TEXT = (str, bytes, bytearray, memoryview)
 
 _PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
-_MODES_TO_CONVERT = ("CMYK", "YCbCr", "LAB", "HSV", "PA")
 _FIELDS = (*_PLAIN, list)  # nothing inside these is a field of its own
-_PALETTE_SHAPE = (256, 3)
 _EXACT_IN_FLOAT64 = 2**53  # every integer below this is a float64 too
 _INDICES_SHOWN = 64
 _JOINED_BYTES = 1 << 18  # for small arrays, joining bytes is several times as fast
@@ -32,24 +31,6 @@ _JOINED_BYTES = 1 << 18  # for small arrays, joining bytes is several times as f
 _layout = operator.attrgetter("shape", "dtype")
 
 Indices = Sequence[int] | np.ndarray
-
-
-class Paletted(np.ndarray):
-    """A picture's palette indices: classes in a label map, and colours otherwise."""
-
-    palette: UInt8[np.ndarray, "256 3"] | None
-
-    def __array_finalize__(self, source: np.ndarray | None) -> None:
-        self.palette = getattr(source, "palette", None)
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return _paletted, (np.asarray(self), self.palette)
-
-
-def _paletted(indices: np.ndarray, palette: np.ndarray | None) -> Paletted:
-    pixels = indices.view(Paletted)
-    pixels.palette = palette
-    return pixels
 
 
 def is_numeric(dtype: np.dtype) -> bool:
@@ -80,7 +61,7 @@ def plain(sample: PyTree) -> PyTree:
     if is_tensor(sample):
         return _from_torch(sample)
     if isinstance(sample, Image.Image):
-        return _from_pillow(sample)
+        return from_pillow(sample)
     if hasattr(sample, "__array__") or hasattr(sample, "__array_interface__"):
         return np.asarray(sample)
     return sample
@@ -96,15 +77,6 @@ def _from_torch(tensor: Any) -> np.ndarray:
     if str(tensor.dtype) == "torch.bfloat16":  # `.numpy()` refuses it
         return tensor.float().numpy().astype(ml_dtypes.bfloat16)
     return tensor.numpy()
-
-
-def _from_pillow(image: Image.Image) -> np.ndarray:
-    if image.mode in _MODES_TO_CONVERT:
-        image = image.convert("RGB")
-    if image.mode != "P":
-        return np.asarray(image)
-    palette = np.resize(np.array(image.getpalette(), np.uint8), _PALETTE_SHAPE)
-    return _paletted(np.asarray(image), palette)
 
 
 def to_array(value: object) -> np.ndarray:
@@ -153,7 +125,7 @@ def stack(values: Sequence[Any]) -> np.ndarray:
     types = set(map(type, values))
     if types == {np.ndarray} and len(set(map(_layout, values))) == 1:
         return _stack_alike(values)
-    if any(issubclass(kind, (*TEXT, Paletted)) for kind in types):
+    if any(issubclass(kind, (*TEXT, Picture)) for kind in types):
         return objects(values)
     if types <= {int, float}:
         return to_array(list(values))

@@ -1,5 +1,7 @@
 """Telling images, other data and clutter apart."""
 
+import functools
+import importlib.util
 import os
 import re
 import unicodedata
@@ -18,7 +20,10 @@ _IMAGE_FORMATS = (
     "PPM",
     "JPEG2000",
     "AVIF",
+    "HEIF",
 )
+_HEIF_PLUGINS = ("pillow_heif", "pi_heif")
+_HEIF_SUFFIXES = (".heic", ".heif")
 _SIGNATURE_BYTES = 16
 
 IMAGE_SUFFIXES = frozenset(
@@ -46,8 +51,16 @@ _DOCUMENT = re.compile(
 
 def readable_formats() -> list[str]:
     """Pillow's names for the formats that `Decode` reads."""
-    Image.init()
+    _load_plugins()
     return [name for name in _IMAGE_FORMATS if name in Image.OPEN]
+
+
+@functools.cache
+def _load_plugins() -> None:
+    Image.init()
+    for name in _HEIF_PLUGINS:
+        if "HEIF" not in Image.OPEN and importlib.util.find_spec(name):
+            importlib.import_module(name).register_heif_opener()
 
 
 def suffix_of(path: str) -> str:
@@ -55,14 +68,17 @@ def suffix_of(path: str) -> str:
 
 
 def has_image_suffix(path: str) -> bool:
-    return suffix_of(path) in IMAGE_SUFFIXES
+    suffix = suffix_of(path)
+    if suffix in _HEIF_SUFFIXES:
+        return "HEIF" in readable_formats()
+    return suffix in IMAGE_SUFFIXES
 
 
 def is_image(path: str, opener: Callable[[], IO[bytes]]) -> bool:
     """Whether a file is an image: by its suffix, or else by its first bytes."""
-    suffix = suffix_of(path)
-    if suffix in IMAGE_SUFFIXES:
+    if has_image_suffix(path):
         return True
+    suffix = suffix_of(path)
     if suffix in DATA_SUFFIXES or suffix in _DOCUMENT_SUFFIXES or is_document(path):
         return False
     try:

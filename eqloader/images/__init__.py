@@ -11,14 +11,21 @@ tuple's first item.
 One draw moves all the fields of a sample. With `Views`, each field that has a role
 becomes a tuple, with an item for each view.
 
-- `"image"`: an encoded file as bytes, or uint8 pixels in HW or HWC order. It is turned
-  upright by its EXIF orientation, made RGB, and goes through every operation. At least
-  one field has this role. Images that share annotations must have the same size.
+- `"image"`: an encoded file as bytes, or bool, uint8 or uint16 pixels in HW or HWC
+  order. It is turned upright by its EXIF orientation, made RGB of 8 bits, and goes
+  through every operation. At least one field has this role. Images that share
+  annotations must have the same size.
 - `"labels"`: a class for each pixel of the image, as an HW array or as a palette,
-  greyscale or 16-bit PNG. It is resampled by nearest neighbour, and is 0 where the
-  image is padded. A file gives int32, and an array keeps its dtype.
+  greyscale or 16-bit PNG. It is resampled by nearest neighbour, and is the crop's
+  `label_fill` where the image is padded. A file gives int32, and an array keeps its
+  dtype.
+- `"values"`: numbers for each pixel of the image, such as depth, as an HW or HWC array
+  or as a file. They keep their dtype and channels, are resampled by nearest neighbour,
+  and are 0 where the image is padded.
 - `"boxes"`: `(x0, y0, x1, y1)` along the last axis. They are moved and then clipped to
   the output, so one that is cropped out has an area of 0.
+- `"per_box"`: an entry for each box, such as its class. Pad it as the boxes are, and it
+  loses the entries that they lose.
 - `"keypoints"`: `(x, y)` or `(x, y, anything)` along the last axis. They are moved and
   not clipped, and the third number is kept. A flip does not swap a left and a right
   point.
@@ -26,7 +33,8 @@ becomes a tuple, with an item for each view.
 Coordinates are in pixels, and the first pixel covers the square from 0 to 1. They come
 out as floats. Where their number varies, pad the field with the loader's `ragged=`.
 Then a box or a point that leaves the image becomes padding, and a skeleton does once
-all of its points have left.
+all of its points have left. The others keep their places, so `lengths` is then a count
+and not a prefix.
 
 Annotations follow the crop and `RandomFlip`. They do not follow `Custom`, and
 `TrivialAugment` and `RandAugment` refuse them. For a photograph that EXIF turns,
@@ -39,13 +47,18 @@ from ._ops.center_crop import CenterCrop
 from ._ops.channels_first import ChannelsFirst
 from ._ops.color_jitter import ColorJitter
 from ._ops.custom import Custom
+from ._ops.gaussian_blur import GaussianBlur
 from ._ops.grayscale import Grayscale
+from ._ops.letterbox import Letterbox
 from ._ops.normalize import Normalize
 from ._ops.rand_augment import RandAugment
+from ._ops.random_apply import RandomApply
+from ._ops.random_crop import RandomCrop
 from ._ops.random_erasing import RandomErasing
 from ._ops.random_flip import RandomFlip
 from ._ops.random_resized_crop import RandomResizedCrop
 from ._ops.resize import Resize
+from ._ops.solarize import Solarize
 from ._ops.trivial_augment import TrivialAugment
 from ._ops.views import Views
 
@@ -55,13 +68,18 @@ __all__ = [
     "ColorJitter",
     "Custom",
     "Decode",
+    "GaussianBlur",
     "Grayscale",
+    "Letterbox",
     "Normalize",
     "RandAugment",
+    "RandomApply",
+    "RandomCrop",
     "RandomErasing",
     "RandomFlip",
     "RandomResizedCrop",
     "Resize",
+    "Solarize",
     "TrivialAugment",
     "Views",
     "crop_boxes",

@@ -1,23 +1,26 @@
-"""Moving all of a chunk's label maps, boxes and keypoints with its images."""
+"""Moving all of a chunk's maps, boxes and keypoints with its images."""
 
 from functools import partial
 
 import numpy as np
 from jaxtyping import PyTree
 
-from .._core.fields import Fields
+from .._core.checks import fill_value
+from .._core.fields import Fields, describe
 from .._core.pool import Pool
-from .._core.roles import Role
+from .._core.roles import MAP_ROLES, Role
+from .._pixels import per_box
 from .._sources import columns
 from ._annotations import Annotator, UnknownFrameError
-from ._decoder import Options
+from ._decoder import Decoder
 from ._faults import Faults
+from ._maps import Map, read_map
 
 
 def move_annotations(
     fields: Fields,
     roles: list[Role | None],
-    options: Options,
+    decoder: Decoder,
     faults: Faults,
     pool: Pool,
 ) -> Fields:
@@ -25,22 +28,21 @@ def move_annotations(
     if set(roles) <= {"image", None}:
         return fields
     _check_sizes(fields, roles, faults)
-    recipe = options.recipe
+    recipe = decoder.options.recipe
     image = fields.values[roles.index("image")]
-    annotator = Annotator(image, recipe, options.annotations)
+    annotator = Annotator(image, recipe, decoder.options.annotations)
 
-    values: list[PyTree] = list(fields.values)
+    by_view: dict[int, list[PyTree]] = {}
     try:
-        # Label maps go first, since their shapes can tell which way up the boxes are.
+        # Maps go first, since their shapes can tell which way up the boxes are.
         for at, (name, column) in enumerate(fields.items()):
-            if roles[at] == "labels":
-                move = partial(_label_map, annotator, options, faults, name, column)
-                by_view = zip(*pool.map(move, range(len(column))), strict=True)
-                values[at] = recipe.pack([columns.stack(maps) for maps in by_view])
+            if (role := roles[at]) in MAP_ROLES:
+                maps = _MapColumn(name, role, column, decoder, faults)
+                by_view[at] = maps.moved(annotator, pool)
         for at, role in enumerate(roles):
             if role in ("boxes", "keypoints"):
-                by_view = annotator.points(role, values[at], set(faults.skipped))
-                values[at] = recipe.pack(by_view)
+                column = fields.values[at]
+                by_view[at] = annotator.points(role, column, set(faults.skipped))
     except UnknownFrameError as error:
         raise ValueError(
             f"EXIF turns the photograph of {faults.sample(error.row)}, and nothing "
@@ -48,7 +50,23 @@ def move_annotations(
             "`Decode(..., annotations='stored')` if they match the pixels as they "
             "are stored, or 'upright' if they match what a viewer shows."
         ) from None
+
+    for at, boxes_at in per_box.owners(fields, roles).items():
+        _check_counts(fields, at, boxes_at, faults)
+        column = fields.values[at]
+        by_view[at] = [per_box.following(column, boxes) for boxes in by_view[boxes_at]]
+    values = list(fields.values)
+    for at, views in by_view.items():
+        values[at] = recipe.pack(views)
     return fields.with_values(values)
+
+
+def _check_counts(fields: Fields, at: int, boxes_at: int, faults: Faults) -> None:
+    own = fields.values[at].lengths
+    boxes = fields.values[boxes_at].lengths
+    for row in np.flatnonzero(own != boxes).tolist():
+        fault = ValueError(f"it has {own[row]} entries for {boxes[row]} boxes")
+        faults.report(fields.names[at], row, fault)
 
 
 def _check_sizes(fields: Fields, roles: list[Role | None], faults: Faults) -> None:
@@ -64,23 +82,59 @@ def _check_sizes(fields: Fields, roles: list[Role | None], faults: Faults) -> No
         faults.report(fields.names[places[0]], row, fault)
 
 
-def _label_map(
-    annotator: Annotator,
-    options: Options,
-    faults: Faults,
-    name: str,
-    column: np.ndarray,
-    row: int,
-) -> list[np.ndarray]:
-    """One row's label map in each view, or zeros if the row is skipped."""
-    value = column[row]
-    if row not in faults.skipped:
+class _MapColumn:
+    """One field of label maps, or of maps of values."""
+
+    def __init__(
+        self, name: str, role: str, column: np.ndarray, decoder: Decoder, faults: Faults
+    ) -> None:
+        self._name = name
+        self._role = role
+        self._column = column
+        self._options = decoder.options
+        self._blanks = decoder.blank_maps
+        self._faults = faults
+
+    def moved(self, annotator: Annotator, pool: Pool) -> list[np.ndarray]:
+        """The column in each view. A row that is skipped has zeros."""
+        rows = range(len(self._column))
+        by_row = pool.map(partial(self._moved_row, annotator), rows)
+        maps = [own or self._zeros(row) for row, own in enumerate(by_row)]
+        views = [columns.stack(view) for view in zip(*maps, strict=True)]
+        if self._role == "labels":
+            for view in self._options.recipe.views:
+                label_fill = view.crop._traits.label_fill
+                dtype = maps[0][0].dtype
+                fill_value("`label_fill`", label_fill, dtype, describe(self._name))
+        return views
+
+    def _moved_row(self, annotator: Annotator, row: int) -> list[Map] | None:
+        is_skipped = row in self._faults.skipped
+        if is_skipped and self._name in self._blanks:
+            return None
+        options = self._options
         try:
-            return annotator.label_map(row, value, options.max_pixels, options.exif)
+            value = self._column[row]
+            stored = read_map(self._role, value, options.max_pixels, options.exif)
+            if is_skipped:
+                moved = None
+            else:
+                moved = annotator.moved_map(row, stored, self._role)
         except UnknownFrameError:
             raise
         except Exception as error:  # Pillow's plugins raise all kinds
-            faults.report(name, row, error)
-    is_decoded = isinstance(value, np.ndarray) and value.ndim == 2
-    dtype = value.dtype if is_decoded else np.int32
-    return [np.zeros(view.crop.size, dtype) for view in options.recipe.views]
+            self._faults.report(self._name, row, error)
+            return None
+        if self._name not in self._blanks:
+            self._blanks[self._name] = stored.values[:0, :0].copy()
+        return moved
+
+    def _zeros(self, row: int) -> list[Map]:
+        value = self._column[row]
+        like = self._blanks.get(self._name)
+        if like is None:  # no map of this field has been good yet
+            is_decoded = isinstance(value, np.ndarray) and value.ndim > 1
+            like = value if is_decoded else np.empty((0, 0), np.int32)
+        channels = () if self._role == "labels" else like.shape[2:]
+        sizes = [view.crop.size for view in self._options.recipe.views]
+        return [np.zeros((*size, *channels), like.dtype) for size in sizes]

@@ -45,10 +45,10 @@ class Decode:
 
     Args:
         *operations: A crop, or `Views`, and then any others.
-        fields: The role of each field: `"image"`, `"labels"`, `"boxes"` or
-            `"keypoints"`, as `eqloader.images` describes them. One draw moves them
-            all. By default the image is the bare sample, the field `"image"` or a
-            tuple's first item.
+        fields: The role of each field: `"image"`, `"labels"`, `"values"`, `"boxes"`,
+            `"per_box"` or `"keypoints"`, as `eqloader.images` describes them. One draw
+            moves them all. By default the image is the bare sample, the field
+            `"image"` or a tuple's first item.
         engine: `"gpu"` or `"cpu"` for DALI, or `"pillow"`. `"auto"` takes the first of
             those that is there.
         on_error: With `"skip"`, a broken image's row becomes padding.
@@ -60,6 +60,8 @@ class Decode:
         decoder_options: Settings of DALI's decoder, such as `hw_decoder_load`. With
             `{"region_decoding": False}`, whole images are decoded and then cropped.
             The manual's page on GPUs lists them all.
+        sizes: The name of a field to add to each sample, which must be a dict. It has
+            the height and the width of the upright image, before any crop.
 
     Raises:
         TypeError: If one of `operations` is not an operation.
@@ -77,8 +79,11 @@ class Decode:
         annotations: Literal["stored", "upright"] | None = None,
         max_pixels: int = MAX_PIXELS,
         decoder_options: Mapping[str, object] | None = None,
+        sizes: str | None = None,
     ) -> None:
         self._operations = operations
+        if not isinstance(sizes, str | None):
+            raise TypeError(f"`sizes` must be the name of a new field, not {sizes!r}.")
         for name in decoder_options or ():
             one_of("decoder_options", name, *_DECODER_DEFAULTS)
         gpu_options = {**_DECODER_DEFAULTS, **(decoder_options or {})}
@@ -93,6 +98,7 @@ class Decode:
             max_pixels=whole_number("max_pixels", max_pixels, high=_LARGEST_MAX_PIXELS),
             region_decoding=region_decoding,
             gpu_options=gpu_options,
+            sizes=sizes,
         )
         self._on_arrays = ArrayDecoder(self._options)
         roles = set((fields or {"image": "image"}).values())

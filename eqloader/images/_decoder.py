@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core.roles import FrozenRoles
 from .._core.settings import Device, default_device
 from ._engines.base import Group, Setup
@@ -23,6 +25,7 @@ class Options(NamedTuple):
     max_pixels: int
     region_decoding: bool
     gpu_options: Mapping[str, object]
+    sizes: str | None
 
 
 class Decoder:
@@ -37,6 +40,10 @@ class Decoder:
         length: The dataset's length, if an index always gives the same bytes. Each
             header is then read only once.
         file_names: The name of each sample, for messages.
+
+    Attributes:
+        blank_maps: For each field of maps, an empty map of its dtype and channels.
+        warned_of_proportions: Whether the user has heard of images that share no crop.
     """
 
     def __init__(
@@ -51,6 +58,8 @@ class Decoder:
     ) -> None:
         self.options = options
         self.file_names = file_names
+        self.blank_maps: dict[str, np.ndarray] = {}
+        self.warned_of_proportions = False
         self._length = length
         self._header_readers: dict[str, HeaderReader] = {}
         setup = Setup(

@@ -45,6 +45,10 @@ class Draws:
     def __len__(self) -> int:
         return len(self._seeds)
 
+    def branch(self, number: int) -> "Draws":
+        """Other generators, for one of the operations inside this one."""
+        return Draws(self._seeds, *self._stream, number)
+
     def uniform(
         self, count: int, low: float = 0, high: float = 1
     ) -> Float[np.ndarray, "batch count"]:

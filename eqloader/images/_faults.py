@@ -39,13 +39,16 @@ class Faults:
             return f"sample {index}"
         return f"sample {index} ({self._file_names[index]})"
 
+    def subject(self, field: str, row: int) -> str:
+        return f"{describe(field)} of {self.sample(row)}"
+
     def report(self, field: str, row: int, error: Exception) -> None:
         """Raise, or note that `row` is skipped."""
         if isinstance(error, MemoryError):  # that is not the image's fault
             raise error
         if row in self.skipped:
             return
-        message = f"Cannot decode {describe(field)} of {self.sample(row)}: {error}."
+        message = f"Cannot decode {self.subject(field, row)}: {error}."
         if not self._skip:
             hint = "To pass over broken images, use `Decode(..., on_error='skip')`."
             raise ValueError(f"{message} {hint}") from error

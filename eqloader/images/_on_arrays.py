@@ -14,7 +14,7 @@ from .._core.fields import Fields
 from .._core.pool import ThreadPool, cpu_count
 from .._core.settings import Device
 from .._order.keys import HostKey, sample_seeds
-from ._column import check_pixels
+from ._column import is_image_shape
 from ._decoder import Decoder, Options
 from ._stages import CollectImages, PlanImages, StartDecoding
 
@@ -28,7 +28,7 @@ class ArrayDecoder:
     """Decodes each device's images on that device, and keeps its engines."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options._replace(fields=None)
+        self._options = options._replace(fields=None, sizes=None)
         self._decoders: dict[tuple[int, Device], Decoder] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Options]]:
@@ -41,7 +41,11 @@ class ArrayDecoder:
             raise ValueError(f"Expected (batch, h, w, channels), not {pixels.shape}.")
         batch_shape = pixels.shape[:-_IMAGE_AXES]
         image_shape = pixels.shape[-_IMAGE_AXES:]
-        check_pixels(pixels.dtype, image_shape)
+        if pixels.dtype != np.uint8 or not is_image_shape(image_shape):
+            raise TypeError(
+                f"Expected uint8 pixels in HWC order, but each image is {pixels.dtype} "
+                f"with shape {image_shape}. Use `eqloader.transforms` for other dtypes."
+            )
         sharding = pixels.sharding
         if sharding.shard_shape(pixels.shape)[-_IMAGE_AXES:] != image_shape:
             raise ValueError("Each image must lie whole on a device.")

@@ -19,7 +19,7 @@ from ._ops.base import (
     Sizes,
     Window,
 )
-from ._ops.custom import Custom
+from ._ops.given import as_operation
 from ._ops.views import Views
 
 T = TypeVar("T")
@@ -110,14 +110,26 @@ class Recipe:
         one_pixel = np.ones((1, 2), np.int64)
         self.matrices(self.plan(one_pixel, seeds=None))
 
-    def plan(self, sizes: Sizes, seeds: Seeds | None) -> Plan:
-        """Draw the parameters for upright images of `sizes`."""
+    @property
+    def crops_at_random(self) -> bool:
+        return any(view.crop._traits.is_random for view in self.views)
+
+    def plan(
+        self, sizes: Sizes, seeds: Seeds | None, leaders: Sizes | None = None
+    ) -> Plan:
+        """Draw the parameters for upright images of `sizes`.
+
+        With `leaders`, random crops take the regions that they would in those sizes.
+        """
         if seeds is None:
             seeds = np.zeros((len(sizes), 2), np.uint32)
         windows = []
         for number, view in enumerate(self.views):
             draws = Draws(seeds, number, _PLACE_OF_THE_CROP)
-            windows.append(type(view.crop)._window(view.crop, sizes, draws))
+            if leaders is None or not view.crop._traits.is_random:
+                windows.append(type(view.crop)._window(view.crop, sizes, draws))
+            else:
+                windows.append(_following(view.crop, sizes, leaders, draws))
         start = np.min([window.start for window in windows], axis=0)
         end = np.max([window.start + window.shape for window in windows], axis=0)
 
@@ -147,6 +159,27 @@ class Recipe:
         return outputs[0]
 
 
+def _following(
+    crop: AbstractCrop, sizes: Sizes, leaders: Sizes, draws: Draws
+) -> Window:
+    """The window that shows of each image what `crop` shows of its leader."""
+    window = type(crop)._window(crop, leaders, draws)
+    low = (window.start + window.low) * sizes / leaders
+    high = np.minimum((window.start + window.high) * sizes / leaders, sizes)
+    if crop._dali_reads_window:
+        step = (high - low) / window.scaled
+        moved = Window.around(low, high, step, sizes, window.scaled, window.offset)
+    else:  # it stretches whole pixels
+        start = np.rint(low)
+        moved = Window.stretching(
+            start, np.maximum(np.rint(high) - start, 1), crop.size
+        )
+    leads = (sizes == leaders).all(axis=1, keepdims=True)
+    return Window._make(
+        np.where(leads, *pair) for pair in zip(window, moved, strict=True)
+    )
+
+
 def _draw_edits(view: View, number: int, seeds: Seeds) -> tuple[Parameters, ...]:
     size = view.crop.size
     parameters = []
@@ -168,11 +201,11 @@ def _crop_matrices(window: Window, region_start: Sizes) -> Matrices:
 
 
 def _checked_view(given: Sequence[object]) -> View:
-    operations = [_as_operation(item) for item in given]
+    operations = [as_operation(item) for item in given]
     if not operations or not isinstance(operations[0], AbstractCrop):
         raise ValueError(
-            "The first operation must fix the size: `RandomResizedCrop`, `CenterCrop` "
-            "or `Resize`."
+            "The first operation must fix the size: `RandomResizedCrop`, `RandomCrop`, "
+            "`CenterCrop`, `Letterbox` or `Resize`."
         )
     edits: list[AbstractEdit] = []
     channels = _RGB_CHANNELS
@@ -201,21 +234,3 @@ def _check_fit(edit: AbstractEdit, before: list[AbstractEdit], channels: int) ->
     for values in edit._traits.per_channel:
         if len(values) not in (1, channels):
             raise ValueError(f"`{name}` has {values} for {channels} channels.")
-
-
-def _as_operation(item: object) -> AbstractOperation:
-    if isinstance(item, AbstractOperation):
-        return item
-    origin = type(item).__module__
-    if origin.startswith("eqloader.transforms"):
-        raise TypeError(
-            f"`transforms.{type(item).__name__}` is JAX: give it to the loader as "
-            "`transform=`. `Decode` takes the operations in `eqloader.images`."
-        )
-    if isinstance(item, type) or not callable(item) or origin.startswith("torchvision"):
-        raise TypeError(
-            f"{item!r} is not an operation here. Pass instances from `eqloader.images` "
-            "one by one, as in `Decode(images.Resize(64), images.RandomFlip())`. "
-            "`Views` can only come first."
-        )
-    return Custom(item)

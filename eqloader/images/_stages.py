@@ -4,9 +4,12 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core.batch import Pieces
 from .._core.chunk import Chunk, Stage
 from .._core.fields import Fields
+from .._core.messages import warn
 from .._core.pool import Pool
 from .._core.roles import roles_of
 from .._core.settings import Settings
@@ -16,6 +19,7 @@ from ._decoder import Decoder
 from ._engines.base import Views
 from ._engines.device_queues import DeviceQueues
 from ._faults import Faults
+from ._pairs import pair_up
 
 
 class _Started(NamedTuple):
@@ -43,20 +47,53 @@ class PlanImages(Stage):
         roles = roles_of(chunk.fields.names, options.fields)
         faults = Faults(indices, self._decoder.file_names, options.skip, chunk.skipped)
         values = []
+        images: dict[str, ImageColumn] = {}
         for (name, column), role in zip(chunk.fields.items(), roles, strict=True):
             if role == "image":
-                column = ImageColumn(
+                column = images[name] = ImageColumn(
                     column,
                     indices,
-                    chunk.seeds,
-                    options.recipe,
                     self._decoder.header_reader(name),
                     partial(faults.report, name),
+                    partial(faults.subject, name),
                 )
             values.append(column)
+        self._plan(images, chunk, faults)
         fields = chunk.fields.with_values(values)
-        fields = move_annotations(fields, roles, options, faults, pool)
+        fields = move_annotations(fields, roles, self._decoder, faults, pool)
+        if options.sizes is not None:
+            first = next(iter(images.values()))
+            fields = _with_sizes(fields, options.sizes, first)
         return chunk._replace(fields=fields, skipped=faults.skipped)
+
+    def _plan(
+        self, images: dict[str, ImageColumn], chunk: Chunk, faults: Faults
+    ) -> None:
+        recipe = self._decoder.options.recipe
+        sizes = [column.headers.sizes for column in images.values()]
+        leaders = [None] * len(images)
+        if len(images) > 1 and recipe.crops_at_random:
+            leaders, odd_rows = pair_up(np.stack(sizes), faults.skipped)
+            if odd_rows and not self._decoder.warned_of_proportions:
+                self._decoder.warned_of_proportions = True
+                found = [tuple(own[odd_rows[0]].tolist()) for own in sizes]
+                warn(
+                    f"In {faults.sample(odd_rows[0])}, the images {list(images)} have "
+                    f"the sizes {found}. Their proportions differ, so a random crop "
+                    "takes another region of each. If they should match, resize them."
+                )
+        for column, own, leader in zip(images.values(), sizes, leaders, strict=True):
+            column.plan = recipe.plan(own, chunk.seeds, leader)
+
+
+def _with_sizes(fields: Fields, name: str, images: ImageColumn) -> Fields:
+    tree = fields.tree()
+    if not isinstance(tree, dict) or name in tree:
+        raise ValueError(
+            f"`sizes={name!r}` adds a field, so samples must be dicts that lack it, "
+            f"but they have {fields.names}."
+        )
+    return Fields.of({**tree, name: images.headers.sizes.astype(np.int32)})
 
 
 class StartDecoding(Stage):

@@ -16,7 +16,9 @@ or a tuple's first item. With `fields`, there is no default: name the image too.
 |---|---|
 | `"image"` | HW or HWC, of any dtype. The layout is never guessed from the shape. |
 | `"labels"` | A label map, such as a segmentation: HW or HWC. Not a sample's class. |
+| `"values"` | A map of any dtype, such as depth: HW or HWC. |
 | `"boxes"` | `(x0, y0, x1, y1)` on the last axis. |
+| `"per_box"` | An entry for each box, such as its class. Both must be `Padded`. |
 | `"keypoints"` | `(x, y)` on the last axis. A third value, such as visibility, stays. |
 
 Coordinates are in pixels, and the first pixel covers the square from 0 to 1. Boxes and
@@ -29,12 +31,14 @@ They need an image or a label map, and all of those must share one height and wi
 - Images keep their dtype. They are resampled by `interpolation`, and padded with
   `fill`. Interpolated integers are rounded and clamped.
 - Label maps keep their dtype and their exact values. They are resampled by nearest
-  neighbour, and padded with `label_fill`.
+  neighbour, and padded with `label_fill`. So are maps of values, but padded with 0.
 - A box becomes the upright box around its moved corners, clipped to the image.
 - Keypoints keep their order, and are not clipped.
 - Boxes and keypoints come out as float32, unless they are float64 and x64 is on. In a
   `Padded`, a box with no area left becomes padding. So does a keypoint outside the
   image, and an item of several keypoints once all of them are outside.
+- A `"per_box"` field loses the entries that its boxes lose. The others keep their
+  places, so `lengths` is then a count and not a prefix.
 
 **Photometric transforms** (`ToFloat`, `Normalize`, `ColorJitter` and `Cutout`) and
 **layout transforms** (`ChannelsFirst` and `ChannelsLast`) change only the images, all

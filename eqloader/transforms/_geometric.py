@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.roles import Role
+from .._core.roles import MAP_ROLES, Role
 from ._values import fill_like
 
 Size = int | tuple[int, int]
@@ -18,7 +18,7 @@ def scale_and_shift(
 
 def interpolation_for(role: Role, interpolation: str) -> str:
     """How to resample a grid. An average of two labels would be no label."""
-    if role == "labels":
+    if role in MAP_ROLES:
         return "nearest"
     return interpolation
 
@@ -27,4 +27,6 @@ def fill_for(role: Role, grid: Array, fill: float, label_fill: int) -> Array:
     """The value of the pixels that come from outside a grid."""
     if role == "labels":
         return fill_like(grid, "label_fill", label_fill)
+    if role == "values":
+        return jnp.zeros((), grid.dtype)
     return fill_like(grid, "fill", fill)

@@ -1,6 +1,6 @@
 """A sample seen through its fields' roles.
 
-A *grid* is a field made of pixels: an image or a label map.
+A *grid* is a field made of pixels: an image, or a map of labels or of values.
 """
 
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, PyTree
 
 from .._core.batch import Batch
 from .._core.fields import Fields, describe
-from .._core.roles import FrozenRoles, Role, roles_of
-from .._pixels import geometry
+from .._core.roles import MAP_ROLES, FrozenRoles, Role, roles_of
+from .._pixels import geometry, per_box
 
-_GRID_ROLES = ("image", "labels")
+_GRID_ROLES = ("image", *MAP_ROLES)
 
 
 class Sample:
@@ -74,9 +74,11 @@ class Sample:
         for value, role in zip(self._fields.values, self._roles, strict=True):
             if role in _GRID_ROLES:
                 value = resample(value, role)
-            elif role is not None:
+            elif role in ("boxes", "keypoints"):
                 value = geometry.move(jnp, role, value, matrix, size)
             values.append(value)
+        for at, boxes_at in per_box.owners(self._fields, self._roles).items():
+            values[at] = per_box.following(values[at], values[boxes_at])
         return self._fields.with_values(values).tree()
 
 

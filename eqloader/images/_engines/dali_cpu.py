@@ -1,21 +1,22 @@
 """The CPU engine: DALI decodes, a faster library resizes, and DALI does the rest."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future
-from functools import partial
-from typing import Any
 
+import jax
 import numpy as np
 
 from ..._core.pool import Pool, cpu_count
-from ..._core.settings import Device
+from ..._pixels import jpeg
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names
 from .base import Setup, Views
-from .dali_input import DaliInput
 from .dali_pipelines import Pipelines
 from .device_queues import DeviceQueues, finished
-from .host_resize import resample
+from .host_resize import Rgb, resample
+
+_PIXELS_OF_A_THREAD = 1 << 23  # it decodes so many, or one image, before they shrink
 
 
 class CpuEngine:
@@ -25,47 +26,74 @@ class CpuEngine:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
+        self._threads = setup.threads or cpu_count()
         self._pipelines = Pipelines(
-            setup,
-            device_names.CPU,
-            decoder_options={},
-            threads=setup.threads or cpu_count(),
-            copies=1,
+            setup, device_names.CPU, decoder_options={}, threads=self._threads, copies=1
         )
 
     def start(
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Views]]:
-        source = DaliInput(column, pool)
         pixels = []
         for rows, device in self._setup.groups:
-            run = partial(self._run, column.encoded, pool, device)
-            pixels.append(finished(source.through(run, rows)))
+            by_row = []
+            for few in self._few_at_a_time(column, rows):
+                by_row += self._resized(column, few, pool)
+            by_view = [list(view) for view in zip(*by_row, strict=True)]
+            plan = _part(column.plan, slice(rows.start, rows.stop))
+            outputs = self._pipelines.run("from resized", by_view, plan)
+            pixels.append(finished(self._pipelines.hand_over(outputs, device)))
         return pixels
 
-    def _run(
-        self,
-        encoded: bool,
-        pool: Pool,
-        device: Device,
-        images: list[Any],
-        plan: Plan,
-    ) -> Views:
-        if encoded:
-            decoded = self._pipelines.run("decode only", [images], plan)[0]
-            regions = [np.asarray(region) for region in decoded]
-        else:
-            corners = zip(images, plan.start.tolist(), strict=True)
-            regions = [image[top:, left:] for image, (top, left) in corners]
+    def _few_at_a_time(self, column: ImageColumn, rows: range) -> Iterator[range]:
+        """Runs of rows whose images may be in memory together, at their full size."""
+        areas = column.headers.sizes.prod(axis=1).tolist()
+        first = rows.start
+        total = 0
+        for row in rows:
+            total += min(areas[row], _PIXELS_OF_A_THREAD)
+            if total >= self._threads * _PIXELS_OF_A_THREAD or row == rows[-1]:
+                yield range(first, row + 1)
+                first = row + 1
+                total = 0
 
-        def resize(row: int) -> list[np.ndarray]:
-            views = zip(self._setup.recipe.views, plan.views, strict=True)
-            return [
-                resample(regions[row], view.crop, drawn.window, row)
-                for view, drawn in views
-            ]
+    def _resized(self, column: ImageColumn, rows: range, pool: Pool) -> list[list[Rgb]]:
+        """Each view of each image. Pillow decodes those that DALI has not."""
+        ordinary = column.headers.ordinary
+        for_dali = [
+            r for r in rows if ordinary[r] and not jpeg.is_torn(column.values[r])
+        ]
+        regions = self._decoded(column, for_dali, pool)
 
-        by_row = pool.map(resize, range(len(images)))
-        by_view = [list(view) for view in zip(*by_row, strict=True)]
-        outputs = self._pipelines.run("from resized", by_view, plan)
-        return self._pipelines.hand_over(outputs, device)
+        def resize(row: int) -> list[Rgb]:
+            region = regions[row] if row in regions else column.region(row)
+            views = zip(self._setup.recipe.views, column.plan.views, strict=True)
+            return [resample(region, view.crop, own.window, row) for view, own in views]
+
+        return pool.map(resize, rows)
+
+    def _decoded(
+        self, column: ImageColumn, rows: list[int], pool: Pool
+    ) -> dict[int, Rgb]:
+        """The planned regions of those images that DALI can read."""
+        if not rows:
+            return {}
+        pool.raise_if_stopped()
+        files = [column.values[row] for row in rows]
+        plan = _part(column.plan._replace(views=()), rows)
+        try:
+            regions = self._pipelines.run("decode only", [files], plan)[0]
+            return dict(zip(rows, map(np.asarray, regions), strict=True))
+        except RuntimeError:
+            if len(rows) == 1:
+                return {}
+        # DALI does not say which image failed. Only those that fail alone go to Pillow,
+        # so that no image's pixels depend on its neighbours.
+        alone = {}
+        for row in rows:
+            alone |= self._decoded(column, [row], pool)
+        return alone
+
+
+def _part(plan: Plan, rows: slice | list[int]) -> Plan:
+    return jax.tree.map(lambda values: values[rows], plan)

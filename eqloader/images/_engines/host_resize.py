@@ -43,10 +43,13 @@ def resample(region: Rgb, crop: AbstractCrop, window: Window, row: int) -> Rgb:
 
     if tuple(scaled) == crop.size:
         return pixels
+    fill = crop._traits.fill
     above, before = window.offset[row].tolist()
     below = crop.size[0] - scaled[0] - above
     after = crop.size[1] - scaled[1] - before
-    return np.pad(pixels, [(above, below), (before, after), (0, 0)])
+    return np.pad(
+        pixels, [(above, below), (before, after), (0, 0)], constant_values=fill
+    )
 
 
 def _with_simd(

@@ -34,7 +34,7 @@ class PillowEngine:
         """Each group's pixels, which are finished on return."""
 
         def render(row: int) -> list[Pixels]:
-            region = np.asarray(column.region(row))
+            region = column.region(row)
             pairs = zip(self._renderers, column.plan.views, strict=True)
             return [renderer.render(region, plan, row) for renderer, plan in pairs]
 
@@ -62,9 +62,9 @@ class _Renderer:
 
 
 def _with_numpy_form(edit: AbstractEdit) -> AbstractNumpyEdit:
-    if not isinstance(edit, AbstractNumpyEdit):
+    if edit._traits.needs_dali or not isinstance(edit, AbstractNumpyEdit):
         raise ImportError(
-            f"`{type(edit).__name__}` runs in DALI, and not on the Pillow engine. "
+            "A custom operation runs in DALI, and not on the Pillow engine. "
             f"{INSTALL_DALI} `eqloader.transforms` works everywhere."
         )
     return edit

@@ -15,7 +15,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from ..._core.checks import one_of
+from ..._core.checks import INT32_MAX, one_of, whole_number
 from .._draws import Draws
 from .dali_tools import DaliTools, FedParameters, Layout, Node, Step
 
@@ -30,6 +30,9 @@ Interpolation = Literal["bilinear", "bicubic"]
 Matrices = Float[np.ndarray, "*batch 3 3"]
 UNMOVED: Matrices = np.eye(3)
 UNMOVED.setflags(write=False)
+
+_FILTER_RADIUS = 2  # that of the bicubic filter, which is the wider one
+_WHITE = 255
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,9 @@ class Traits:
         writes_any_layout: Whether its DALI form heeds `DaliTools.layout`, which saves
             a separate change of layout after it.
         always_copies: Whether its DALI form is sure to write new memory.
+        needs_dali: Whether it, or an operation inside it, has no NumPy form.
+        fill: The level that a crop pads images with.
+        label_fill: What it pads label maps with.
         branches: Whether a step of its DALI form may have a choice.
     """
 
@@ -60,6 +66,9 @@ class Traits:
     new_layout: Layout | None = None
     writes_any_layout: bool = False
     always_copies: bool = False
+    needs_dali: bool = False
+    fill: int = 0
+    label_fill: int = 0
     branches: bool = False
 
     def may_follow(self, earlier: "Traits") -> bool:
@@ -79,7 +88,7 @@ class Window(NamedTuple):
         low: The near corner of the box to resample, relative to `start`.
         high: Its far corner.
         scaled: The size of the box after resampling.
-        offset: Its place in the output, whose other pixels are 0.
+        offset: Its place in the output, whose other pixels are padding.
     """
 
     start: Sizes
@@ -101,6 +110,30 @@ class Window(NamedTuple):
             high=shape.astype(np.float32),
             scaled=np.full_like(shape, size),
             offset=zero,
+        )
+
+    @classmethod
+    def around(
+        cls,
+        low: np.ndarray,
+        high: np.ndarray,
+        step: np.ndarray,
+        sizes: Sizes,
+        scaled: np.ndarray,
+        offset: np.ndarray,
+    ) -> "Window":
+        """The window of a box in images of `sizes`. An output pixel covers `step`."""
+        # The filter also reads the pixels around it, unless the scale stays the same.
+        reach = np.where(step == 1, 0, _FILTER_RADIUS * np.maximum(step, 1))
+        start = np.maximum(np.floor(low - reach), 0)
+        end = np.minimum(np.ceil(high + reach), sizes)
+        return cls(
+            start=start.astype(np.int32),
+            shape=(end - start).astype(np.int32),
+            low=(low - start).astype(np.float32),
+            high=(high - start).astype(np.float32),
+            scaled=scaled.astype(np.int32),
+            offset=offset.astype(np.int32),
         )
 
 
@@ -175,3 +208,11 @@ class AbstractNumpyEdit(AbstractEdit):
 def checked_interpolation(name: Interpolation) -> Interpolation:
     """Check a crop's `interpolation=` argument."""
     return one_of("interpolation", name, "bilinear", "bicubic")
+
+
+def checked_fill(level: int) -> int:
+    return whole_number("fill", level, 0, _WHITE)
+
+
+def checked_label_fill(label: int) -> int:
+    return whole_number("label_fill", label, -INT32_MAX - 1)

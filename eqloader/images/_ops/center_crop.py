@@ -10,11 +10,12 @@ from .base import (
     Sizes,
     Traits,
     Window,
+    checked_fill,
     checked_interpolation,
+    checked_label_fill,
 )
 from .dali_tools import DaliTools, Node
-
-_FILTER_RADIUS = 2  # that of the bicubic filter, which is the wider one
+from .part_of_resized import padded_in_dali, resized_in_dali, window_of_part
 
 
 class CenterCrop(AbstractCrop):
@@ -25,17 +26,22 @@ class CenterCrop(AbstractCrop):
     ```
 
     Args:
-        size: The output's side, or `(height, width)`. A smaller image is padded with 0.
+        size: The output's side, or `(height, width)`. A smaller image is padded.
         resize: The length to scale the short side to first, if any.
         interpolation: `"bilinear"` or `"bicubic"`. Both are antialiased.
+        fill: The level to pad images with.
+        label_fill: What to pad label maps with, such as an "ignore" class.
 
     Raises:
-        ValueError: If a side or `resize` is below 1, or the interpolation is unknown.
+        ValueError: If a side or `resize` is below 1, `fill` is not from 0 to 255, or
+            the interpolation is unknown.
     """
 
     size: tuple[int, int]
     resize: int | None
     interpolation: Interpolation
+    fill: int
+    label_fill: int
 
     def __init__(
         self,
@@ -43,16 +49,20 @@ class CenterCrop(AbstractCrop):
         *,
         resize: int | None = None,
         interpolation: Interpolation = "bilinear",
+        fill: int = 0,
+        label_fill: int = 0,
     ) -> None:
         self.size = height_and_width("size", size)
         if resize is not None:
             resize = whole_number("resize", resize)
         self.resize = resize
         self.interpolation = checked_interpolation(interpolation)
+        self.fill = checked_fill(fill)
+        self.label_fill = checked_label_fill(label_fill)
 
     @property
     def _traits(self) -> Traits:
-        return Traits(is_random=False)
+        return Traits(is_random=False, fill=self.fill, label_fill=self.label_fill)
 
     def _window(self, sizes: Sizes, draws: Draws) -> Window:
         resized = sizes
@@ -63,24 +73,8 @@ class CenterCrop(AbstractCrop):
         # The central part, in pixels of the resized image.
         scaled = np.minimum(resized, self.size)
         first = np.rint((resized - scaled) / 2)
-
-        # The same part, in pixels of the original.
-        step = sizes / resized
-        low = first * step
-        high = np.minimum((first + scaled) * step, sizes)
-
-        # The filter also reads the pixels around it, unless the scale stays the same.
-        reach = np.where(step == 1, 0, _FILTER_RADIUS * np.maximum(step, 1))
-        start = np.maximum(np.floor(low - reach), 0)
-        end = np.minimum(np.ceil(high + reach), sizes)
-        return Window(
-            start=start.astype(np.int32),
-            shape=(end - start).astype(np.int32),
-            low=(low - start).astype(np.float32),
-            high=(high - start).astype(np.float32),
-            scaled=scaled.astype(np.int32),
-            offset=((self.size - scaled) // 2).astype(np.int32),
-        )
+        offset = (self.size - scaled) // 2
+        return window_of_part(sizes, resized, first, scaled, offset)
 
     @property
     def _dali_reads_window(self) -> bool:
@@ -88,19 +82,7 @@ class CenterCrop(AbstractCrop):
 
     def _in_dali(self, dali: DaliTools, window: Window, image: Node) -> Node:
         if self.resize is not None:
-            image = dali.fn.resize(
-                image,
-                size=dali.fn.cast(window.scaled, dtype=dali.types.DALIDataType.FLOAT),
-                roi_start=window.low,
-                roi_end=window.high,
-                interp_type=dali.filter_type(self.interpolation),
-            )
+            image = resized_in_dali(dali, window, image, self.interpolation)
             if self.resize >= max(self.size):  # so no image needs padding
                 return image
-        return dali.fn.slice(
-            image,
-            start=-window.offset,
-            shape=self.size,
-            axes=(0, 1),
-            out_of_bounds_policy="pad",
-        )
+        return padded_in_dali(dali, window, image, self.size, self.fill)

@@ -5,18 +5,18 @@ import numpy as np
 from ..._core.checks import interval
 from .._draws import Draws
 from . import colour_changes
-from .base import UNMOVED, AbstractEdit, Matrices, Parameters, Size, Traits
+from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
 from .dali_tools import DaliTools, FedParameters, Step
 
 # The amount at which each change does nothing.
 _NEUTRAL = {"brightness": 1, "contrast": 1, "saturation": 1, "hue": 0}
 
 
-class ColorJitter(AbstractEdit):
+class ColorJitter(AbstractNumpyEdit):
     """Changes brightness, contrast, saturation and hue, in a random order.
 
-    As in torchvision, each argument is a `(min, max)` range or one number. It needs
-    DALI, and must come before `Grayscale` and `Normalize`.
+    As in torchvision, each argument is a `(min, max)` range or one number. It must
+    come before `Grayscale` and `Normalize`.
 
     ```python
     jitter = images.ColorJitter(0.4, 0.4, saturation=(0.5, 1.0), hue=0.1)
@@ -27,7 +27,7 @@ class ColorJitter(AbstractEdit):
         contrast: Likewise.
         saturation: Likewise.
         hue: The range of its shift, in turns from -0.5 to 0.5. A number `x` means `-x`
-            to `x`. DALI turns it in YIQ space, which is close to HSV's and keeps the
+            to `x`. It is turned in YIQ space, which is close to HSV's and keeps the
             brightness.
 
     Raises:
@@ -81,6 +81,13 @@ class ColorJitter(AbstractEdit):
             changes = colour_changes.by_name(names, dali, drawn["amount"][turn])
             steps.append(Step(changes, drawn["choice"][turn]))
         return steps
+
+    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
+        names = list(self._ranges)
+        for turn in range(len(names)):
+            name = names[drawn["choice"][row, turn]]
+            pixels = colour_changes.in_numpy(name, drawn["amount"][row, turn], pixels)
+        return pixels
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         return UNMOVED

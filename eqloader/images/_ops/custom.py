@@ -41,7 +41,7 @@ class Custom(AbstractEdit):
 
     @property
     def _traits(self) -> Traits:
-        return Traits(is_random=self.random > 0)
+        return Traits(is_random=self.random > 0, needs_dali=True)
 
     def _draw(self, draws: Draws, size: Size) -> Parameters:
         if self.random == 0:

@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
+from PIL import Image, ImageOps
 
 from ..._core.checks import one_of, whole_number
 from .._draws import Draws
 from . import colour_changes
-from .base import AbstractEdit, Matrices, Parameters, Size, Traits
+from .base import AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
 from .dali_tools import DaliTools, FedParameters, Node, Step
 
 Interpolation = Literal["nearest", "bilinear"]
@@ -46,7 +47,7 @@ class Limits(NamedTuple):
     bits_lost: int
 
 
-class AbstractPolicy(AbstractEdit):
+class AbstractPolicy(AbstractNumpyEdit):
     """Rounds of changes, each of which is chosen for each sample."""
 
     interpolation: eqx.AbstractVar[Interpolation]
@@ -79,11 +80,40 @@ class AbstractPolicy(AbstractEdit):
             steps.append(Step(branches, drawn["choice"][number]))
         return steps
 
+    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
+        for number in range(self._rounds):
+            name = BRANCHES[drawn["choice"][row, number]]
+            if name == "warp":
+                matrix = drawn["matrix"][row, number]
+                pixels = _warp(pixels, matrix, self.interpolation, self.fill)
+            else:
+                amount = drawn["amount"][row, number]
+                pixels = colour_changes.in_numpy(name, amount, pixels)
+        return pixels
+
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         raise ValueError(
             f"`{type(self).__name__}` moves pixels away from their annotations. "
             "Use `ColorJitter` here, and `transforms.RandomAffine` after."
         )
+
+
+def _warp(
+    pixels: Pixels, matrix: Float[np.ndarray, "2 3"], interpolation: str, fill: int
+) -> Pixels:
+    # With a border, the edge is blended with the fill, as in DALI and torchvision.
+    colour = (fill, fill, fill)
+    image = Image.fromarray(pixels)
+    bordered = ImageOps.expand(image, 1, colour)
+    shifted = matrix + np.array([0, 0, 1])
+    warped = bordered.transform(
+        image.size,
+        Image.Transform.AFFINE,
+        shifted.ravel().tolist(),
+        Image.Resampling[interpolation.upper()],
+        fillcolor=colour,
+    )
+    return np.asarray(warped)
 
 
 def checked_bins(count: int) -> int:
@@ -92,10 +122,6 @@ def checked_bins(count: int) -> int:
 
 def checked_interpolation(name: Interpolation) -> Interpolation:
     return one_of("interpolation", name, "nearest", "bilinear")
-
-
-def checked_fill(level: int) -> int:
-    return whole_number("fill", level, 0, _WHITE)
 
 
 def draw_changes(

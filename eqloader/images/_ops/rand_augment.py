@@ -5,7 +5,7 @@ import numpy as np
 from ..._core.checks import whole_number
 from .._draws import Draws
 from . import policy
-from .base import Parameters, Size
+from .base import Parameters, Size, checked_fill
 from .policy import AbstractPolicy, Interpolation, Limits
 
 _LONGEST_SHIFT = 150 / 331  # as a share of the side, which is torchvision's
@@ -14,8 +14,8 @@ _LONGEST_SHIFT = 150 / 331  # as a share of the side, which is torchvision's
 class RandAugment(AbstractPolicy):
     """Several of 14 changes at one strength, as torchvision's does.
 
-    It needs DALI, and must come before `Grayscale` and `Normalize`. Annotations cannot
-    follow its shears, shifts and rotations, so `Decode` refuses it together with them.
+    It must come before `Grayscale` and `Normalize`. Annotations cannot follow its
+    shears, shifts and rotations, so `Decode` refuses it together with them.
 
     Args:
         num_ops: The number of changes.
@@ -49,7 +49,7 @@ class RandAugment(AbstractPolicy):
         self.num_magnitude_bins = policy.checked_bins(num_magnitude_bins)
         self.magnitude = whole_number("magnitude", magnitude, 0, num_magnitude_bins - 1)
         self.interpolation = policy.checked_interpolation(interpolation)
-        self.fill = policy.checked_fill(fill)
+        self.fill = checked_fill(fill)
 
     @property
     def _rounds(self) -> int:

@@ -6,14 +6,16 @@ import numpy as np
 
 from ..._core.checks import interval, number
 from .._draws import MIN_RATIO, Draws
-from .base import UNMOVED, AbstractEdit, Matrices, Parameters, Size, Traits
+from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
 from .dali_tools import DaliTools, FedParameters, Node, Step, one_step
 
+_WHITE = 255
 
-class RandomErasing(AbstractEdit):
+
+class RandomErasing(AbstractNumpyEdit):
     """Fills a random rectangle, as torchvision's does.
 
-    It needs DALI, and may follow `Normalize`. Annotations stay as they are.
+    It may follow `Normalize`. Annotations stay as they are.
 
     Args:
         p: The probability of erasing.
@@ -71,6 +73,18 @@ class RandomErasing(AbstractEdit):
             )
 
         return one_step(erase)
+
+    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
+        top, left = drawn["anchor"][row].astype(int)
+        height, width = drawn["shape"][row].astype(int)
+        if height == 0:
+            return pixels
+        value = np.array(self.value)
+        if pixels.dtype == np.uint8:
+            value = np.rint(value).clip(0, _WHITE)
+        erased = pixels.copy()
+        erased[top : top + height, left : left + width] = value
+        return erased
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         return UNMOVED

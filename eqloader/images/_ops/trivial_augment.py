@@ -4,7 +4,7 @@ import numpy as np
 
 from .._draws import Draws
 from . import policy
-from .base import Parameters, Size
+from .base import Parameters, Size, checked_fill
 from .policy import AbstractPolicy, Interpolation, Limits
 
 _LIMITS = Limits(shear=0.99, shift=(32, 32), degrees=135, colour=0.99, bits_lost=6)
@@ -13,8 +13,8 @@ _LIMITS = Limits(shear=0.99, shift=(32, 32), degrees=135, colour=0.99, bits_lost
 class TrivialAugment(AbstractPolicy):
     """One of 14 changes at a random strength: torchvision's `TrivialAugmentWide`.
 
-    It needs DALI, and must come before `Grayscale` and `Normalize`. Annotations cannot
-    follow its shears, shifts and rotations, so `Decode` refuses it together with them.
+    It must come before `Grayscale` and `Normalize`. Annotations cannot follow its
+    shears, shifts and rotations, so `Decode` refuses it together with them.
 
     Args:
         num_magnitude_bins: The number of strengths.
@@ -39,7 +39,7 @@ class TrivialAugment(AbstractPolicy):
     ) -> None:
         self.num_magnitude_bins = policy.checked_bins(num_magnitude_bins)
         self.interpolation = policy.checked_interpolation(interpolation)
-        self.fill = policy.checked_fill(fill)
+        self.fill = checked_fill(fill)
 
     @property
     def _rounds(self) -> int:

@@ -1,13 +1,11 @@
 """`Views`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import equinox as eqx
 
-from .base import AbstractCrop, AbstractOperation
-from .dali_tools import Node
-
-OperationLike = AbstractOperation | Callable[..., Node]  # a function means `Custom`
+from .base import AbstractCrop
+from .given import OperationLike
 
 
 class Views(eqx.Module):

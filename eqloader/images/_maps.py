@@ -1,0 +1,100 @@
+"""Reading label maps and maps of values, and moving them by nearest neighbour."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Shaped
+from PIL import Image
+
+from .._pixels import depth, files
+from .._pixels.files import UPRIGHT, Encoded
+from .._pixels.headers import read_header
+from ._ops.base import Size
+
+Map = Shaped[np.ndarray, "height width *channels"]
+Matrix = Float[np.ndarray, "3 3"]
+
+
+class StoredMap(NamedTuple):
+    """A map as it is stored, and its own EXIF orientation."""
+
+    values: Map
+    orientation: int
+
+
+def read_map(
+    role: str, value: Encoded | np.ndarray, max_pixels: int, exif: bool
+) -> StoredMap:
+    """A field with the role `"labels"` or `"values"`, from a file or an array.
+
+    Raises:
+        ValueError: With a clause that says why it does not suit the role.
+    """
+    data = files.as_encoded(value)
+    if data is not None:
+        orientation = read_header(data, max_pixels, exif).orientation
+        if role == "labels":
+            return StoredMap(_classes(files.load(data, UPRIGHT)), orientation)
+        return StoredMap(_exact_values(data), orientation)
+    array = np.asarray(value)
+    if role == "labels" and array.ndim != 2:
+        raise ValueError(
+            f"a label map needs 2 axes, but has shape {array.shape}. For channels, "
+            "use the role 'values'"
+        )
+    if array.ndim not in (2, 3):
+        raise ValueError(f"a map must be HW or HWC, but has shape {array.shape}")
+    return StoredMap(array, UPRIGHT)
+
+
+def _classes(image: Image.Image) -> Map:
+    if len(image.getbands()) != 1 or image.mode == "F":
+        raise ValueError(
+            f"its mode is {image.mode}, and a label map needs class numbers: a "
+            "palette, greyscale or 16-bit PNG. For others, use the role 'values'"
+        )
+    return np.asarray(image).astype(np.int32)
+
+
+def _exact_values(data: Encoded) -> Map:
+    if loss := depth.loss_in_reading(data, files.open_image(data)):
+        raise ValueError(
+            f"Pillow would not keep its values, since {loss}. Read it into an array in "
+            "`preprocess`"
+        )
+    array = np.asarray(files.load(data, UPRIGHT))
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def nearest(source: Map, matrix: Matrix, size: Size, fill: np.ndarray) -> Map:
+    """Move a map into an output of `size`. What comes from outside it is `fill`."""
+    scale_x, x_from_y, shift_x = matrix[0].tolist()
+    y_from_x, scale_y, shift_y = matrix[1].tolist()
+    if x_from_y or y_from_x:
+        return _nearest_by_pixel(source, matrix, size, fill)
+    # The axes do not mix, so whole lines can be taken, which is much faster.
+    height, width = size
+    source = _nearest_along(source, 0, scale_y, shift_y, height, fill)
+    return _nearest_along(source, 1, scale_x, shift_x, width, fill)
+
+
+def _nearest_along(
+    source: Map, axis: int, scale: float, shift: float, length: int, fill: np.ndarray
+) -> Map:
+    centres = (np.arange(length) + 0.5 - shift) / scale
+    outside = (centres < 0) | (centres >= source.shape[axis])
+    moved = source.take(centres.astype(np.intp), axis=axis, mode="clip")
+    moved.swapaxes(0, axis)[outside] = fill
+    return moved
+
+
+def _nearest_by_pixel(source: Map, matrix: Matrix, size: Size, fill: np.ndarray) -> Map:
+    centre_y, centre_x = np.indices(size) + 0.5
+    centres = np.stack([centre_x, centre_y, np.ones(size)])
+    places = np.tensordot(np.linalg.inv(matrix)[:2], centres, axes=1)
+    x, y = np.floor(places).astype(np.intp)
+    height, width = source.shape[:2]
+    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    moved = np.full((*size, *source.shape[2:]), fill)
+    moved[inside] = source[y[inside], x[inside]]
+    return moved
