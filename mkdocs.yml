@@ -26,6 +26,7 @@ nav:
   - tables.md
   - command-line.md
   - images.md
+  - recipes.md
   - gpu.md
   - transforms.md
   - sampling.md

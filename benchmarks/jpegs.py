@@ -223,6 +223,7 @@ CASES = {
             Target("eqloader", "DALI by hand", 0.95),
             Target("eqloader", "torch with Pillow", 1.4),
             Target(SHORT, "torch with Pillow", 2.3),
+            Target("eqloader, Pillow engine", "torch with Pillow", 1.3),
             Target("eqloader", "Grain with Pillow", None),
             Target("eqloader", "SPDL", None),
             Target("eqloader", "DALI's JAX iterator", 0.95, "gpu"),

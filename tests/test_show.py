@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from helpers import bounds, encode
+from PIL import Image
 
 import eqloader as eql
 
@@ -23,3 +25,37 @@ def test_show_draws_datasets_and_batches_alike():
     assert eql.show(batch, layout="CHW").tobytes() == eql.show(data).tobytes()
     with pytest.raises(ValueError, match="layout='CHW'"):
         eql.show(batch)
+
+
+def coloured(grid):
+    """Where the first tile is not grey."""
+    tile = np.asarray(grid)[6:230, 6:230].astype(int)
+    return np.ptp(tile, axis=2) > 60
+
+
+@pytest.mark.parametrize("name", ["boxes", "segments"])
+def test_annotations_are_drawn_where_they_are(name):
+    segments = np.zeros((56, 56), np.uint8)
+    segments[10:20, 30:50] = 3
+    own = {"boxes": np.array([[30.0, 10, 50, 20]]), "segments": segments}[name]
+    black = np.zeros((56, 56, 3), np.uint8)
+    right = 4 * np.array([30, 10, 50, 20])
+    assert bounds(coloured(eql.show([{"image": black, name: own}]))) == pytest.approx(
+        right, abs=1
+    )
+
+    exif = Image.Exif()
+    exif[0x112] = 3
+    turned = [{"image": encode(black, exif=exif), name: own}]
+    upright = eql.show(turned, annotations="upright")
+    assert bounds(coloured(upright)) == pytest.approx(right, abs=1)
+    assert bounds(coloured(eql.show(turned))) == pytest.approx(
+        224 - np.roll(right, 2), abs=1
+    )
+
+
+def test_a_batch_s_padding_is_not_drawn():
+    rows = [{"photo": np.zeros((56, 56), "u1"), "where": np.array([[8.0, 8, 16, 16]])}]
+    batch = eql.Dataloader(rows, 1, ragged={"where": eql.Pad(3, 40)}).batch(None, 0)
+    grid = eql.show(batch, fields={"photo": "image", "where": "boxes"})
+    assert bounds(coloured(grid)) == pytest.approx([32, 32, 64, 64], abs=1)

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -142,8 +142,13 @@ def show(
     ] = Path("samples.png"),
     count: Annotated[int, Option(min=1, help="How many samples to draw.")] = 16,
     field: Annotated[Text, Option(help="The image's field.  [default: image]")] = None,
+    annotations: Annotated[
+        str, Option(help="Whether boxes match photographs 'stored' or 'upright'.")
+    ] = "stored",
 ) -> None:
-    """Save a labelled grid of samples, taken evenly from the whole store."""
-    grid = draw(open_store(store), count, field=field)
+    """Save a grid of samples from all over the store, with their labels and boxes."""
+    grid = draw(
+        open_store(store), count, field=field, annotations=cast(Any, annotations)
+    )
     grid.save(output)
     print(f"Saved {output}")

@@ -154,6 +154,11 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_TURNS[orientation])
 
 
+def has_white(image: Image.Image) -> bool:
+    """Whether an image from `load` has an agreed brightest level."""
+    return image.info[_WHITE] is not None
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
     """Drop any alpha, and scale other depths to 8 bits, for an image from `load`.
 
@@ -162,7 +167,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
     """
     if image.mode.startswith(("I", "F")):
         levels = np.asarray(image)
-        if image.info[_WHITE] is None:
+        if not has_white(image):
             raise ValueError(f"its {levels.dtype.name} levels {depth.NO_WHITE}")
         image = Image.fromarray(depth.to_8_bits(levels, image.info[_WHITE]))
     if image.mode == "P" and "transparency" in image.info:

@@ -31,6 +31,7 @@ _CODES_IN_A_SCAN = bytes(
 _METADATA = 0xFFE1  # EXIF or XMP
 _FILL = 0xFFFF  # a byte of filling before a marker
 _FRAME = struct.Struct(">BHHB")  # the bits, height, width and channels
+_ROWS_OF_CONTEXT = 8  # colour is stored more coarsely, and blended with the rows below
 
 _EXIF = b"Exif\0\0"
 _XMP_TURN = re.compile(rb'tiff:Orientation(?:="|>)[2-8]')
@@ -97,24 +98,44 @@ def describe(data: Encoded) -> Facts | None:
 
 
 def is_torn(data: Encoded) -> bool:
-    """Whether a JPEG has a marker among its pixels that does not belong there.
+    """Whether an ordinary JPEG has a marker among its pixels that is out of place.
 
-    A decoder may fail at it, but DALI only gets that far for some regions. The search
-    takes a fiftieth of the time of decoding on the CPU.
+    A decoder may fail at it, but only if it gets that far. The search takes a fiftieth
+    of the time of decoding on the CPU.
     """
     if data[:_MARKER_BYTES] != JPEG_START:
         return False
-    at = _MARKER_BYTES
-    while True:
-        marker, length = _SEGMENT_START.unpack_from(data, at)
-        if marker == _PROGRESSIVE:  # DALI reads all of its scans, for any region
-            return False
-        if marker == _SCAN:
-            break
-        at += 1 if marker == _FILL else _MARKER_BYTES + length
-    scan = np.frombuffer(data, np.uint8, offset=at + _MARKER_BYTES)
+    places = _places(data)
+    if _PROGRESSIVE in places:  # all of its markers are read, for any region
+        return False
+    scan = np.frombuffer(data, np.uint8, offset=places[_SCAN] + _MARKER_BYTES)
     codes = scan[np.flatnonzero(scan[:-1] == 0xFF) + 1].tobytes()
     return codes.translate(None, _CODES_IN_A_SCAN)[:1] != JPEG_END[1:]
+
+
+def top_rows(data: Encoded, rows: int) -> Encoded:
+    """An ordinary file with the same first rows, whose decoder stops soon after."""
+    if data[:_MARKER_BYTES] != JPEG_START:
+        return data
+    places = _places(data)
+    at = max(places.get(marker, 0) for marker in _FRAMES) + _CONTENT_OFFSET
+    bits, height, width, channels = _FRAME.unpack_from(data, at)
+    rows += _ROWS_OF_CONTEXT
+    if rows >= height:
+        return data
+    frame = _FRAME.pack(bits, rows, width, channels)
+    return b"".join([data[:at], frame, data[at + _FRAME.size :]])
+
+
+def _places(data: Encoded) -> dict[int, int]:
+    """Where the segments are, up to the first scan, in a file that `describe` knows."""
+    places = {}
+    at = _MARKER_BYTES
+    while _SCAN not in places:
+        marker, length = _SEGMENT_START.unpack_from(data, at)
+        places[marker] = at
+        at += 1 if marker == _FILL else _MARKER_BYTES + length
+    return places
 
 
 def _describe_with_exif(

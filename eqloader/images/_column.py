@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from .._pixels import depth, files
+from .._pixels import depth, files, jpeg
 from .._sources.pictures import Picture, white_of_dtype
 from ._header_table import HeaderReader
 from ._recipe import Plan
@@ -61,16 +61,25 @@ class ImageColumn:
         self._report(row, error)
         self._broken.add(row)
 
-    def region(self, row: int) -> UInt8[np.ndarray, "height width 3"]:
-        """The planned region of an image, decoded by Pillow."""
+    def region(
+        self, row: int, partly: bool = False
+    ) -> UInt8[np.ndarray, "height width 3"]:
+        """The planned region of an image, decoded by Pillow.
+
+        With `partly`, what lies below it may be left out. That would hide damage in a
+        file that DALI has failed at.
+        """
         top, left = self.plan.start[row].tolist()
         height, width = self.plan.shape[row].tolist()
         value = self.values[row]
         if isinstance(value, np.ndarray):
             return value[top : top + height, left : left + width]
+        header = self.headers[row]
+        if partly and header.ordinary and header.orientation == files.UPRIGHT:
+            value = jpeg.top_rows(value, top + height)
         if row not in self._broken:
             try:
-                image = files.load(value, self.headers[row].orientation)
+                image = files.load(value, header.orientation)
                 image = image.crop((left, top, left + width, top + height))
                 return np.asarray(files.to_rgb(image))
             except Exception as error:  # Pillow's plugins raise all kinds

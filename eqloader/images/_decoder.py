@@ -74,7 +74,10 @@ class Decoder:
         self.engine = make_engine(options.engine, setup)
 
     def header_reader(self, field: str) -> HeaderReader:
-        fresh = HeaderReader(self.options.max_pixels, self.options.exif, self._length)
+        thorough = self.engine.name != "gpu"  # it would hold a GPU up
+        fresh = HeaderReader(
+            self.options.max_pixels, self.options.exif, self._length, thorough
+        )
         return self._header_readers.setdefault(field, fresh)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Int64, UInt32
 
 from .._pixels.headers import Header, read_header
+from .._pixels.jpeg import is_torn
 
 # A row is (height, width, orientation, decoder). None of these is ever 0, so a row that
 # was never written, or that another thread is still writing, can be told by its zeros.
@@ -52,9 +53,13 @@ class HeaderReader:
         exif: Whether orientations count.
         length: The dataset's length, if an index always gives the same read-only
             buffer. With `None`, nothing is kept.
+        thorough: Whether to search each JPEG for damage, which makes it not ordinary.
     """
 
-    def __init__(self, max_pixels: int, exif: bool, length: int | None) -> None:
+    def __init__(
+        self, max_pixels: int, exif: bool, length: int | None, thorough: bool = False
+    ) -> None:
+        self._thorough = thorough
         self._max_pixels = max_pixels
         self._exif = exif
         self._length = length
@@ -88,6 +93,8 @@ class HeaderReader:
                     fail(row, error)
                     header = _STAND_IN
                 else:
+                    if self._thorough and header.ordinary and is_torn(value):
+                        header = header._replace(ordinary=False)
                     if _cannot_change(value):
                         lasting.append(row)
             decoder = _DALI if header.ordinary else _PILLOW

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from ..._core.pool import Pool, cpu_count
-from ..._pixels import jpeg
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names
@@ -60,10 +59,7 @@ class CpuEngine:
     def _resized(self, column: ImageColumn, rows: range, pool: Pool) -> list[list[Rgb]]:
         """Each view of each image. Pillow decodes those that DALI has not."""
         ordinary = column.headers.ordinary
-        for_dali = [
-            r for r in rows if ordinary[r] and not jpeg.is_torn(column.values[r])
-        ]
-        regions = self._decoded(column, for_dali, pool)
+        regions = self._decoded(column, [row for row in rows if ordinary[row]], pool)
 
         def resize(row: int) -> list[Rgb]:
             region = regions[row] if row in regions else column.region(row)

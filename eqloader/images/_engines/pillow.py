@@ -34,7 +34,7 @@ class PillowEngine:
         """Each group's pixels, which are finished on return."""
 
         def render(row: int) -> list[Pixels]:
-            region = column.region(row)
+            region = column.region(row, partly=True)
             pairs = zip(self._renderers, column.plan.views, strict=True)
             return [renderer.render(region, plan, row) for renderer, plan in pairs]
 

@@ -84,8 +84,9 @@ class Normalize(AbstractNumpyEdit):
         return one_step(normalize)
 
     def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
-        mean = _WHITE * np.array(self.mean, np.float32)
-        std = _WHITE * np.array(self.std, np.float32)
+        line = np.full(pixels.shape[1:], _WHITE, np.float32)  # so NumPy's loop is long
+        mean = line * np.array(self.mean, np.float32)
+        std = line * np.array(self.std, np.float32)
         return ((pixels - mean) / std).astype(self.dtype, copy=False)
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:

@@ -47,9 +47,12 @@ class RandomFlip(AbstractNumpyEdit):
     def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
         if not drawn["flip"][row]:
             return pixels
-        if self.axis == "horizontal":
-            return pixels[:, ::-1]
-        return pixels[::-1]
+        if self.axis == "vertical":
+            return pixels[::-1]
+        flipped = np.empty_like(pixels)
+        for channel in range(pixels.shape[2]):  # NumPy is slow on a short last axis
+            flipped[..., channel] = pixels[:, ::-1, channel]
+        return flipped
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         height, width = size

@@ -1,36 +1,30 @@
 """A labelled grid of samples."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
 import numpy as np
 from jaxtyping import PyTree, Shaped, UInt8
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image
 
-from ._core.batch import Batch
-from ._core.checks import one_of, whole_number
-from ._core.fields import Fields
-from ._core.messages import option
-from ._core.roles import IMAGE_NAMES
-from ._pixels import files
-from ._pixels.headers import MAX_PIXELS, read_header
-from ._sources import columns
-from ._sources.adapters import as_source
-from ._sources.base import Indices
-from ._sources.foreign import Data
+from .._core.batch import Batch
+from .._core.checks import one_of, whole_number
+from .._core.fields import Fields
+from .._core.messages import option
+from .._core.roles import IMAGE_NAMES, Roles, freeze_roles
+from .._pixels import files
+from .._pixels.headers import MAX_PIXELS, read_header
+from .._sources import columns
+from .._sources.adapters import as_source
+from .._sources.base import Indices
+from .._sources.foreign import Data
+from .._sources.pictures import Picture
+from .grid import fitted, grid_of
+from .overlays import Overlays, Photo
 
-# The grid's measures, in pixels.
-_TILE = 112
-_GAP = 6
-_CAPTION_HEIGHT = 18
-_CAPTION_MARGIN = 2
-_FONT_SIZE = 12
-
-_TILES_ACROSS = 8
-_MAX_CAPTION_CHARACTERS = 60  # more than a tile has room for
-_ELLIPSIS = "..."
+_TILE = 112  # pixels
+_ANNOTATED_TILE = 224
 
 _LABEL_NAMES = ("label", "1")  # a key of a dict, or second in a tuple
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -47,11 +41,14 @@ def show(
     classes: Sequence[str] | None = None,
     field: str | int | None = None,
     layout: Literal["HWC", "CHW"] = "HWC",
+    fields: Roles | None = None,
+    annotations: Literal["stored", "upright"] = "stored",
 ) -> Image.Image:
     """Draw samples in a grid, with their labels. A notebook displays the result.
 
     The label is the field `"label"`, or a tuple's second item. A sample with neither is
-    captioned with its index.
+    captioned with its index. Label maps, boxes and keypoints are drawn over their
+    images, with a colour for each class.
 
     ```python
     data = {"image": np.zeros((8, 28, 28), "uint8"), "label": np.arange(8) % 2}
@@ -66,15 +63,22 @@ def show(
         field: The image's field. By default `"image"`, or a tuple's first item.
         layout: `"CHW"` after `ChannelsFirst`. Pixels other than `uint8` are stretched
             from the grid's darkest value to its brightest.
+        fields: The role of each field, as for `images.Decode`. By default `"segments"`
+            is a label map, and `"boxes"` has the classes `"box_labels"`.
+        annotations: Whether those match a photograph as it is `"stored"`, or
+            `"upright"` after its EXIF orientation. A label map's shape overrules this.
 
     Returns:
         A Pillow image, which has `.save(path)`.
 
     Raises:
-        ValueError: If there are no samples, or the field is missing or holds no images.
+        ValueError: If there are no samples, or a field is missing or does not suit its
+            role.
     """
     count = whole_number("count", count)
     layout = one_of("layout", layout, "HWC", "CHW")
+    annotations = one_of("annotations", annotations, "stored", "upright")
+    roles = freeze_roles(fields)
     if isinstance(data, Batch):
         samples, indices = _first_real_rows(data, count)
     else:
@@ -87,13 +91,21 @@ def show(
         raise ValueError("There are no samples to show.")
 
     sample_fields = [Fields.of(sample) for sample in samples]
+    overlays = Overlays(sample_fields[0], roles)
+    if field is None:
+        field = next(iter(overlays.named("image")), None)
     name = _image_name(sample_fields[0].names, field)
-    pictures = _pictures([fields[name] for fields in sample_fields], layout)
-    captions = [
-        _caption(_label(fields), index, classes)
-        for fields, index in zip(sample_fields, indices, strict=True)
+    side = _ANNOTATED_TILE if overlays else _TILE
+    photos = _photos([sample[name] for sample in sample_fields], layout, side)
+    pictures = [
+        overlays.draw(photo, sample, annotations)
+        for photo, sample in zip(photos, sample_fields, strict=True)
     ]
-    return _grid(pictures, captions)
+    captions = [
+        _caption(_label(sample), index, classes)
+        for sample, index in zip(sample_fields, indices, strict=True)
+    ]
+    return grid_of(pictures, captions, side)
 
 
 def _first_real_rows(batch: Batch, count: int) -> tuple[list[PyTree], Indices]:
@@ -115,18 +127,29 @@ def _image_name(names: list[str], field: str | int | None) -> str:
     return name
 
 
-def _pictures(values: list[Any], layout: str) -> list[Image.Image]:
+def _photos(values: list[Any], layout: str, side: int) -> list[Photo]:
     if all(isinstance(value, bytes) for value in values):
-        return [_decode(value) for value in values]
-    arrays = [_channels_last(np.asarray(value), layout) for value in values]
+        return [_decode(value, side) for value in values]
+    arrays = [_channels_last(_in_colour(value), layout) for value in values]
     if arrays[0].dtype != np.uint8:
         arrays = _stretch(arrays)
-    return [_picture(array) for array in arrays]
+    return [Photo(fitted(_picture(a), side), a.shape[:2]) for a in arrays]
 
 
-def _decode(encoded: bytes) -> Image.Image:
+def _in_colour(pixels: Any) -> np.ndarray:
+    if isinstance(pixels, Picture) and pixels.palette is not None:
+        return pixels.palette[np.asarray(pixels)]
+    return np.asarray(pixels)
+
+
+def _decode(encoded: bytes, side: int) -> Photo:
     header = read_header(encoded, MAX_PIXELS)
-    return files.to_rgb(files.load(encoded, header.orientation, at_least=_TILE))
+    image = files.load(encoded, files.UPRIGHT, at_least=side)
+    if files.has_white(image):
+        image = files.to_rgb(image)
+    else:
+        image = _picture(*_stretch([np.asarray(image)]))
+    return Photo(fitted(image, side), header.stored, header.orientation)
 
 
 def _channels_last(array: np.ndarray, layout: str) -> _Pixels:
@@ -180,31 +203,3 @@ def _caption(label: Any, index: int, classes: Sequence[str] | None) -> str:
     if classes and isinstance(label, int | np.integer) and 0 <= label < len(classes):
         return classes[int(label)]
     return str(label)
-
-
-def _grid(pictures: list[Image.Image], captions: list[str]) -> Image.Image:
-    across = min(_TILES_ACROSS, len(pictures))
-    down = math.ceil(len(pictures) / across)
-    cell_width = _TILE + _GAP
-    cell_height = _TILE + _CAPTION_HEIGHT + _GAP
-    size = (_GAP + across * cell_width, _GAP + down * cell_height)
-    grid = Image.new("RGB", size, "white")
-    draw = ImageDraw.Draw(grid)
-    font = ImageFont.load_default(_FONT_SIZE)
-    for number, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
-        cells_above, cells_before = divmod(number, across)
-        left = _GAP + cells_before * cell_width
-        top = _GAP + cells_above * cell_height
-        grid.paste(_tile(picture), (left, top))
-        caption = " ".join(caption[:_MAX_CAPTION_CHARACTERS].split())
-        while draw.textlength(caption, font) > _TILE:
-            caption = caption[: -len(_ELLIPSIS) - 1] + _ELLIPSIS
-        draw.text((left, top + _TILE + _CAPTION_MARGIN), caption, "black", font)
-    return grid
-
-
-def _tile(picture: Image.Image) -> Image.Image:
-    method = Image.Resampling.LANCZOS
-    if max(picture.size) < _TILE:
-        method = Image.Resampling.NEAREST  # show a small picture's pixels sharply
-    return ImageOps.pad(picture.convert("RGB"), (_TILE, _TILE), method, "white")
