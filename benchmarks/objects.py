@@ -22,7 +22,7 @@ class Busy:
         self.shape = shape
 
     def __len__(self):
-        return 2048
+        return 1024
 
     def __getitem__(self, index):
         total = 0

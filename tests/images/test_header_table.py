@@ -24,6 +24,7 @@ def headers_read(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["store", "view", "memory"])
+@pytest.mark.filterwarnings("ignore:.*proportions differ")
 def test_each_header_is_read_once(kind, headers_read, tmp_path, key):
     formats = ["JPEG", "PNG", "WEBP"] * 4
     files = [

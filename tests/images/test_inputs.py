@@ -55,7 +55,7 @@ def test_an_image_under_another_name_needs_fields():
 
 
 def test_a_path_is_not_an_image():
-    with pytest.raises(TypeError, match="encoded bytes, or uint8"):
+    with pytest.raises(TypeError, match="sample 0: an image must be encoded bytes"):
         decoded(["cat.jpg"], WHOLE_SCENE)
 
 

@@ -4,7 +4,6 @@ import io
 import struct
 import warnings
 
-import jax
 import numpy as np
 import pytest
 from helpers import assert_same, decoded, difference, encode, photo, run_python
@@ -144,14 +143,14 @@ def test_pack_and_both_engines_agree_on_damage(options, tmp_path, key):
 @pytest.mark.parametrize(
     "options", [{}, {"progressive": True}, {"restart_marker_rows": 1}]
 )
-def test_leaving_out_the_rows_below_changes_no_pixel(options):
+def test_leaving_out_the_rows_below_changes_no_pixel(options, key):
     noise = np.random.default_rng(0).integers(0, 256, (90, 16, 3), np.uint8)
     file = encode(noise, **options)
-    crop = images.RandomCrop(16)
-    run = lambda value: decoded(
-        [value] * 200, crop, key=jax.random.key(0), engine="pillow"
+    partly, whole = (
+        decoded([value] * 200, images.RandomCrop(16), key=key, engine="pillow")
+        for value in (file, Image.open(io.BytesIO(file)))
     )
-    assert_same(run(file), run(Image.open(io.BytesIO(file))))
+    assert_same(partly, whole)
 
 
 @pytest.mark.slow

@@ -9,8 +9,6 @@ from .._draws import MIN_RATIO, Draws
 from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
 from .dali_tools import DaliTools, FedParameters, Node, Step, one_step
 
-_WHITE = 255
-
 
 class RandomErasing(AbstractNumpyEdit):
     """Fills a random rectangle, as torchvision's does.
@@ -81,7 +79,7 @@ class RandomErasing(AbstractNumpyEdit):
             return pixels
         value = np.array(self.value)
         if pixels.dtype == np.uint8:
-            value = np.rint(value).clip(0, _WHITE)
+            value = value.astype(int)  # and then it wraps round, as in DALI
         erased = pixels.copy()
         erased[top : top + height, left : left + width] = value
         return erased

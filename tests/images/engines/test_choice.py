@@ -48,7 +48,7 @@ def test_without_dali():
         batches = load()
         assert (next(batches).data == 1).all() and batches.stats().engine == "pillow"
         with pytest.raises(ImportError, match="`ColorJitter`.*`dali` extra"):
-            load(images.ColorJitter(0.1))
+            load(lambda image: image)
         with pytest.raises(ImportError, match="`dali` extra"):
             load(engine="cpu")
     """

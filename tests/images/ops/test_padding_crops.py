@@ -83,7 +83,7 @@ def test_center_crop_pads_with_its_fills():
     data = decoded([scene(4, 6)], crop, fields=FIELDS)
     assert data["map"][0, :, 0].tolist() == [255, 5, 5, 5, 5, 255]
     assert (data["image"][0, [0, -1]] == 7).all()
-    with pytest.raises(ValueError, match="`label_fill` is -1.*'map' of uint8"):
+    with pytest.raises(ValueError, match=r"`label_fill` is -1.*'map' of uint8"):
         decoded([scene(4, 6)], images.CenterCrop(6, label_fill=-1), fields=FIELDS)
 
 
