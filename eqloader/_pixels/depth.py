@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Integer, UInt8
 from PIL import Image
+from PIL.PpmImagePlugin import PpmImageFile
 
 from .._sources.pictures import tiff_bits
 from . import png
@@ -28,7 +29,7 @@ def loss_in_reading(data: bytes | bytearray | memoryview, image: Image.Image) ->
     """A clause on how Pillow would change the numbers in a file, if it would."""
     if image.format in ("TIFF", "PNG") and getattr(image, "n_frames", 1) > 1:
         return "it reads only the first of its pages"
-    if image.format == "PPM" and image.tile[0][0] != "raw":
+    if isinstance(image, PpmImageFile) and image.tile[0][0] != "raw":
         return "it rescales them to the whole range"
     if image.format == "TIFF":
         bits = tiff_bits(image)

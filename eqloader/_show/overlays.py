@@ -11,8 +11,8 @@ from .._core.batch import Padded
 from .._core.fields import Fields, describe
 from .._core.roles import FrozenRoles, Role, roles_of
 from .._pixels import files
-from .._pixels.files import SIDEWAYS, UPRIGHT
-from .._pixels.headers import MAX_PIXELS
+from .._pixels.files import UPRIGHT
+from .._pixels.headers import MAX_PIXELS, Header
 from ..images._maps import read_map
 
 # The names that `pack` gives.
@@ -43,7 +43,7 @@ class Photo(NamedTuple):
     orientation: int = UPRIGHT
 
     def upright(self) -> "Photo":
-        size = self.size[::-1] if self.orientation in SIDEWAYS else self.size
+        size = Header(self.size, self.orientation, ordinary=False).size
         return Photo(files.upright(self.image, self.orientation), size)
 
 

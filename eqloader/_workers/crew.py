@@ -46,7 +46,7 @@ class Crew:
     """Up to `size` workers. Each starts with its first task, and after a crash."""
 
     def __init__(self, job: Job, size: int) -> None:
-        self.pid = os.getpid()
+        self._pid = os.getpid()
         self.tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._job = job
         self._closed = False
@@ -56,9 +56,14 @@ class Crew:
         ]
         threads.close_at_exit(self)
 
+    @property
+    def is_at_work(self) -> bool:
+        """False once it is closed, and in the child of a fork."""
+        return not self._closed and self._pid == os.getpid()
+
     def close(self) -> None:
         """End the workers. Those that are busy are killed."""
-        if self._closed or self.pid != os.getpid():
+        if not self.is_at_work:
             return
         self._closed = True
         self.tasks.put(None)
@@ -67,12 +72,12 @@ class Crew:
 
     def _serve(self) -> None:
         worker = None
-        last_run: Callable[[], Pool | None] = lambda: None  # noqa: E731
+        runs_served: weakref.WeakSet[Pool] = weakref.WeakSet()
         while (task := self.tasks.get()) is not None:
-            if worker is not None and task.run is not last_run() and worker.is_dead:
+            if worker is not None and task.run not in runs_served and worker.is_dead:
                 worker.kill()  # it died between runs, so nothing was lost
                 worker = None
-            last_run = weakref.ref(task.run)
+            runs_served.add(task.run)
             worker = self._do(task, worker)
             del task  # an idle thread must keep no error, and so no loader, alive
         self.tasks.put(None)  # tell the next thread to end too

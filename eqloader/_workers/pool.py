@@ -67,7 +67,7 @@ class ProcessPool(Generic[T, U]):
 
     def _own_crew(self) -> Crew:
         with self._lock:
-            if self._crew is None or self._crew.pid != os.getpid():  # as after a fork
+            if self._crew is None or not self._crew.is_at_work:
                 self._crew = Crew(self._job, self.size)
             return self._crew
 

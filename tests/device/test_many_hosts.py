@@ -47,7 +47,7 @@ def single():
     return launch(1)[0]["same"]
 
 
-@pytest.fixture(scope="module", params=[2, 4])
+@pytest.fixture(scope="module", params=[2, 4], ids=["two", "four"])
 def hosts(request):
     return launch(request.param)
 

@@ -480,3 +480,30 @@ def test_exit_waits_for_a_batch_that_outlives_its_iterator():
         gc.collect()
     """
     assert run_python(code).stdout.splitlines() == ["finished", "DALI may shut down"]
+
+
+RECIPES = {
+    "letterbox": [images.Letterbox((24, 32), fill=114)],
+    "native crop": [images.RandomCrop(48, fill=9)],
+    "scaled crops": [
+        images.Views(*[images.RandomCrop(32, scale=(0.5, 2), fill=200)] * 2),
+        images.RandomApply(images.ColorJitter(0.4, 0.4, 0.2, 0.1), p=0.8),
+        images.RandomApply(images.Grayscale(), images.GaussianBlur()),
+        images.RandomApply(images.Solarize(0)),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_crops_that_pad_are_the_cpu_s_also_for_pairs(name, key):
+    pairs = [
+        {"a": encode(photo(40 + 2 * n, 60, n)), "b": encode(photo(20 + n, 30, n))}
+        for n in range(8)
+    ]
+    fields = {"a": "image", "b": "image"}
+    ours, theirs = (
+        decoded(pairs, *RECIPES[name], fields=fields, key=key, engine=engine)
+        for engine in ("gpu", "cpu")
+    )
+    for own, other in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
+        assert difference(own, other).mean(axis=(1, 2, 3)).max() < (4 if ON_GPU else 1)

@@ -47,7 +47,7 @@ def test_without_dali():
 
         batches = load()
         assert (next(batches).data == 1).all() and batches.stats().engine == "pillow"
-        with pytest.raises(ImportError, match="`ColorJitter`.*`dali` extra"):
+        with pytest.raises(ImportError, match="custom operation.*`dali` extra"):
             load(lambda image: image)
         with pytest.raises(ImportError, match="`dali` extra"):
             load(engine="cpu")
