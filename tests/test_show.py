@@ -59,3 +59,20 @@ def test_a_batch_s_padding_is_not_drawn():
     batch = eql.Dataloader(rows, 1, ragged={"where": eql.Pad(3, 40)}).batch(None, 0)
     grid = eql.show(batch, fields={"photo": "image", "where": "boxes"})
     assert bounds(coloured(grid)) == pytest.approx([32, 32, 64, 64], abs=1)
+
+
+def test_each_view_has_its_own_annotations():
+    black = np.zeros((56, 56), "u1")
+    boxes = (np.array([[0.0, 0, 9, 9]]), np.array([[20.0, 20, 30, 30]]))
+    rows = [{"image": (black, black), "boxes": boxes}]
+    grid = eql.show(rows, fields={"image": "image", "boxes": "boxes"}, field="image.1")
+    assert bounds(coloured(grid)) == pytest.approx([80, 80, 120, 120], abs=1)
+
+
+@pytest.mark.parametrize("segments", [b"[1, 2]", np.ones((3, 8)), np.ones((56, 56, 3))])
+def test_a_usual_name_with_another_meaning_is_left_out(segments):
+    rows = [{"image": np.zeros((56, 56), "u1"), "segments": segments}] * 2
+    with pytest.warns(UserWarning, match="'segments'.*left out"):
+        assert not coloured(eql.show(rows)).any()
+    with pytest.raises(ValueError, match="Cannot draw field 'segments'"):
+        eql.show(rows, fields={"image": "image", "segments": "labels"})

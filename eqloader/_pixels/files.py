@@ -16,6 +16,7 @@ from . import depth, png
 Encoded = bytes | bytearray | memoryview
 
 _BYTES_SHOWN = 16  # of a file that is no image
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
 
 JPEG_START = b"\xff\xd8"
@@ -31,6 +32,7 @@ _WHITE = "eqloader.white"  # a key of `Image.info`, which crops and turns hand o
 ORIENTATION_TAG = 0x0112
 UPRIGHT = 1  # the EXIF orientation that needs no turn
 SIDEWAYS = frozenset({5, 6, 7, 8})  # those that swap the height and the width
+TURNED_ON_LOADING = ("TIFF", "HEIF")  # the formats that Pillow makes upright itself
 _TURNS = {  # what makes each other orientation upright
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -65,6 +67,8 @@ def open_image(data: Encoded) -> Image.Image:
             found = f"it starts with {bytes(data[:_BYTES_SHOWN])!r}"
         if bytes(data[4:12]) in _HEIC_BRANDS and "HEIF" not in readable_formats():
             found = "for HEIC, run `pip install pillow-heif`"
+        if bytes(data[:4]) in _TIFF_STARTS:
+            found = "Pillow cannot read this TIFF, so read it in `preprocess`"
         raise ValueError(f"it is not an image in a known format: {found}") from None
 
 
@@ -88,6 +92,9 @@ def _without_segments(jpeg: Encoded, unwanted: set[int]) -> bytes:
 
 def orientation_of(data: Encoded, image: Image.Image) -> int:
     """An opened file's EXIF orientation. A missing or damaged one means upright."""
+    if image.format == "HEIF":  # the plugin resets the tag, having turned the pixels
+        turned = image.info.get("original_orientation")
+        return turned if turned in _TURNS else UPRIGHT
     if image.format != "PNG":
         return _stated_orientation(lambda: image) or UPRIGHT
     for carrier in png.carriers_of_orientation(data):
@@ -123,7 +130,7 @@ def load(data: Encoded, orientation: int, at_least: int | None = None) -> Image.
     if at_least is not None:
         image.draft(None, (at_least, at_least))
     applied = UPRIGHT
-    if image.format == "TIFF":  # Pillow turns those as it loads them
+    if image.format in TURNED_ON_LOADING:
         applied = orientation_of(data, image)
     try:
         image.load()
@@ -134,8 +141,7 @@ def load(data: Encoded, orientation: int, at_least: int | None = None) -> Image.
     image.info[_WHITE] = white
     if applied == orientation:
         return image
-    as_stored = upright(image, _INVERSES.get(applied, applied))
-    return upright(as_stored, orientation)
+    return upright(as_stored(image, applied), orientation)
 
 
 def _load_without_end_marker(jpeg: bytes) -> Image.Image:
@@ -152,6 +158,11 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     if orientation == UPRIGHT:
         return image
     return image.transpose(_TURNS[orientation])
+
+
+def as_stored(image: Image.Image, orientation: int) -> Image.Image:
+    """Undo `upright`."""
+    return upright(image, _INVERSES.get(orientation, orientation))
 
 
 def has_white(image: Image.Image) -> bool:

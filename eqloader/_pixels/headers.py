@@ -115,7 +115,7 @@ def _png_header(data: Encoded) -> Header | None:
 def _header_from_pillow(data: Encoded) -> Header:
     image = files.open_image(data)
     orientation = files.orientation_of(data, image)
-    if image.format == "TIFF" and orientation in SIDEWAYS:  # Pillow has turned it
+    if image.format in files.TURNED_ON_LOADING and orientation in SIDEWAYS:
         return Header((image.width, image.height), orientation, ordinary=False)
     return Header((image.height, image.width), orientation, ordinary=False)
 

@@ -43,6 +43,10 @@ def bits(data: _Bytes) -> int:
     return FORMAT.unpack_from(data, FIRST_CONTENT)[2]
 
 
+def is_animated(data: _Bytes) -> bool:
+    return any(chunk.kind == b"acTL" for chunk in _chunks(data))
+
+
 def without_metadata(data: _Bytes) -> bytes:
     kept = [chunk.whole for chunk in _chunks(data) if chunk.kind in _FOR_PIXELS]
     return b"".join([START, *kept])

@@ -12,7 +12,7 @@ from .._core.batch import Batch
 from .._core.checks import one_of, whole_number
 from .._core.fields import Fields
 from .._core.messages import option
-from .._core.roles import IMAGE_NAMES, Roles, freeze_roles
+from .._core.roles import IMAGE_NAMES, Roles, freeze_roles, roles_of
 from .._pixels import files
 from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources import columns
@@ -91,10 +91,12 @@ def show(
         raise ValueError("There are no samples to show.")
 
     sample_fields = [Fields.of(sample) for sample in samples]
-    overlays = Overlays(sample_fields[0], roles)
-    if field is None:
-        field = next(iter(overlays.named("image")), None)
-    name = _image_name(sample_fields[0].names, field)
+    first = sample_fields[0]
+    if field is None and roles is not None:
+        named = zip(first.names, roles_of(first.names, roles), strict=True)
+        field = next((name for name, role in named if role == "image"), None)
+    name = _image_name(first.names, field)
+    overlays = Overlays(first, roles, name)
     side = _ANNOTATED_TILE if overlays else _TILE
     photos = _photos([sample[name] for sample in sample_fields], layout, side)
     pictures = [

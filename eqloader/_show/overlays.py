@@ -1,6 +1,8 @@
 """Drawing a sample's label maps, boxes and keypoints over its picture."""
 
 import colorsys
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +11,12 @@ from PIL import Image, ImageDraw
 
 from .._core.batch import Padded
 from .._core.fields import Fields, describe
+from .._core.messages import printable, warn
 from .._core.roles import FrozenRoles, Role, roles_of
 from .._pixels import files
 from .._pixels.files import UPRIGHT
 from .._pixels.headers import MAX_PIXELS, Header
-from ..images._maps import read_map
+from ..images._maps import StoredMap, read_map
 
 # The names that `pack` gives.
 _USUAL_ROLES: dict[str, Role] = {
@@ -52,17 +55,21 @@ class Overlays:
 
     Args:
         first: The first sample.
-        given: The user's roles. Without them, usual names count if their shapes fit.
+        given: The user's roles. Without them, the usual names count where they fit.
+        image: The field that is drawn. Of several views, only its own fields count.
     """
 
-    def __init__(self, first: Fields, given: FrozenRoles) -> None:
+    def __init__(self, first: Fields, given: FrozenRoles, image: str) -> None:
+        self._are_guesses = given is None
         if given is None:
-            usual = [name for name in _USUAL_ROLES if name in first]
-            pairs = [(name, _USUAL_ROLES[name]) for name in usual]
-            self._roles = {n: role for n, role in pairs if _fits(role, first[n])}
-        else:
-            roles = zip(first.names, roles_of(first.names, given), strict=True)
-            self._roles = {name: role for name, role in roles if role is not None}
+            self._roles = {n: role for n, role in _USUAL_ROLES.items() if n in first}
+            return
+        roles = zip(first.names, roles_of(first.names, given), strict=True)
+        self._roles = {
+            name: role
+            for name, role in roles
+            if role is not None and _view_of(name) in ("", _view_of(image))
+        }
 
     def __bool__(self) -> bool:
         return any(role in _DRAWN_ROLES for role in self._roles.values())
@@ -70,30 +77,43 @@ class Overlays:
     def named(self, role: Role) -> list[str]:
         return [name for name, own in self._roles.items() if own == role]
 
+    @contextlib.contextmanager
+    def _drawing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, OSError) as error:
+            message = f"Cannot draw {describe(name)}: {printable(error)}."
+            if not self._are_guesses:
+                raise ValueError(message) from None
+            del self._roles[name]
+            warn(f"{message} It is left out.")
+
     def draw(self, photo: Photo, sample: Fields, frame: str) -> Image.Image:
         """The upright picture with its annotations, which match it in `frame`."""
-        maps = [_label_map(name, sample[name]) for name in self.named("labels")]
-        if maps and photo.size != photo.upright().size:  # then the map's shape tells
-            frame = "stored" if maps[0].shape == photo.size else "upright"
+        photo = photo._replace(image=photo.image.copy())
+        for name in self.named("labels"):
+            with self._drawing(name):
+                labels = read_map("labels", sample[name], MAX_PIXELS, exif=True)
+                frame = _frame_told_by(labels, photo) or frame
+                photo = _tinted(photo, labels, frame)
         if frame == "upright":
             photo = photo.upright()
 
-        image = photo.image.copy()
-        for labels in maps:
-            _tint(image, labels)
         height, width = photo.size
-        scale = np.array([image.width / width, image.height / height])
-        pen = ImageDraw.Draw(image)
+        scale = np.array([photo.image.width / width, photo.image.height / height])
+        pen = ImageDraw.Draw(photo.image)
         for name in self.named("boxes"):
-            for place, box in _real_items(name, sample[name], "boxes"):
-                corners = np.sort(box.reshape(2, 2), axis=0) * scale
-                colour = _colour(self._class_of(sample, place))
-                pen.rectangle(corners.ravel().tolist(), None, colour, _LINE_WIDTH)
+            with self._drawing(name):
+                for place, box in _real_items(sample[name], "boxes"):
+                    corners = np.sort(box.reshape(2, 2), axis=0) * scale
+                    colour = _colour(self._class_of(sample, place))
+                    pen.rectangle(corners.ravel().tolist(), None, colour, _LINE_WIDTH)
         for name in self.named("keypoints"):
-            for place, points in _real_items(name, sample[name], "keypoints"):
-                for centre in points[..., :2].reshape(-1, 2) * scale:
-                    pen.circle(centre.tolist(), _DOT_RADIUS, _colour(place))
-        return files.upright(image, photo.orientation)
+            with self._drawing(name):
+                for place, points in _real_items(sample[name], "keypoints"):
+                    for centre in points[..., :2].reshape(-1, 2) * scale:
+                        pen.circle(centre.tolist(), _DOT_RADIUS, _colour(place))
+        return photo.upright().image
 
     def _class_of(self, sample: Fields, place: int) -> int:
         """What picks a box's colour: its first whole number, or else its place."""
@@ -112,30 +132,20 @@ def _values(field: Any) -> Any:
     return field.values if isinstance(field, Padded) else field
 
 
-def _fits(role: str, field: Any) -> bool:
-    if isinstance(field, bytes):
-        return role == "labels"
-    values = np.asarray(_values(field), object if isinstance(field, list) else None)
-    if role == "labels":
-        return values.ndim == 2
-    if role == "per_box" or values.size == 0:
-        return True
-    lengths = (4,) if role == "boxes" else (2, 3)
-    return values.ndim > 0 and values.shape[-1] in lengths
+def _view_of(name: str) -> str:
+    """The number that `Views` has added to a field's name, if any."""
+    parent, _, last = name.rpartition(".")
+    return last if parent and last.isdigit() else ""
 
 
-def _real_items(
-    name: str, field: Any, role: str
-) -> list[tuple[int, Float[np.ndarray, "..."]]]:
+def _real_items(field: Any, role: str) -> list[tuple[int, Float[np.ndarray, "..."]]]:
     """The boxes or the points that are not padding, each with its place."""
-    if not _fits(role, field):
-        raise ValueError(
-            f"Cannot draw {describe(name)} as {role}: it has the shape "
-            f"{np.shape(_values(field))}."
-        )
     values = np.asarray(_values(field), float)
     if values.size == 0:
         return []
+    lengths = (4,) if role == "boxes" else (2, 3)
+    if values.ndim == 0 or values.shape[-1] not in lengths:
+        raise ValueError(f"{role} cannot have the shape {values.shape}")
     items = values.reshape(-1, 4) if role == "boxes" else np.atleast_2d(values)
     is_real = np.isfinite(items).reshape(len(items), -1).all(axis=1)
     if isinstance(field, Padded):
@@ -143,11 +153,29 @@ def _real_items(
     return [(place, items[place]) for place in np.flatnonzero(is_real).tolist()]
 
 
-def _label_map(name: str, value: Any) -> np.ndarray:
-    try:
-        return read_map("labels", value, MAX_PIXELS, exif=False).values
-    except ValueError as error:
-        raise ValueError(f"Cannot draw {describe(name)}: {error}.") from None
+def _frame_told_by(labels: StoredMap, photo: Photo) -> str | None:
+    """As in `Decode`, by a map's own orientation or else by its shape."""
+    if labels.orientation != UPRIGHT:
+        return "stored"
+    if photo.size == photo.upright().size:
+        return None
+    return "stored" if labels.values.shape == photo.size else "upright"
+
+
+def _tinted(photo: Photo, labels: StoredMap, frame: str) -> Photo:
+    """`photo` under a label map, in the orientation that it had."""
+    orientation = labels.orientation
+    if orientation == UPRIGHT and frame == "stored":
+        orientation = photo.orientation
+    classes = Image.fromarray(labels.values.astype(np.int32))
+    upright_labels = np.asarray(files.upright(classes, orientation))
+    upright = photo.upright()
+    if upright_labels.shape != upright.size:
+        raise ValueError(
+            f"its shape is {upright_labels.shape}, and its image's {upright.size}"
+        )
+    _tint(upright.image, upright_labels)
+    return photo._replace(image=files.as_stored(upright.image, photo.orientation))
 
 
 def _tint(image: Image.Image, labels: np.ndarray) -> None:

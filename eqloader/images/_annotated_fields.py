@@ -100,6 +100,11 @@ class _MapColumn:
         rows = range(len(self._column))
         by_row = pool.map(partial(self._moved_row, annotator), rows)
         maps = [own or self._zeros(row) for row, own in enumerate(by_row)]
+        if len(shapes := {own[0].shape[2:] for own in maps}) > 1:
+            raise ValueError(
+                f"The maps of {describe(self._name)} differ in their channels, with "
+                f"{sorted(shapes)}. Pad that axis to one length in `preprocess`."
+            )
         views = [columns.stack(view) for view in zip(*maps, strict=True)]
         if self._role == "labels":
             for view in self._options.recipe.views:

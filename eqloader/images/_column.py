@@ -8,6 +8,7 @@ from jaxtyping import UInt8
 
 from .._pixels import depth, files, jpeg
 from .._sources.pictures import Picture, white_of_dtype
+from ._faults import NoImageError
 from ._header_table import HeaderReader
 from ._recipe import Plan
 
@@ -23,7 +24,6 @@ class ImageColumn:
         indices: The dataset index of each row.
         header_reader: That of this field.
         report: Hears of each broken image's row. It raises, unless the row is skipped.
-        describe: How a message refers to the image in a row.
 
     Attributes:
         values: Each image, as a buffer of encoded bytes or as RGB pixels.
@@ -40,22 +40,22 @@ class ImageColumn:
         indices: np.ndarray,
         header_reader: HeaderReader,
         report: Callable[[int, Exception], None],
-        describe: Callable[[int], str],
     ) -> None:
         self._report = report
         self._broken: set[int] = set()
         self.values: list[Any] = list(values)
         self.encoded = True
         if not set(map(type, self.values)) <= {bytes, memoryview}:
-            for row, value in enumerate(self.values):
-                try:
-                    self.values[row] = _file_or_pixels(value)
-                except TypeError as error:
-                    raise TypeError(
-                        f"Cannot decode {describe(row)}: {error}."
-                    ) from None
+            self.values = [self._checked(*pair) for pair in enumerate(self.values)]
             self.encoded = not all(isinstance(v, np.ndarray) for v in self.values)
         self.headers = header_reader.read(self.values, indices, self._fail)
+
+    def _checked(self, row: int, value: Any) -> Any:
+        try:
+            return _file_or_pixels(value)
+        except NoImageError as error:
+            self._fail(row, error)
+        return np.full((1, 1, 3), _GREY, np.uint8)
 
     def _fail(self, row: int, error: Exception) -> None:
         self._report(row, error)
@@ -98,15 +98,16 @@ def _pixels(value: Any) -> np.ndarray:
     """An image that is decoded already, as contiguous RGB.
 
     Raises:
-        TypeError: With a clause that says why it is none.
+        NoImageError: With a clause that says why it is none.
     """
     if not isinstance(value, np.ndarray):
-        raise TypeError(
+        raise NoImageError(
             f"an image must be encoded bytes or pixels, but is a {type(value).__name__}"
-            ". For a column of paths, use `eql.files`"
+            ". For a column of paths, use `eql.files`",
+            is_array=False,
         )
     if not is_image_shape(value.shape):
-        raise TypeError(
+        raise NoImageError(
             f"pixels must be in HW or HWC order, but have the shape {value.shape}"
         )
     pixels = np.asarray(value)
@@ -116,7 +117,7 @@ def _pixels(value: Any) -> np.ndarray:
         if value.palette is not None:
             pixels = value.palette[pixels]
     if white is None:
-        raise TypeError(f"its {pixels.dtype.name} levels {depth.NO_WHITE}")
+        raise NoImageError(f"its {pixels.dtype.name} levels {depth.NO_WHITE}")
     if pixels.dtype != np.uint8:
         pixels = depth.to_8_bits(pixels, white)
     pixels = np.atleast_3d(pixels)

@@ -7,6 +7,14 @@ import numpy as np
 from .._core.fields import describe
 
 
+class NoImageError(TypeError):
+    """A value is neither a file nor pixels. Only an array may be skipped for that."""
+
+    def __init__(self, clause: str, is_array: bool = True) -> None:
+        super().__init__(clause)
+        self.is_array = is_array
+
+
 class Faults:
     """The broken images of one chunk.
 
@@ -39,16 +47,15 @@ class Faults:
             return f"sample {index}"
         return f"sample {index} ({self._file_names[index]})"
 
-    def subject(self, field: str, row: int) -> str:
-        return f"{describe(field)} of {self.sample(row)}"
-
     def report(self, field: str, row: int, error: Exception) -> None:
         """Raise, or note that `row` is skipped."""
         if isinstance(error, MemoryError):  # that is not the image's fault
             raise error
         if row in self.skipped:
             return
-        message = f"Cannot decode {self.subject(field, row)}: {error}."
+        message = f"Cannot decode {describe(field)} of {self.sample(row)}: {error}."
+        if isinstance(error, NoImageError) and not (self._skip and error.is_array):
+            raise TypeError(message) from None
         if not self._skip:
             hint = "To pass over broken images, use `Decode(..., on_error='skip')`."
             raise ValueError(f"{message} {hint}") from error

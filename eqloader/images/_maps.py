@@ -9,6 +9,7 @@ from PIL import Image
 from .._pixels import depth, files
 from .._pixels.files import UPRIGHT, Encoded
 from .._pixels.headers import read_header
+from .._sources.columns import to_array
 from ._ops.base import Size
 
 Map = Shaped[np.ndarray, "height width *channels"]
@@ -33,9 +34,11 @@ def read_map(
     data = files.as_encoded(value)
     if data is not None:
         orientation = read_header(data, max_pixels, exif).orientation
+        _check_exact(data, role)
+        image = files.load(data, UPRIGHT)
         if role == "labels":
-            return StoredMap(_classes(files.load(data, UPRIGHT)), orientation)
-        return StoredMap(_exact_values(data), orientation)
+            return StoredMap(_classes(image), orientation)
+        return StoredMap(to_array(image), orientation)
     array = np.asarray(value)
     if role == "labels" and array.ndim != 2:
         raise ValueError(
@@ -56,14 +59,19 @@ def _classes(image: Image.Image) -> Map:
     return np.asarray(image).astype(np.int32)
 
 
-def _exact_values(data: Encoded) -> Map:
-    if loss := depth.loss_in_reading(data, files.open_image(data)):
+def _check_exact(data: Encoded, role: str) -> None:
+    """Classes are what Pillow shows, and values are what the file holds."""
+    image = files.open_image(data)
+    loss = (
+        depth.garbling(image)
+        if role == "labels"
+        else depth.loss_in_reading(data, image)
+    )
+    if loss:
         raise ValueError(
             f"Pillow would not keep its values, since {loss}. Read it into an array in "
             "`preprocess`"
         )
-    array = np.asarray(files.load(data, UPRIGHT))
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def nearest(source: Map, matrix: Matrix, size: Size, fill: np.ndarray) -> Map:

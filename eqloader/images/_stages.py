@@ -55,7 +55,6 @@ class PlanImages(Stage):
                     indices,
                     self._decoder.header_reader(name),
                     partial(faults.report, name),
-                    partial(faults.subject, name),
                 )
             values.append(column)
         self._plan(images, chunk, faults)

@@ -114,8 +114,8 @@ def test_kaggle_s_example_answers_are_no_labels(pack, unpacked):
 
 
 def test_a_data_file_with_another_split_in_its_name_is_named(pack, unpacked):
-    files = pictures("{train,test}/{cat,dog}/1.jpg") | {"train/cat/test_1.heic": "?"}
-    with pytest.warns(UserWarning, match="test_1.heic"):
+    files = pictures("{train,test}/{cat,dog}/1.jpg") | {"train/cat/test_1.dcm": "?"}
+    with pytest.warns(UserWarning, match="test_1.dcm"):
         pack(unpacked(files), split="train")
 
 

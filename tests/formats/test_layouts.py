@@ -150,9 +150,9 @@ def test_a_path_inside_an_archive(pack, write):
 
 
 def test_files_that_look_like_data_get_a_warning(pack, unpacked):
-    files = {"a/0.jpg": JPEGS[0], "a/0.txt": "0 .5 .5 1 1", "b/1.heic": b"?"}
+    files = {"a/0.jpg": JPEGS[0], "a/0.txt": "0 .5 .5 1 1", "b/1.dcm": b"?"}
     quiet = {"README.md": "", "a/.DS_Store": "", "notes.txt": ""}
-    with pytest.warns(UserWarning, match=r"like data: a/0.txt, b/1.heic\. "):
+    with pytest.warns(UserWarning, match=r"like data: a/0.txt, b/1.dcm\. "):
         assert pack(unpacked(files | quiet)).metadata["passed_over"] == 5
 
 

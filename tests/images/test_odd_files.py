@@ -114,6 +114,13 @@ def test_heic(tmp_path):
     pillow_heif.from_pillow(PICTURE).save(tmp_path / "a.heic", quality=-1, chroma=444)
     assert difference(decoded(tmp_path, SAME)["image"][0], PICTURE).mean() < 2
 
+    exif = Image.Exif()
+    exif[0x112] = 6
+    turned = encode(PICTURE, "HEIF", quality=-1, chroma=444, exif=exif.tobytes())
+    assert difference(decoded([turned], SAME, exif="ignore")[0], PICTURE).mean() < 2
+    upright = decoded([turned], images.Resize((24, 16)))[0]
+    assert difference(upright, np.rot90(PICTURE, -1)).mean() < 2
+
 
 @pytest.mark.parametrize(
     "options", [{}, {"progressive": True}, {"format": "PNG"}], ids=str

@@ -1,8 +1,11 @@
 """The roles `"values"` and `"per_box"`, and pairs of images."""
 
+import io
+
 import jax
 import numpy as np
 import pytest
+import tifffile
 from helpers import assert_same, decoded, difference, encode, photo
 from PIL import Image
 
@@ -44,10 +47,24 @@ def test_values_are_moved_and_nothing_else(name, key):
     assert_same(sample["depth"], right.repeat(2, 0).repeat(2, 1))
 
 
+def tiff(array, **options):
+    tifffile.imwrite(file := io.BytesIO(), array, **options)
+    return file.getvalue()
+
+
 def test_values_that_pillow_would_change_are_refused():
     page = Image.fromarray(np.uint8(RAMP))
     for file, fault in [
         (encode(page, "TIFF", save_all=True, append_images=[page]), "pages"),
+        (encode(page, "PNG", save_all=True, append_images=[page.rotate(180)]), "pages"),
+        (tiff(RAMP.astype(">f4"), byteorder=">", compression="zlib"), "swaps"),
+        (tiff(np.uint8(RAMP), photometric="miniswhite"), "converts"),
+        (
+            tiff(np.dstack([PIXELS, page]), photometric="rgb", extrasamples=[0]),
+            "channels",
+        ),
+        (tiff(np.uint16(PIXELS), photometric="rgb"), "16 bits into 8"),
+        (tiff(np.float16(RAMP)), "preprocess"),
         (b"P5 8 6 4095\n" + bytes(96), "rescales"),
     ]:
         with pytest.raises(ValueError, match=f"'depth' of sample 0.*{fault}"):

@@ -90,7 +90,7 @@ class Letterbox(AbstractCrop):
                 "Expected boxes (batch, boxes, 4) and sizes (batch, 2), but got "
                 f"{boxes.shape} and {sizes.shape}."
             )
-        sizes = jnp.maximum(sizes, 1)  # a skipped row has zeros
+        sizes = jnp.maximum(sizes, 1)  # a row that raised `Skip` has zeros
         scaled, offset = _fitted(sizes, self.size)
 
         def for_corners(pairs: Array) -> Array:
