@@ -19,6 +19,8 @@ from .fields import Structure
 
 T = TypeVar("T")
 
+_ATOMS = frozenset({type(None), bool, int, float, str, type})  # most of a key
+
 
 @jax.tree_util.register_pytree_node_class
 class Filtered:
@@ -26,7 +28,12 @@ class Filtered:
 
     def __init__(self, tree: PyTree) -> None:
         leaves, structure = jax.tree.flatten(tree)
-        self.arrays, rest = eqx.partition(leaves, eqx.is_array)
+        self.arrays: list[PyTree] = []
+        rest = []
+        for leaf in leaves:
+            is_array = eqx.is_array(leaf)
+            self.arrays.append(leaf if is_array else None)
+            rest.append(None if is_array else leaf)
         self.static = _Static(structure, tuple(rest), tuple(map(type, rest)))
 
     def tree(self) -> PyTree:
@@ -139,7 +146,9 @@ def _key(value: Any, mortal: list[Any]) -> Hashable:
     Those are added to `mortal`.
     """
     kind = type(value)
-    if isinstance(value, tuple | list):
+    if kind in _ATOMS:
+        return value
+    if isinstance(value, (tuple, list)):
         return kind, *[_key(item, mortal) for item in value]
     if kind is jax.tree_util.PyTreeDef:
         return _key((value.node_data(), value.children()), mortal)

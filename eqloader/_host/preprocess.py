@@ -22,7 +22,7 @@ class Preprocess(Stage):
 
     def __init__(self, function: Callable[..., PyTree]) -> None:
         self._function = function
-        self._snapshots = Snapshots()
+        self._snapshots = Snapshots("preprocessing")
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         samples = chunk.samples

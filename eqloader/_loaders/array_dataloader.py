@@ -153,8 +153,9 @@ class ArrayDataloader(eqx.Module):
             TypeError: If `key` is not a JAX key, or `step` is not a whole number.
             ValueError: If `step` is negative, or something random has no key.
         """
-        draw = BatchFunction(batch_at, self._placement, _resident(self))
-        return draw(_usable_key(self, key), counter("step", step))
+        resident = _resident(self)
+        draw = BatchFunction(batch_at, self._placement, resident)
+        return draw(_usable_key(resident, key), counter("step", step))
 
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
@@ -244,7 +245,8 @@ class ArrayDataloader(eqx.Module):
                 raise TypeError("With a traced `start`, say how many `steps` to run.")
             steps = len(rest_of_epoch(len(self), 0, start))
         steps = whole_number("steps", steps, low=0)
-        usable_key = _usable_key(self, key)
+        resident = _resident(self)
+        usable_key = _usable_key(resident, key)
         epoch = counter("epoch", epoch)
         start = counter("start", start)
         if is_traced((epoch, start)):
@@ -255,7 +257,7 @@ class ArrayDataloader(eqx.Module):
                 numbers = range(int(first), int(first) + steps)
                 words = host_key(usable_key)
                 check_agreement(self._placement, _host_order(self), words, numbers)
-        return scan(_resident(self), step_fn, as_carry(carry), usable_key, first, steps)
+        return scan(resident, step_fn, as_carry(carry), usable_key, first, steps)
 
 
 # These are not methods, since Equinox takes 0.1 ms to bind one.
@@ -300,10 +302,10 @@ def _host_order(loader: ArrayDataloader) -> Order:
     return ShuffledOrder(indexer, loader._shuffle, seeded)
 
 
-def _usable_key(loader: ArrayDataloader, key: PRNGKeyArray | None) -> Key | None:
+def _usable_key(resident: Resident, key: PRNGKeyArray | None) -> Key | None:
     """The checked key. If it is tied to devices, the data's may be others: untie it."""
-    checked = checked_key(key, loader._indexer.tree().sampler)
-    if not loader._placement.leaves or is_traced(checked):
+    checked = checked_key(key, resident.indexer.sampler)
+    if not resident.placement.leaves or is_traced(checked):
         return checked
     if isinstance(checked, jax.Array) and checked.committed:
         return host_key(checked)

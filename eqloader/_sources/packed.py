@@ -57,9 +57,9 @@ class Packed(Sequence):
             except KeyError:
                 return False
             if type(value) is not kind:
-                value = columns.plain(value)
-                if type(value) is not kind:
+                if kind is not np.ndarray or not columns.is_tensor(value):
                     return False
+                value = columns.plain(value)
             if shape is not None:
                 if value.shape != shape or value.dtype != dtype:
                     return False

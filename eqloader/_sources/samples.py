@@ -45,7 +45,7 @@ class Samples(Source):
         self._thread_safe = False
         self._to_batch = False
         self._in_batches = _reads_in_batches(dataset)
-        self._snapshots = Snapshots()
+        self._snapshots = Snapshots("reading")
         self._turns = Turns.of(dataset)
 
     def __len__(self) -> int:
@@ -72,7 +72,7 @@ class Samples(Source):
     def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
         wanted = indices.tolist()
         if self._stored:
-            return pool.map(lambda index: self._take(self._read(index)), wanted)
+            return pool.map(lambda n: self._values_of(n, self._read(n)), wanted)
         if self._thread_safe:
             return self._side_by_side(wanted, pool)
         with self._turns.taken(pool, len(wanted)):
@@ -80,7 +80,7 @@ class Samples(Source):
             samples = self._read_batch(wanted)
             if samples is None:
                 samples = self._one_by_one(wanted, pool)
-            return self._taken(iter(samples))
+            return self._taken(wanted, samples)
 
     def _one_by_one(self, wanted: list[int], pool: Pool) -> Iterator[PyTree]:
         for index in wanted:
@@ -89,21 +89,33 @@ class Samples(Source):
             self._turns.index = index
             yield self._read(index)
 
-    def _taken(self, samples: Iterator[PyTree]) -> Sequence[PyTree]:
+    def _taken(self, wanted: list[int], samples: Iterable[PyTree]) -> Sequence[PyTree]:
         """Each sample's values, which are taken before the next is asked for."""
-        first = snapshot(next(samples))
+        pairs = zip(wanted, samples, strict=True)
+        first = self._values_of(*next(pairs))
         packed = Packed.like(first) if self._to_batch else None
         if packed is None:
-            return [first, *map(snapshot, samples)]
-        for sample in itertools.chain([first], samples):
+            return [first, *itertools.starmap(self._values_of, pairs)]
+        packed.add(first)
+        for index, sample in pairs:
             if not packed.add(sample):
-                return [*packed, snapshot(sample), *map(snapshot, samples)]
+                rest = itertools.chain([(index, sample)], pairs)
+                return [*packed, *itertools.starmap(self._values_of, rest)]
         return packed
+
+    def _values_of(self, index: int, sample: PyTree) -> PyTree:
+        try:
+            return self._take(sample)
+        except Exception:  # Pillow reads a file only now
+            with blame(f"reading sample {index}"):
+                raise
 
     def _side_by_side(self, wanted: list[int], pool: Pool) -> list[PyTree]:
         def read_part(rows: slice) -> list[PyTree] | None:
             samples = self._read_batch(wanted[rows])
-            return None if samples is None else list(map(snapshot, samples))
+            if samples is None:
+                return None
+            return list(map(self._values_of, wanted[rows], samples))
 
         if self._in_batches:
             parts = pool.map(read_part, even_parts(len(wanted), pool.size))

@@ -11,6 +11,7 @@ from PIL import Image
 
 from .._core.pool import Pool
 from . import columns
+from .base import blame
 
 _IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)}).union(
     set(np.sctypeDict.values()) - {np.void, np.object_}
@@ -100,14 +101,18 @@ class Snapshots:
     Threads that refill one buffer would spoil each other's samples before a snapshot
     can be taken. So the first work that threads share is watched. If the code refills
     a buffer, that work is done again, and from then on one thread runs it at a time.
+
+    Args:
+        activity: What the code does to a sample, for errors.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
         self._refills: bool | None = None  # not known yet
         self._alone = threading.RLock()
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Snapshots, ()
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Snapshots, (self._activity,)
 
     def may_repeat(self, pool: Pool) -> bool:
         """Whether `map` may make a sample twice."""
@@ -119,8 +124,12 @@ class Snapshots:
         """`snapshot(make(row))` for each row. `indices` has the rows' samples."""
         rows = range(len(indices))
 
+        def values_of(row: int, sample: PyTree) -> PyTree:
+            with blame(f"{self._activity} sample {indices[row]}"):
+                return snapshot(sample)  # Pillow reads a file only now
+
         def take(row: int) -> PyTree:
-            return snapshot(make(row))
+            return values_of(row, make(row))
 
         def take_alone(row: int) -> PyTree:
             with self._alone:
@@ -128,7 +137,7 @@ class Snapshots:
 
         def watch(row: int) -> _Watched:
             original = make(row)
-            return _Watched(threading.get_ident(), original, snapshot(original))
+            return _Watched(threading.get_ident(), original, values_of(row, original))
 
         if self._refills:
             return pool.map(take_alone, rows)

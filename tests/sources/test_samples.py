@@ -1,15 +1,17 @@
 """Datasets with a `__getitem__`: each sample's values are taken, exactly and once."""
 
+import io
 import threading
 import time
 import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import Logged, assert_same
+from helpers import Logged, assert_same, encode, photo
 from hypothesis import given
 from hypothesis import strategies as st
 from loading import both
+from PIL import Image
 
 import eqloader as eql
 from eqloader._sources import turns
@@ -210,3 +212,23 @@ def test_getitems_that_refills_a_buffer_for_only_some_samples():
         2,
         0,
     ]
+
+
+@pytest.mark.parametrize("way", ["getitem", "threads", "list", "preprocess"])
+def test_a_picture_that_fails_as_it_is_read_names_its_sample(way):
+    file = encode(photo(40, 40), "PNG")
+
+    def opened(index, rng=None):
+        return Image.open(io.BytesIO(file[:200] if index == 2 else file)), index
+
+    class Pictures(Logged):
+        __getitem__ = staticmethod(opened)
+
+    loader = {
+        "getitem": lambda: eql.Dataloader(Pictures(3), 3),
+        "threads": lambda: eql.Dataloader(Pictures(3), 3, threads=2),
+        "list": lambda: eql.Dataloader(list(map(opened, range(3))), 3),
+        "preprocess": lambda: eql.Dataloader(np.arange(3), 3, preprocess=opened),
+    }[way]()
+    with pytest.raises(OSError, match="sample 2"):
+        loader.batch(None, 0)
