@@ -93,10 +93,16 @@ class Lifetime:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = stages
         for stage in stages:
-            weakref.finalize(self, stage.release)
+            # Weakly, since a stage's dataset or `preprocess` may hold the loader.
+            weakref.finalize(self, _release, weakref.ref(stage))
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[Stage]]]:
         return Lifetime, (self._stages,)
+
+
+def _release(reference: weakref.ref[Stage]) -> None:
+    if (stage := reference()) is not None:
+        stage.release()
 
 
 class _Leg:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from functools import partial
@@ -27,7 +28,7 @@ Pending = futures.Future[Callable[[], Any]]
 
 
 class ProcessPool(Generic[T, U]):
-    """Workers that start on first use, and last until `close` or Python's exit.
+    """Workers that start on first use, and end at `close` or when this is dropped.
 
     Args:
         function: It is pickled here and now, once for all the workers.
@@ -69,6 +70,7 @@ class ProcessPool(Generic[T, U]):
         with self._lock:
             if self._crew is None or not self._crew.is_at_work:
                 self._crew = Crew(self._job, self.size)
+                weakref.finalize(self, self._crew.close)
             return self._crew
 
 

@@ -78,16 +78,30 @@ def test_a_stalled_worker_is_ended_and_a_dropped_loader_leaves_none(tmp_path):
             time.sleep(1000)
         return index
 
-    gc.collect()
+    others = set(workers())
     loader = eql.Dataloader(np.arange(4), 2, preprocess=stall_once, processes=1)
     with loader() as batches:
         next(batches)
         while not (tmp_path / "stalled").exists():
             time.sleep(0.01)
     assert loader.batch(None, 1).data.tolist() == [2, 3]
-    assert len(workers()) == 1
+    assert len(set(workers()) - others) == 1
     del loader, batches
-    assert workers() == []
+    assert set(workers()) <= others
+
+
+def test_a_loader_that_its_own_preprocess_holds_leaves_no_worker():
+    class Trainer:
+        def __init__(self):
+            self.loader = eql.Dataloader([1], 1, preprocess=self.double, processes=1)
+
+        def double(self, sample, *, rng):
+            return 2 * sample
+
+    before = set(workers())
+    assert Trainer().loader.batch(None, 0).data.tolist() == [2]
+    gc.collect()
+    assert set(workers()) <= before
 
 
 def test_what_cannot_be_pickled_is_explained():
