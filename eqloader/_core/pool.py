@@ -72,7 +72,8 @@ class ThreadPool:
                     results[number] = function(items[number])
                 except BaseException as error:
                     errors[number] = error
-                    if is_caller and isinstance(error, KeyboardInterrupt):
+                    # A signal may have left a lock held that the helpers wait for.
+                    if is_caller and isinstance(error, KeyboardInterrupt | SystemExit):
                         raise
                 if errors:
                     return
