@@ -12,6 +12,7 @@ from .._core.settings import Device, Settings
 from .._order.base import Order, numbers_of, steps_at_once
 from .._order.keys import HostKey
 from .._order.samplers import Sampler
+from .._order.samplers.protocol import AbstractShippedSampler
 from .placement import Placement
 
 
@@ -67,7 +68,10 @@ def _describe(sampler: Sampler | None) -> list[object]:
         return []
     leaves = jax.tree.leaves(sampler)
     arrays = [np.asarray(leaf) for leaf in leaves if eqx.is_array_like(leaf)]
-    return [type(sampler).__name__, sampler.epoch_length, *arrays]
+    facts = [type(sampler).__name__, sampler.epoch_length, *arrays]
+    if isinstance(sampler, AbstractShippedSampler):
+        facts += sampler._settings()
+    return facts
 
 
 def _digest(fact: object) -> int:

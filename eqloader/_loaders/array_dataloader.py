@@ -107,8 +107,8 @@ class ArrayDataloader(eqx.Module):
         source = None
         if ragged is not None or not _is_on_device(data):
             source = as_source(data)._adapted(Reading("batch"))
-        length = common_length(data) if source is None else len(source)
-        indexer = make_indexer(length, batch_size, drop_last, shuffle, sampler)
+        lengths = [common_length(data)] if source is None else source._part_lengths()
+        indexer = make_indexer(lengths, batch_size, drop_last, shuffle, sampler)
         skipped = None
         if source is not None:
             data, skipped = _read_whole(source, Rules(ragged))

@@ -117,7 +117,9 @@ class Dataloader:
         self._pool_size = _pool_size(threads, self._prefetch)
         processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
         source = _adapted(as_source(source), preprocess, decode, threads)
-        indexer = make_indexer(len(source), batch_size, drop_last, shuffle, sampler)
+        indexer = make_indexer(
+            source._part_lengths(), batch_size, drop_last, shuffle, sampler
+        )
 
         self._transform = transform
         self._placement = Placement(sharding, indexer.batch_size)

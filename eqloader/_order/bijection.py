@@ -9,10 +9,13 @@ permutations are as likely as even ones.
 Every constant here is part of the order that releases promise to keep.
 """
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import UInt32
+from jaxtyping import Array, Int32, PRNGKeyArray, UInt32
 
 from .keys import Key, namespace, random_words
 
@@ -25,6 +28,15 @@ _SECOND_MULTIPLIER = np.uint32(0x85EBCA6B)
 _MIXING_SHIFT = 15
 
 
+class _Grid(NamedTuple):
+    """The layout of one length's numbers. Each attribute is one word."""
+
+    x_bits: Words
+    width: Words
+    full_height: Words  # not counting the short row
+    short_width: Words
+
+
 def permute(key: Key, positions: Words, length: int) -> Words:
     """The values at `positions`, all below `length`, of the permutation for `key`.
 
@@ -32,13 +44,48 @@ def permute(key: Key, positions: Words, length: int) -> Words:
     """
     if length <= _LARGEST_RANKED:
         return _ranks(key, positions, length)
-
-    x_bits = length.bit_length() // 2
-    width = np.uint32(1 << x_bits)
-    full_height = np.uint32(length >> x_bits)  # not counting the short row
-    short_width = np.uint32(length % (1 << x_bits))
     secrets = random_words(key, _range_before(_round_pairs(length), positions))
+    return _mixed(_grid(length), positions, secrets)
 
+
+def permute_each(
+    keys: PRNGKeyArray,
+    positions: UInt32[Array, " n"],
+    lengths: Sequence[int],
+    choices: Int32[Array, " n"],
+) -> UInt32[Array, " n"]:
+    """`permute(keys[i], positions[i], lengths[choices[i]])` for every `i`.
+
+    The lengths are rows of a table, so their number does not lengthen the program.
+    """
+    table = np.array([(length, *_grid(length)) for length in lengths], np.uint32)
+    largest_ranked = max((n for n in lengths if n <= _LARGEST_RANKED), default=0)
+    pairs = [_round_pairs(n) if n > _LARGEST_RANKED else 0 for n in lengths]
+
+    def permute_one(key: PRNGKeyArray, position: Array, choice: Array) -> Array:
+        length, *grid = jnp.asarray(table)[choice]
+        own_pairs = jnp.asarray(pairs)[choice]
+        value = position
+        if largest_ranked:
+            ranked = _ranks(key, position, largest_ranked, among=length)
+            value = jnp.where(own_pairs == 0, ranked, value)
+        for number, secret in enumerate(random_words(key, np.arange(max(pairs)))):
+            mixed = _mixed(_Grid(*grid), value, [secret])
+            value = jnp.where(number < own_pairs, mixed, value)
+        return value
+
+    return jax.vmap(permute_one)(keys, positions, choices)
+
+
+def _grid(length: int) -> _Grid:
+    x_bits = length.bit_length() // 2
+    width = 1 << x_bits
+    return _Grid(*map(np.uint32, (x_bits, width, *divmod(length, width))))
+
+
+def _mixed(grid: _Grid, positions: Words, secrets: Iterable[Words]) -> Words:
+    """Where a pair of rounds for each of `secrets` takes `positions`."""
+    x_bits, width, full_height, short_width = grid
     y = positions >> x_bits
     x = positions & (width - 1)
     for secret in secrets:
@@ -84,8 +131,13 @@ def _rotate(place: Words, line_length: Words, hashed: Words) -> Words:
     return namespace(moved).minimum(moved, moved - line_length)
 
 
-def _ranks(key: Key, positions: Words, length: int) -> Words:
-    """Ranks among `length` random numbers, which make a uniform permutation."""
+def _ranks(
+    key: Key, positions: Words, length: int, among: Words | None = None
+) -> Words:
+    """Ranks among `length` random numbers, which make a uniform permutation.
+
+    With `among`, which may be traced, only the first so many numbers count.
+    """
     others = _range_before(length, positions)
     positions = positions[None]
     draws = random_words(key, others)[..., 0]
@@ -95,7 +147,10 @@ def _ranks(key: Key, positions: Words, length: int) -> Words:
     )
     is_smaller = draws < own_draws
     wins_tie = (draws == own_draws) & (others < positions)
-    return (is_smaller | wins_tie).sum(axis=0, dtype=np.uint32)
+    comes_first = is_smaller | wins_tie
+    if among is not None:
+        comes_first &= others < among
+    return comes_first.sum(axis=0, dtype=np.uint32)
 
 
 def _range_before(count: int, positions: Words) -> Words:

@@ -1,5 +1,7 @@
 """From a data loader's arguments to its order."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._core.checks import flag, whole_number
@@ -8,6 +10,7 @@ from .bucketed import BucketedOrder
 from .idx_dataloader import IdxDataloader
 from .sampled import SampledOrder
 from .samplers import Sampler
+from .samplers.protocol import AbstractShippedSampler
 from .shuffled import ShuffledOrder
 
 MAX_PADDING = 1 << 24  # rows in one batch
@@ -21,17 +24,22 @@ def dataset_length(length: int) -> int:
 
 
 def make_indexer(
-    length: int,
+    part_lengths: Sequence[int],
     batch_size: int,
     drop_last: bool,
     shuffle: bool,
     sampler: Sampler | None,
 ) -> IdxDataloader:
-    """Check the arguments that both data loaders take for their order."""
+    """Check the arguments that both data loaders take for their order.
+
+    `part_lengths` has the length of each dataset that the data was joined from.
+    """
     if not flag("shuffle", shuffle) and sampler is not None:
         raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
-    length = dataset_length(length)
+    length = dataset_length(sum(part_lengths))
     indexer = IdxDataloader(length, batch_size, drop_last, sampler=sampler)
+    if isinstance(sampler, AbstractShippedSampler):
+        sampler._check_parts(part_lengths)
     if len(indexer) == 1 and indexer.pad > MAX_PADDING:
         raise ValueError(
             f"`batch_size` is {indexer.batch_size:,}, and an epoch has only "

@@ -74,6 +74,10 @@ class Source(abc.ABC):
         """The length of a field in every sample, if that is known without reading."""
         return None
 
+    def _part_lengths(self) -> list[int]:
+        """The length of each dataset that this one was joined from."""
+        return [len(self)]
+
     def _types(self) -> PyTree[FieldType]:
         """The type of each field, as far as it is known without reading."""
         return UNKNOWN_TYPE

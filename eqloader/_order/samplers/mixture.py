@@ -1,22 +1,31 @@
 """Interleaving the parts of a dataset in fixed proportions."""
 
+import itertools
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import jax.random as jr
 import numpy as np
-from jaxtyping import Array, Float64, Int32, PRNGKeyArray, UInt32
+from jaxtyping import Array, Int32, PRNGKeyArray, UInt32
 
-from ..._core.checks import whole_number
+from ..._core.checks import INT32_MAX, whole_number
+from ..._core.messages import some_of
 from .. import keys, wide
-from ..bijection import permute
+from ..bijection import permute_each
 from .arguments import read_epoch_length, read_shares
+from .interleaving import claims, draws_before
 from .protocol import AbstractShippedSampler
 
-_UNCLAIMED = -1
+
+class _Stage(NamedTuple):
+    """A stretch of the run with one set of proportions."""
+
+    first_draw: int
+    counts: tuple[int, ...]  # each part's draws in an epoch
 
 
 class Mixture(AbstractShippedSampler):
@@ -33,11 +42,18 @@ class Mixture(AbstractShippedSampler):
     loader = eql.Dataloader(eql.concatenate([web, books]), 32, sampler=sampler)
     ```
 
+    To change the proportions during a run, use `changes`. A new `Mixture` with other
+    `proportions` would put each part somewhere else, and so repeat and miss samples.
+
     Args:
         lengths: The length of each part, in the order of their concatenation.
         proportions: Each part's share of the draws. They are scaled to sum to 1, and
             rounded to whole draws an epoch.
         epoch_length: The number of draws in an epoch. By default, `sum(lengths)`.
+        changes: Other proportions, by the first draw that has them. Draws are counted
+            from the run's start, as `epoch * epoch_length + position`. Earlier draws
+            stay as they are without the change, so it can be added at a resume, and
+            each part goes on where it was.
 
     Raises:
         TypeError: If a length is not a whole number, or `proportions` is traced.
@@ -47,7 +63,7 @@ class Mixture(AbstractShippedSampler):
     """
 
     _lengths: tuple[int, ...] = eqx.field(static=True)
-    _counts: tuple[int, ...] = eqx.field(static=True)  # each part's draws in an epoch
+    _stages: tuple[_Stage, ...] = eqx.field(static=True)
     epoch_length: int = eqx.field(static=True)
 
     def __init__(
@@ -56,18 +72,26 @@ class Mixture(AbstractShippedSampler):
         proportions: Sequence[float],
         *,
         epoch_length: int | None = None,
+        changes: Mapping[int, Sequence[float]] | None = None,
     ) -> None:
         if any(_is_collection(length) for length in lengths):
             raise TypeError("`lengths` takes numbers: `[len(part) for part in parts]`.")
         self._lengths = tuple(whole_number("lengths", length) for length in lengths)
-        shares = read_shares("proportions", proportions)
-        if len(shares) != len(lengths):
-            raise ValueError(
-                f"There are {len(lengths)} lengths but {len(shares)} proportions. "
-                "Give one of each for every part."
+        if not isinstance(changes, Mapping | None):
+            raise TypeError(
+                "`changes` maps a draw's number to the proportions from there on, as "
+                f"in `{{10_000: [0.5, 0.5]}}`, but is {changes!r}."
             )
         self.epoch_length = read_epoch_length(epoch_length, sum(self._lengths))
-        self._counts = _draw_counts(shares, self.epoch_length)
+        sizes = (len(lengths), self.epoch_length)
+        stages = [_Stage(0, _draw_counts("proportions", proportions, *sizes))]
+        last_draw = INT32_MAX * self.epoch_length
+        for draw, others in (changes or {}).items():
+            first_draw = whole_number("changes", draw, high=last_draw)
+            stages.append(
+                _Stage(first_draw, _draw_counts(f"changes[{draw}]", others, *sizes))
+            )
+        self._stages = tuple(sorted(stages))
 
     def __call__(
         self, key: PRNGKeyArray, epoch: Int32[Array, ""], positions: Int32[Array, " n"]
@@ -82,30 +106,41 @@ class Mixture(AbstractShippedSampler):
         Returns:
             The dataset index at each position.
         """
-        # Each part in turn claims `count` evenly spaced places among the free ones.
-        # A position's `place` is the number of free places before it.
-        place = positions.astype(jnp.uint32)
-        free_places = self.epoch_length
-        indices = jnp.full_like(positions, _UNCLAIMED)
-        first_index = 0
-        for part, length in enumerate(self._lengths):
-            count = self._counts[part]
-            if count > 0:
-                # The part has claimed `place * count // free_places` earlier places. It
-                # claims this one if that number is higher at the next.
-                rank, remainder = wide.product_divmod(place, count, free_places)
-                is_free = indices < 0
-                claimed = is_free & (remainder >= np.uint32(free_places - count))
-                part_key = jr.fold_in(key, part)
-                index_in_part = _draw(part_key, epoch, rank, count, length)
-                indices = jnp.where(claimed, first_index + index_in_part, indices)
-                place = place - rank
-                free_places -= count
-            first_index += length
-        return indices
+        counts = [stage.counts for stage in self._stages]
+        stages = _stages_at(self._stages, self.epoch_length, epoch, positions)
+        parts, ranks = claims(counts, stages, positions)
+
+        # A part's draws are an endless chain of its shuffles. Ours is the element
+        # `epoch * count + rank + lead` of it, which need not fit a word.
+        count = jnp.asarray(np.array(counts, np.uint32))[stages, parts]
+        length = jnp.asarray(np.array(self._lengths, np.uint32))[parts]
+        lead = jnp.asarray(_leads(self._stages, self._lengths))[stages, parts]
+        passes, places = wide.product_divmod(epoch.astype(jnp.uint32), count, length)
+        passes += lead[:, 0]
+        for more_places in (lead[:, 1], ranks):
+            more_passes, places = jnp.divmod(places + more_places, length)
+            passes += more_passes
+
+        pass_keys = jax.vmap(jr.fold_in)(keys.fold_in(key, parts), passes)
+        in_part = permute_each(pass_keys, places, self._lengths, parts)
+        first_indices = np.cumsum([0, *self._lengths[:-1]]).astype(np.int32)
+        return jnp.asarray(first_indices)[parts] + in_part.astype(jnp.int32)
 
     def _dataset_length(self) -> int:
         return sum(self._lengths)
+
+    def _settings(self) -> tuple[object, ...]:
+        return self._lengths, self._stages
+
+    def _check_parts(self, lengths: Sequence[int]) -> None:
+        filled = tuple(length for length in lengths if length > 0)
+        if filled == self._lengths or sorted(filled) != sorted(self._lengths):
+            return
+        raise ValueError(
+            f"The mixture's lengths are {some_of(list(map(str, self._lengths)))}, but "
+            f"the concatenated parts have {some_of(list(map(str, filled)))}. Give the "
+            "lengths and the proportions in the order of the parts."
+        )
 
 
 def _is_collection(value: object) -> bool:
@@ -114,9 +149,15 @@ def _is_collection(value: object) -> bool:
 
 
 def _draw_counts(
-    shares: Float64[np.ndarray, " parts"], epoch_length: int
+    name: str, proportions: Sequence[float], parts: int, epoch_length: int
 ) -> tuple[int, ...]:
     """Each part's draws in an epoch. Rounding the running total keeps their sum."""
+    shares = read_shares(name, proportions)
+    if len(shares) != parts:
+        raise ValueError(
+            f"There are {parts} lengths but {len(shares)} proportions in `{name}`. "
+            "Give one of each for every part."
+        )
     ends = np.rint(np.cumsum(shares) * epoch_length).astype(np.int64)
     counts = tuple(np.diff(ends, prepend=0).tolist())
     for part, share in enumerate(shares):
@@ -129,16 +170,30 @@ def _draw_counts(
     return counts
 
 
-def _draw(
-    key: PRNGKeyArray,
+def _stages_at(
+    stages: Sequence[_Stage],
+    epoch_length: int,
     epoch: Int32[Array, ""],
-    rank: UInt32[Array, " n"],
-    count: int,
-    length: int,
+    positions: Int32[Array, " n"],
 ) -> Int32[Array, " n"]:
-    """Element `epoch * count + rank` of an endless chain of shuffles of one part."""
-    earlier_passes, start = wide.product_divmod(epoch.astype(jnp.uint32), count, length)
-    later_passes, place_in_pass = jnp.divmod(start + rank, np.uint32(length))
-    pass_keys = keys.fold_in(key, earlier_passes + later_passes)
-    permute_each = jax.vmap(permute, in_axes=(0, 0, None))
-    return permute_each(pass_keys, place_in_pass, length).astype(jnp.int32)
+    """The number of the stage that each position of an epoch is in."""
+    starts = np.array(
+        [divmod(s.first_draw, epoch_length) for s in stages[1:]], np.int32
+    )
+    first_epochs, first_positions = starts.reshape(-1, 2).T
+    begins_here = (epoch == first_epochs) & (positions[:, None] >= first_positions)
+    return ((epoch > first_epochs) | begins_here).sum(axis=1, dtype=jnp.int32)
+
+
+def _leads(
+    stages: Sequence[_Stage], lengths: Sequence[int]
+) -> UInt32[np.ndarray, "stages parts 2"]:
+    """How far each part is ahead of a run that has always had the stage's counts.
+
+    That is given as passes, which wrap if it is behind, and places in a pass.
+    """
+    leads = [np.zeros(len(lengths), np.int64)]
+    for before, stage in itertools.pairwise(stages):
+        drawn = leads[-1] + draws_before(before.counts, stage.first_draw)
+        leads.append(drawn - draws_before(stage.counts, stage.first_draw))
+    return np.stack(np.divmod(leads, lengths), axis=-1).astype(np.uint32)

@@ -1,6 +1,7 @@
 """What a sampler is."""
 
 import abc
+from collections.abc import Sequence
 from typing import Protocol
 
 import equinox as eqx
@@ -94,3 +95,10 @@ class AbstractShippedSampler(eqx.Module):
     @abc.abstractmethod
     def _dataset_length(self) -> int:
         """The number of samples that it was made for: a hook for `check_sampler`."""
+
+    def _check_parts(self, lengths: Sequence[int]) -> None:
+        """Raise if it was made for other parts than those of the dataset."""
+
+    def _settings(self) -> tuple[object, ...]:
+        """The static values that its draws depend on, for processes to compare."""
+        return ()

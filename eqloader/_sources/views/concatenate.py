@@ -153,6 +153,9 @@ class Concatenation(Source):
             pieces.append(lengths)
         return np.concatenate(pieces)
 
+    def _part_lengths(self) -> list[int]:
+        return np.diff(self._starts).tolist()
+
     def _types(self) -> PyTree[FieldType]:
         trees = [part._types() for part in self._parts if len(part) > 0]
         if len({jax.tree.structure(tree) for tree in trees}) != 1:
