@@ -31,7 +31,7 @@ class Padded(NamedTuple):
     ```
 
     Attributes:
-        values: The items, and the padding value after them.
+        values: The items, and the padding value beside them.
         padding: True for each item that is not real.
     """
 
@@ -42,8 +42,8 @@ class Padded(NamedTuple):
     def lengths(self) -> Int32[AnyArray, "*batch"]:
         """The number of real items in each sample.
 
-        It is a count, and not always a prefix: where a crop has dropped boxes, the
-        others keep their places.
+        It is a count, and not always a prefix: padding may be on the left, and where a
+        crop has dropped boxes, the others keep their places.
         """
         return (~self.padding).sum(axis=-1, dtype=np.int32)
 

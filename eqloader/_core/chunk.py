@@ -1,7 +1,7 @@
 """What flows through a loader, and the stages that it flows through."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -56,7 +56,7 @@ class Chunk(NamedTuple):
         fields: The columns, until the transfer. Each is a NumPy array with a row for
             each slot, a vector of objects where samples differ in shape, a `Padded`
             after `Padder`, or `Pieces` after decoding.
-        bucket_length: The length that `Buckets` pad these rows to, or 0.
+        bucket: The number of the bucket that these rows are in, or 0.
         skipped: The rows to leave out, each with the reason. `Conform` makes them
             padding.
         blank: Those of them that raised `Skip`, which `Blank` fills with zeros.
@@ -70,7 +70,7 @@ class Chunk(NamedTuple):
     keyed: bool
     samples: Sequence[Any] | None = None
     fields: Fields = NO_FIELDS
-    bucket_length: int = 0
+    bucket: int = 0
     skipped: Mapping[int, str] = MappingProxyType({})
     blank: Sequence[int] = ()
     nbytes: int = 0
@@ -91,6 +91,13 @@ class Chunk(NamedTuple):
     def seeds(self) -> UInt32[np.ndarray, "rows 2"] | None:
         """Each row's seed, or `None` without a key."""
         return self.slots.seeds if self.keyed else None
+
+    def through(self, stages: Iterable["Stage"], pool: Pool) -> "Chunk":
+        """The chunk after each of `stages` in turn, all in this thread."""
+        chunk = self
+        for stage in stages:
+            chunk = stage(chunk, pool)
+        return chunk
 
     def counts(self) -> list[int]:
         """The number of real samples in each step."""

@@ -146,8 +146,8 @@ def _check_divides(batch_size: int, ways: int) -> None:
     below = batch_size - batch_size % ways
     nearest = f"{below} or {below + ways}" if below else ways
     raise ValueError(
-        f"`batch_size={batch_size}` does not divide over the {ways} devices "
-        f"that split its rows. It is the global batch size: use {nearest}."
+        f"`batch_size={batch_size}` does not divide over the {ways} devices that split "
+        f"its rows. It is the global batch size, as a bucket's is: use {nearest}."
     )
 
 

@@ -1,4 +1,4 @@
-"""Choosing the stages that go from a source to padded columns."""
+"""Choosing the stages that go from a source to columns."""
 
 from collections.abc import Callable
 

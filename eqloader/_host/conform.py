@@ -10,6 +10,7 @@ from .._core.chunk import Chunk, Slots, Stage
 from .._core.fields import FieldType, describe
 from .._core.pool import Pool
 from .jax_ready import jax_ready
+from .rules import pad_for
 
 
 class _Seen(NamedTuple):
@@ -28,7 +29,7 @@ class Conform(Stage):
     name = "read"
 
     def __init__(self) -> None:
-        self._first: dict[int, _Seen] = {}  # for each bucket's length
+        self._first: dict[int, _Seen] = {}  # for each bucket
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         indices = chunk.slots.to_read
@@ -36,7 +37,7 @@ class Conform(Stage):
 
         types = {name: _type_of(column) for name, column in chunk.fields.items()}
         seen = _Seen(indices[0], types)
-        first = self._first.setdefault(chunk.bucket_length, seen)
+        first = self._first.setdefault(chunk.bucket, seen)
         if seen.types != first.types:
             raise _mismatch(seen, first)
 
@@ -73,7 +74,8 @@ def _mismatch(seen: _Seen, first: _Seen) -> ValueError:
     if here is None or there is None:
         fix = "Add it, or leave it out with `select`."
     elif here.shape != there.shape:
-        fix = f"If lengths differ, pass `ragged={{{name!r}: eql.Pad(length)}}`."
+        rule = pad_for(name, [here.shape, there.shape])
+        fix = f"If lengths differ, pad to the longest, as in `ragged={rule}`."
     else:
         fix = "Convert it, as with `np.float32(x)`."
     return ValueError(

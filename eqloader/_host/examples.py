@@ -13,6 +13,7 @@ from .._core.skip import Skipped
 from .._order.bijection import permute
 from .._sources import columns
 from .._sources.snapshots import snapshot
+from .rules import lengths_along
 
 _MAX_TRIES = 1000  # samples to look through, where the empty value has a type
 _SHUFFLE_AT_ONCE = 1024
@@ -47,9 +48,11 @@ class Examples:
             f"{next(iter(chunk.samples or ())).message(chunk.slots.to_read[0])}"
         )
 
-    def typical(self, name: str, column: np.ndarray, pool: Pool) -> np.ndarray:
-        """A value with the dtype and the trailing shape of the field `name`."""
-        value = _first_filled(column)
+    def typical(
+        self, name: str, column: np.ndarray, axis: int, pool: Pool
+    ) -> np.ndarray:
+        """A value with the field's dtype, and its sides apart from `axis`."""
+        value = _first_filled(name, column, axis)
         if value is not None:
             return value
         empty = column[0]
@@ -58,18 +61,20 @@ class Examples:
         was_a_list = empty.shape == (0,) and empty.dtype == float
         limit = None if was_a_list else _MAX_TRIES
         if (name, limit) not in self._found:
-            self._found[name, limit] = self._search(name, limit, pool)
+            self._found[name, limit] = self._search(name, axis, limit, pool)
         value = self._found[name, limit]
         return empty if value is None else value
 
-    def _search(self, name: str, limit: int | None, pool: Pool) -> np.ndarray | None:
+    def _search(
+        self, name: str, axis: int, limit: int | None, pool: Pool
+    ) -> np.ndarray | None:
         for chunk in itertools.islice(self._every_chunk(pool), limit):
             fields = chunk.fields
             if chunk.samples is not None:
                 if isinstance(chunk.samples[0], Skipped):
                     continue
                 fields = Fields.of(columns.collate(chunk.samples, chunk.slots.to_read))
-            value = _first_filled(fields[name])
+            value = _first_filled(name, fields[name], axis)
             if value is not None:
                 return value
         return None
@@ -83,9 +88,7 @@ class Examples:
             for index in permute(seed, places, self._length):
                 pool.raise_if_stopped()
                 chunk = Chunk.of_samples(np.array([index], np.int64), seed)
-                for stage in self._stages:
-                    chunk = stage(chunk, pool)
-                yield chunk
+                yield chunk.through(self._stages, pool)
 
 
 def _kept(chunk: Chunk) -> Iterator[tuple[int, PyTree]]:
@@ -93,5 +96,8 @@ def _kept(chunk: Chunk) -> Iterator[tuple[int, PyTree]]:
     return (pair for pair in pairs if not isinstance(pair[1], Skipped))
 
 
-def _first_filled(column: np.ndarray) -> np.ndarray | None:
-    return next((value for value in column if len(value)), None)
+def _first_filled(name: str, column: np.ndarray, axis: int) -> np.ndarray | None:
+    for row in range(len(column)):
+        if lengths_along(name, column[row : row + 1], axis).any():
+            return column[row]
+    return None

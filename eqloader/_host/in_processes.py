@@ -54,7 +54,4 @@ class AwaitWorkers(Stage):
 
 
 def _make_samples(stages: Sequence[Stage], part: _Part) -> Sequence[PyTree] | None:
-    chunk = Chunk(range(1), *part)
-    for stage in stages:
-        chunk = stage(chunk, SERIAL)
-    return chunk.samples
+    return Chunk(range(1), *part).through(stages, SERIAL).samples

@@ -8,6 +8,7 @@ from .._core.buffers import empty
 from .._core.fields import Fields, describe
 from .._sources import columns
 from .._sources.pictures import Picture
+from .rules import pad_for
 
 _Column = np.ndarray | Padded | Pieces
 
@@ -73,10 +74,7 @@ def _arrays_differ(name: str, column: np.ndarray, indices: np.ndarray) -> Except
         return TypeError(
             f"{_subject(name)} is {' and '.join(found)}. Give every sample one dtype."
         )
-    longest = max(len(np.atleast_1d(array)) for array in column)
-    rule = f"eql.Pad({max(1, longest)})"
-    if name:
-        rule = f"{{{name!r}: {rule}}}"
+    rule = pad_for(name, [array.shape for array in column])
     return ValueError(
         f"{_subject(name)} is ragged: its shape differs between samples. Pad it to a "
         f"length that holds them all, as in `ragged={rule}`. Pictures of different "

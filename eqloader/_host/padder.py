@@ -1,9 +1,6 @@
 """The stage that pads fields of varying length."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from jaxtyping import Int32
 
 from .._core.batch import Padded
 from .._core.buffers import empty
@@ -11,9 +8,10 @@ from .._core.checks import fill_value
 from .._core.chunk import Chunk, Stage
 from .._core.fields import describe
 from .._core.pool import Pool
-from .._sources.columns import objects
+from .._sources.base import Lengths
 from .examples import Examples
-from .ragged import Pad, Rule, Rules, has_length, too_long
+from .ragged import Pad
+from .rules import Rules, lengths_along, pad_in, too_long
 
 
 class Padder(Stage):
@@ -22,87 +20,80 @@ class Padder(Stage):
     Args:
         rules: The loader's `ragged=`.
         examples: Where to look if a field is empty in every row.
-        bucket_of: The number of each sample's bucket, if there are buckets.
     """
 
     name = "read"
 
-    def __init__(
-        self,
-        rules: Rules,
-        examples: Examples,
-        bucket_of: Int32[np.ndarray, " length"] | None = None,
-    ) -> None:
+    def __init__(self, rules: Rules, examples: Examples) -> None:
         self._rules = rules
         self._examples = examples
-        self._bucket_of = bucket_of
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         if not self._rules:
             return chunk
         indices = chunk.slots.to_read
-        bucket_length = self._bucket_length(indices[0])
         columns = list(chunk.fields.values)
         for name, rule in self._rules.match(chunk.fields).items():
             at = chunk.fields.names.index(name)
-            if not has_length(columns[at]):
-                raise ValueError(
-                    f"Cannot pad {describe(name)}: it is not an array with an "
-                    "axis. Turn text into tokens first, in `preprocess`."
+            pad = pad_in(rule, chunk.bucket)
+            lengths = lengths_along(name, columns[at], rule.axis)
+            lengths[list(chunk.blank)] = 0  # what stands in for them may be too long
+            longest = lengths.argmax()
+            if lengths[longest] > pad.length and not pad.truncate:
+                raise too_long(
+                    indices[longest], name, lengths[longest], rule, pad.length
                 )
-            like = self._examples.typical(name, columns[at], pool)
-            if chunk.blank:
-                columns[at] = _emptied(columns[at], chunk.blank)
-            pad = _as_pad(rule, bucket_length)
-            columns[at] = _pad(describe(name), columns[at], indices, like, *pad)
-        fields = chunk.fields.with_values(columns)
-        return chunk._replace(fields=fields, bucket_length=bucket_length)
-
-    def _bucket_length(self, index: int) -> int:
-        if self._bucket_of is None:
-            return 0
-        return self._rules.buckets[0].boundaries[self._bucket_of[index]]
-
-
-def _emptied(column: np.ndarray, rows: Sequence[int]) -> np.ndarray:
-    """What stands in for a skipped sample may be too long for this batch."""
-    values = list(column)
-    for row in rows:
-        values[row] = values[row][:0]
-    return objects(values)
-
-
-def _as_pad(rule: Rule, bucket_length: int) -> tuple[int, float, bool]:
-    """The length, the value and whether to truncate, for one batch."""
-    if isinstance(rule, Pad):
-        return rule.length, rule.value, rule.truncate
-    is_last_bucket = bucket_length == rule.boundaries[-1]
-    return bucket_length, rule.value, rule.truncate and is_last_bucket
+            like = self._examples.typical(name, columns[at], rule.axis, pool)
+            columns[at] = _pad(describe(name), columns[at], lengths, indices, like, pad)
+        return chunk._replace(fields=chunk.fields.with_values(columns))
 
 
 def _pad(
     field: str,
     column: np.ndarray,
+    lengths: Lengths,
     indices: np.ndarray,
     like: np.ndarray,
-    length: int,
-    value: float,
-    truncate: bool,
+    pad: Pad,
 ) -> Padded:
-    padded = empty((len(column), length, *like.shape[1:]), like.dtype)
-    padded[...] = fill_value("The padding value", value, like.dtype, field)
-    lengths = np.fromiter(map(len, column), np.int64, len(column))
-    if lengths.max() > length and not truncate:
-        subject = f"In sample {indices[lengths.argmax()]}, {field}"
-        raise too_long(subject, lengths.max(), length)
-    for row, item in enumerate(column):
-        if len(item) == 0:
+    if like.shape == (0,) and pad.axis not in (0, -1):
+        raise ValueError(
+            f"Every sample is `[]` in {field}, so its other axes are unknown. Give the "
+            "empty ones a shape, as in `np.zeros((2, 0), 'int32')`."
+        )
+    axis = pad.axis % like.ndim
+    before = like.shape[:axis]
+    after = like.shape[axis + 1 :]
+    values = empty((len(column), *before, pad.length, *after), like.dtype)
+    values[...] = fill_value("The padding value", pad.value, like.dtype, field)
+
+    # In these views the padded axis comes first, and the padding last.
+    direction = 1 if pad.side == "right" else -1
+    rows = values.swapaxes(1, axis + 1)[:, ::direction]
+    other_sides = rows.shape[2:]
+    length = pad.length
+    is_plain = axis == 0 and direction == 1
+    for row, (item, count) in enumerate(zip(column, lengths.tolist(), strict=True)):
+        if count == 0:
             continue
-        if item.shape[1:] != like.shape[1:] or item.dtype != like.dtype:
-            raise ValueError(
-                f"In sample {indices[row]}, {field} is {item.dtype} with shape "
-                f"{item.shape}, and in another {like.dtype} with shape "
-                f"{like.shape}. Only the first axis may differ."
-            )
-        padded[row, : len(item)] = item[:length]
-    return Padded(padded, np.arange(length) >= lengths[:, None])
+        turned = item
+        if not is_plain and item.ndim == like.ndim:
+            turned = item.swapaxes(0, axis)[::direction]
+        if turned.shape[1:] != other_sides or item.dtype != like.dtype:
+            raise _differs(f"In sample {indices[row]}, {field}", item, like, pad.axis)
+        rows[row, :count] = turned[:length]
+    places = np.arange(length)[::direction]
+    return Padded(values, places >= lengths[:, None])
+
+
+def _differs(subject: str, item: np.ndarray, like: np.ndarray, axis: int) -> ValueError:
+    if item.dtype != like.dtype:
+        fix = "Give every sample one dtype."
+    elif item.ndim != like.ndim:
+        fix = "Give every sample the same number of axes."
+    else:
+        fix = f"Only axis {axis} is padded. If another one varies, pass it as `axis=`."
+    return ValueError(
+        f"{subject} is {item.dtype} with shape {item.shape}, and in another "
+        f"{like.dtype} with shape {like.shape}. {fix}"
+    )

@@ -1,18 +1,19 @@
 """The rules that give fields of varying length a static shape."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import ArrayLike, Int
 
-from .._core.batch import Padded
-from .._core.checks import flag, whole_number
-from .._core.fields import Fields
+from .._core.checks import flag, one_of, whole_number
+
+_MAX_AXES = 64  # NumPy's limit
 
 
 class Pad(eqx.Module):
-    """Pads a field's first axis to one length. The field becomes a `Padded`.
+    """Pads one axis of a field to one length. The field becomes a `Padded`.
 
     ```python
     sentences = [{"tokens": np.arange(n)} for n in range(1, 9)]
@@ -25,22 +26,36 @@ class Pad(eqx.Module):
         value: What to pad with. The field's dtype must hold it exactly.
         truncate: Cut a longer sample short. Without it, the batch that holds such a
             sample raises a `ValueError`.
+        side: Where the padding goes, and where a longer sample is cut. With `"left"`,
+            prompts end together, as generation needs.
+        axis: The axis of one sample that varies, such as `1` for a spectrogram of
+            `(bands, frames)`. `padding` has the shape `(batch, length)` with any axis.
 
     Raises:
-        TypeError: If `length` is not a whole number.
-        ValueError: If `length` is below 1.
+        TypeError: If `length` or `axis` is not a whole number.
+        ValueError: If `length` is below 1, or `side` is neither side.
     """
 
     length: int
     value: float
     truncate: bool
+    side: Literal["left", "right"] = eqx.field(static=True)
+    axis: int = eqx.field(static=True)
 
     def __init__(
-        self, length: int, value: float = 0, *, truncate: bool = False
+        self,
+        length: int,
+        value: float = 0,
+        *,
+        truncate: bool = False,
+        side: Literal["left", "right"] = "right",
+        axis: int = 0,
     ) -> None:
         self.length = whole_number("length", length)
         self.value = value
         self.truncate = flag("truncate", truncate)
+        self.side = one_of("side", side, "left", "right")
+        self.axis = whole_number("axis", axis, low=-_MAX_AXES, high=_MAX_AXES)
 
 
 class Buckets(eqx.Module):
@@ -49,6 +64,9 @@ class Buckets(eqx.Module):
     A sample's bucket is the first boundary that it does not exceed. Every sample comes
     once an epoch, each bucket pads its own last batch, and the batches of all buckets
     are shuffled together. A jitted step compiles once for each bucket.
+
+    Several fields may have `Buckets`, each with its own boundaries but equally many. A
+    sample then goes to the first bucket that holds all of them.
 
     ```python
     sentences = [{"tokens": np.arange(n)} for n in range(1, 9)]
@@ -63,15 +81,23 @@ class Buckets(eqx.Module):
             raising an error.
         lengths: The length of every sample. A store knows them. Any other source is
             read once to find them, and with `preprocess` they must be given.
+        batch_sizes: The global batch size of each bucket, so that all batches can have
+            about as many tokens. The loader's `batch_size` must be the largest.
+        side: As for `Pad`.
+        axis: As for `Pad`.
 
     Raises:
-        ValueError: If `boundaries` is empty or does not ascend.
+        ValueError: If `boundaries` is empty or does not ascend, or there is not one
+            batch size for each.
     """
 
     boundaries: tuple[int, ...]
     value: float
     truncate: bool
     lengths: np.ndarray | None
+    batch_sizes: tuple[int, ...] | None = eqx.field(static=True)
+    side: Literal["left", "right"] = eqx.field(static=True)
+    axis: int = eqx.field(static=True)
 
     def __init__(
         self,
@@ -80,6 +106,9 @@ class Buckets(eqx.Module):
         *,
         truncate: bool = False,
         lengths: Int[ArrayLike, " length"] | Sequence[int] | None = None,
+        batch_sizes: Sequence[int] | None = None,
+        side: Literal["left", "right"] = "right",
+        axis: int = 0,
     ) -> None:
         self.boundaries = tuple(whole_number("boundaries", n) for n in boundaries)
         if not self.boundaries or (np.diff(self.boundaries) <= 0).any():
@@ -87,75 +116,17 @@ class Buckets(eqx.Module):
         self.value = value
         self.truncate = flag("truncate", truncate)
         self.lengths = None if lengths is None else np.asarray(lengths)
+        self.batch_sizes = _batch_sizes(batch_sizes, len(self.boundaries))
+        self.side = one_of("side", side, "left", "right")
+        self.axis = whole_number("axis", axis, low=-_MAX_AXES, high=_MAX_AXES)
 
 
-Rule = Pad | Buckets
-Ragged = Rule | Mapping[str | int, Rule] | None
-
-
-class Rules:
-    """A loader's `ragged=` argument, checked.
-
-    Attributes:
-        buckets: Those of its rules that are `Buckets`. They share their boundaries.
-    """
-
-    def __init__(self, ragged: Ragged) -> None:
-        self._bare: Rule | None = None  # a rule that was given without a field's name
-        self._named: dict[str, Rule] = {}
-        if isinstance(ragged, Mapping):
-            self._named = {str(name): rule for name, rule in ragged.items()}
-            rules = list(ragged.values())
-        elif ragged is not None:
-            self._bare = ragged
-            rules = [ragged]
-        else:
-            rules = []
-        if not all(isinstance(rule, Rule) for rule in rules):
-            raise TypeError(
-                "`ragged` must map field names to rules, as in "
-                f"`{{'tokens': eql.Pad(128)}}`, but is {ragged!r}."
-            )
-        self.buckets = [rule for rule in rules if isinstance(rule, Buckets)]
-        if len({rule.boundaries for rule in self.buckets}) > 1:
-            raise ValueError("Every field's `Buckets` needs the same boundaries.")
-
-    def __bool__(self) -> bool:
-        return self._bare is not None or bool(self._named)
-
-    def get(self, name: str) -> Rule | None:
-        """The rule that applies to the field `name`, if that field has an axis."""
-        return self._named.get(name, self._bare)
-
-    def match(self, fields: Fields) -> dict[str, Rule]:
-        """The rule for each of these columns that has one."""
-        if self._bare is None:
-            if unknown := sorted(self._named.keys() - set(fields.names)):
-                raise ValueError(
-                    f"`ragged` names {unknown[0]!r}, but the sample has {fields.names}."
-                )
-            return self._named
-        fitting = [name for name, column in fields.items() if has_length(column)]
-        if len(fitting) != 1:
-            raise ValueError(
-                f"A rule on its own needs one field with an axis, but there are "
-                f"{fitting}. Name the fields, as in "
-                f"`ragged={{'tokens': eql.Pad(128)}}`."
-            )
-        return {fitting[0]: self._bare}
-
-
-def has_length(column: np.ndarray | Padded) -> bool:
-    """Whether each sample in `column` is an array with an axis that can be padded."""
-    if isinstance(column, Padded):
-        return False
-    if column.dtype == object:
-        return all(isinstance(item, np.ndarray) and item.ndim for item in column)
-    return column.ndim > 1
-
-
-def too_long(subject: str, length: int, limit: int) -> ValueError:
-    return ValueError(
-        f"{subject} has length {length}, more than the {limit} that it is padded to. "
-        "Pad to more, or pass `truncate=True`."
-    )
+def _batch_sizes(given: Sequence[int] | None, buckets: int) -> tuple[int, ...] | None:
+    if given is None:
+        return None
+    if np.shape(given) != (buckets,):
+        raise ValueError(
+            f"`batch_sizes` needs a size for each of the {buckets} boundaries, but is "
+            f"{given!r}."
+        )
+    return tuple(whole_number("batch_sizes", size) for size in given)

@@ -23,7 +23,7 @@ from .._host.choice import reading_stages
 from .._host.examples import Examples
 from .._host.jax_ready import jax_ready
 from .._host.padder import Padder
-from .._host.ragged import Ragged, Rules
+from .._host.rules import Ragged, Rules
 from .._host.skipping import Blank, WarnOfSkipped
 from .._order.base import Order
 from .._order.choice import make_indexer
@@ -331,11 +331,10 @@ def _read_whole(
             "`Pad`, or a `Dataloader`."
         )
     indices = np.arange(len(source))
-    chunk = Chunk.of_samples(indices)
     reading, _ = reading_stages(source)
     no_other_samples = Examples([], length=0)
-    for stage in (*reading, Padder(rules, no_other_samples), Blank(), WarnOfSkipped()):
-        chunk = stage(chunk, SERIAL)
+    stages = [*reading, Padder(rules, no_other_samples), Blank(), WarnOfSkipped()]
+    chunk = Chunk.of_samples(indices).through(stages, SERIAL)
     data = jax_ready(chunk.fields, indices).tree()
     if not chunk.blank:
         return data, None

@@ -6,7 +6,8 @@ import jax
 
 from .._core.fields import Fields, FieldType
 from .._core.sizes import floor_power_of_two
-from .._host.ragged import Pad, Rule, Rules
+from .._host.ragged import Pad
+from .._host.rules import Rule, Rules
 from .._order.base import steps_at_once
 from .._sources.base import Source
 
@@ -39,8 +40,8 @@ def _padded_bytes(kind: FieldType, rule: Rule | None) -> float:
     """The size of one sample's value after padding, or infinity if it is not known."""
     sides = list(kind.shape)
     flags = 0
-    if isinstance(rule, Pad) and sides:
-        sides[0] = flags = rule.length
+    if isinstance(rule, Pad) and -len(sides) <= rule.axis < len(sides):
+        sides[rule.axis] = flags = rule.length
     known = [side for side in sides if side is not None]
     if kind.dtype.hasobject or len(known) < len(sides):
         return math.inf

@@ -26,8 +26,7 @@ class CountCores(Stage):
         timed = _TimedPool(pool)
         start = time.perf_counter()
         own_start = time.thread_time()
-        for stage in self._stages:
-            chunk = stage(chunk, timed)
+        chunk = chunk.through(self._stages, timed)
         on_cores = time.thread_time() - own_start + sum(timed.helpers_seconds)
         seconds = time.perf_counter() - start
         self._meter.count_user_code(seconds, on_cores, len(chunk.slots.indices))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import jax
+import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
@@ -12,15 +13,14 @@ from .._core.chunk import Stage
 from .._core.pool import cpu_count
 from .._core.settings import Settings
 from .._device.agreement import check_agreement
-from .._device.groups import local_groups, rows_of
-from .._device.placement import Placement
+from .._device.destination import destination
 from .._device.transfer import Transfer
 from .._device.transform import Transform, check_callable, check_transform
 from .._host.bucketing import assign_buckets
 from .._host.choice import reading_stages, runs_user_code
 from .._host.conform import Conform
 from .._host.padder import Padder
-from .._host.ragged import Ragged, Rules
+from .._host.rules import Ragged, Rules
 from .._host.skipping import Blank, WarnOfSkipped
 from .._order.base import chunks
 from .._order.choice import make_indexer, make_order
@@ -34,8 +34,10 @@ from .._sources.base import Source
 from .._sources.reading import Reading
 from .._workers.pool import MAX_PROCESSES
 from ..images._decode import Decode, decoder_for, image_fields
+from ..images._decoder import Decoder
 from ..images._stages import CollectImages, PlanImages, StartDecoding
 from .blocks import MAX_BLOCK_STEPS, block_size
+from .by_bucket import EnterBucket, for_each_bucket
 from .cores import CountCores
 from .iterator import BatchIterator
 from .pipeline import Lifetime, Pipeline
@@ -62,7 +64,8 @@ class Dataloader:
 
     Args:
         source: A store, or anything else that `as_source` takes.
-        batch_size: The number of rows in the global batch.
+        batch_size: The number of rows in the global batch. If `Buckets` have
+            `batch_sizes`, it is the largest of those.
         drop_last: Leave out the tail of each epoch's order in place of padding it.
         shuffle: With `False` the order is kept, and the key only drives augmentation.
         sampler: Draws the indices in place of a permutation: `Weighted`,
@@ -121,35 +124,38 @@ class Dataloader:
             source._part_lengths(), batch_size, drop_last, shuffle, sampler
         )
 
-        self._transform = transform
-        self._placement = Placement(sharding, indexer.batch_size)
-        # A transform sees whole samples, so they reach it split by rows alone.
-        self._arrival = self._placement
-        if transform is not None:
-            self._arrival = self._placement.by_rows()
-        self._groups = local_groups(self._arrival)
-
         rules = Rules(ragged)
+        batch_sizes = rules.batch_sizes(indexer.batch_size)
+        self._transform = transform
+        self._destinations = {
+            size: destination(sharding, size, transformed=transform is not None)
+            for size in batch_sizes
+        }
+        self._placement = self._destinations[indexer.batch_size].placement
+
         bucket_of = assign_buckets(rules, source, preprocess is not None)
         seeded = any(user is not None for user in (preprocess, decode, transform))
-        self._order = make_order(indexer, shuffle, seeded, bucket_of)
+        self._order = make_order(indexer, shuffle, seeded, bucket_of, batch_sizes)
+        self._bucket_of = bucket_of
+        self._batch_sizes = batch_sizes
 
         # These stages remember things from run to run, so all runs share them.
         self._reading, examples = reading_stages(source, preprocess, processes)
         self._lifetime = Lifetime(self._reading) if processes else None
-        self._padder = Padder(rules, examples, bucket_of)
+        self._padder = Padder(rules, examples)
         self._conform = Conform()
         self._warn_of_skipped = WarnOfSkipped()
-        self._decoder = None
+        self._decoders: dict[int, Decoder] = {}  # for each batch size
         if decode is not None:
-            self._decoder = decoder_for(
-                decode,
-                source,
-                self._groups,
-                threads,
-                overlap=self._prefetch > 1,
-                preprocessed=preprocess is not None,
-            )
+            for size, place in self._destinations.items():
+                self._decoders[size] = decoder_for(
+                    decode,
+                    source,
+                    place.groups,
+                    threads,
+                    overlap=self._prefetch > 1,
+                    preprocessed=preprocess is not None,
+                )
 
         self._runs_user_code = runs_user_code(source, preprocess)
         self._processes = processes
@@ -163,6 +169,9 @@ class Dataloader:
         """What happens to each chunk of a run, in order."""
         basis = self._order.basis
         stages: list[Stage] = []
+        if self._bucket_of is not None:
+            rows = [self._destinations[size].rows for size in self._batch_sizes]
+            stages += [EnterBucket(self._bucket_of, rows)]
         if basis.sampler is not None:
             stages += [CheckDrawn(basis.length)]
         if self._runs_user_code and not self._processes:
@@ -170,23 +179,36 @@ class Dataloader:
         else:
             stages += self._reading
         stages += [self._padder]
-        if self._decoder is not None:
+        by_size = {
+            size: self._later_stages(size, keyed, block, threaded, settings)
+            for size in self._destinations
+        }
+        return stages + for_each_bucket([by_size[size] for size in self._batch_sizes])
+
+    def _later_stages(
+        self, size: int, keyed: bool, block: int, threaded: bool, settings: Settings
+    ) -> list[Stage]:
+        """What happens to padded chunks whose global batch has `size` rows."""
+        place = self._destinations[size]
+        decoder = self._decoders.get(size)
+        stages: list[Stage] = []
+        if decoder is not None:
             stages += [
-                PlanImages(self._decoder, keyed),
-                StartDecoding(self._decoder, settings if threaded else None),
-                CollectImages(self._decoder),
+                PlanImages(decoder, keyed),
+                StartDecoding(decoder, settings if threaded else None),
+                CollectImages(decoder),
             ]
         if self._runs_user_code:
             stages += [Blank()]
         with_seeds = self._transform is not None
         stages += [
             self._conform,
-            Transfer(self._arrival, self._groups, block, with_seeds),
+            Transfer(place.arrival, place.groups, block, with_seeds),
         ]
-        if self._runs_user_code or self._decoder is not None:
+        if self._runs_user_code or decoder is not None:
             stages += [self._warn_of_skipped]
         if self._transform is not None:
-            stages += [Transform(self._transform, self._placement, keyed, settings)]
+            stages += [Transform(self._transform, place.placement, keyed, settings)]
         return stages
 
     def __len__(self) -> int:
@@ -301,10 +323,14 @@ class Dataloader:
         block = self._block if len(steps) >= MAX_BLOCK_STEPS else 1
         threaded = depth > 0 or self._pool_size > 1
         settings = Settings()
-        engine = None if self._decoder is None else self._decoder.engine.name
-        meter = Meter(steps.start, engine)
+        batch_size = self._order.basis.batch_size
+        decoder = self._decoders.get(batch_size)
+        meter = Meter(steps.start, None if decoder is None else decoder.engine.name)
+        rows = self._destinations[batch_size].rows
+        if self._bucket_of is not None:
+            rows = np.arange(batch_size)  # `EnterBucket` picks this process's
         pipeline = Pipeline(
-            chunks(self._order, key, steps, block, rows_of(self._groups)),
+            chunks(self._order, key, steps, block, rows),
             self._stages(key is not None, block, threaded, settings, meter),
             depth=depth,
             pool_size=self._pool_size,

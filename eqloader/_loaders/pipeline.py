@@ -118,8 +118,7 @@ class _Leg:
     def __call__(self, chunk: Chunk) -> Chunk:
         for name, stages in self._spans:
             with self._meter.timing(name, chunk.steps):
-                for stage in stages:
-                    chunk = stage(chunk, self._pool)
+                chunk = chunk.through(stages, self._pool)
         return chunk
 
 

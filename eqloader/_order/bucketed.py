@@ -1,5 +1,6 @@
 """An order in which every batch comes from one group of samples."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ _BATCHES_TAG = 0  # folded into the key that shuffles the batches; buckets count
 
 class _Bucket(NamedTuple):
     tag: int  # folded into the key that shuffles its samples
+    batch_size: int
     members: range  # its part of `BucketedOrder._members`
     batches: range  # its batches' numbers in an epoch that is not shuffled
 
@@ -25,7 +27,8 @@ class BucketedOrder:
 
     Args:
         bucket_of: The number of each sample's bucket.
-        batch_size: The number of rows in the global batch.
+        batch_sizes: The number of rows in the global batch, for each bucket. Every
+            step has slots for the largest, of which its bucket uses the first.
         drop_last: Leave out each bucket's incomplete batch.
         shuffle: With `False` nothing is shuffled, even with a key.
         seeded: Whether any stage needs the seeds.
@@ -34,7 +37,7 @@ class BucketedOrder:
     def __init__(
         self,
         bucket_of: Int32[np.ndarray, " length"],
-        batch_size: int,
+        batch_sizes: Sequence[int],
         drop_last: bool,
         shuffle: bool,
         seeded: bool,
@@ -43,13 +46,15 @@ class BucketedOrder:
         self._members = np.argsort(bucket_of, kind="stable").astype(np.int32)
         self._shuffle = shuffle
         self._seeded = seeded
-        sizes = tuple(np.bincount(bucket_of).tolist())
-        self._buckets = _lay_out(sizes, batch_size, drop_last)
-        self.basis = Basis(len(bucket_of), batch_size, drop_last, tables=(bucket_of,))
+        sizes = np.bincount(bucket_of, minlength=len(batch_sizes)).tolist()
+        self._buckets = _lay_out(sizes, batch_sizes, drop_last)
+        tables = (bucket_of, np.array(batch_sizes))
+        self.basis = Basis(len(bucket_of), max(batch_sizes), drop_last, tables=tables)
         if len(self) == 0:
             raise ValueError(
-                f"`drop_last=True` leaves no batch: the buckets hold {sizes} "
-                f"samples and `batch_size` is {batch_size}."
+                f"`drop_last=True` leaves no batch: the buckets hold {sizes} samples, "
+                f"and their batches take {list(batch_sizes)}. Use smaller batches or "
+                "fewer buckets."
             )
 
     def __len__(self) -> int:
@@ -75,7 +80,7 @@ class BucketedOrder:
             if not mine.any():
                 continue
             size = len(bucket.members)
-            places = (numbers[mine] - first) * width + rows
+            places = (numbers[mine] - first) * np.uint32(bucket.batch_size) + rows
             my_keys = None if epoch_keys is None else epoch_keys[mine]
             shuffled = _shuffle(my_keys, bucket.tag, places % size, size)
             members[mine] = bucket.members.start + shuffled
@@ -87,16 +92,19 @@ class BucketedOrder:
         return Slots(np.where(padding, -1, to_read), to_read, seeds)
 
 
-def _lay_out(sizes: tuple[int, ...], batch_size: int, drop_last: bool) -> list[_Bucket]:
+def _lay_out(
+    sizes: Sequence[int], batch_sizes: Sequence[int], drop_last: bool
+) -> list[_Bucket]:
     buckets = []
     members = batches = range(0)
-    for tag, size in enumerate(sizes, start=_BATCHES_TAG + 1):
+    for number, size in enumerate(sizes):
+        batch_size = batch_sizes[number]
         count, rest = divmod(size, batch_size)
         if rest and not drop_last:
             count += 1
         members = range(members.stop, members.stop + size)
         batches = range(batches.stop, batches.stop + count)
-        buckets.append(_Bucket(tag, members, batches))
+        buckets.append(_Bucket(_BATCHES_TAG + 1 + number, batch_size, members, batches))
     return buckets
 
 

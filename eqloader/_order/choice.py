@@ -53,15 +53,20 @@ def make_order(
     indexer: IdxDataloader,
     shuffle: bool,
     seeded: bool,
-    bucket_of: np.ndarray | None = None,
+    bucket_of: np.ndarray | None,
+    batch_sizes: Sequence[int],
 ) -> Order:
-    """The order on the host. `bucket_of` has the number of each sample's bucket."""
+    """The order on the host.
+
+    With buckets, `bucket_of` has each sample's, and `batch_sizes` each one's size.
+    """
     if bucket_of is not None:
         if indexer.sampler is not None:
-            raise ValueError("Buckets set the order, so they take no `sampler`.")
-        return BucketedOrder(
-            bucket_of, indexer.batch_size, indexer.drop_last, shuffle, seeded
-        )
+            raise ValueError(
+                "Buckets set the order, so they take no `sampler`. With one, use `Pad` "
+                "or `pack_sequences`."
+            )
+        return BucketedOrder(bucket_of, batch_sizes, indexer.drop_last, shuffle, seeded)
     if indexer.sampler is not None:
         return SampledOrder(indexer, seeded)
     return ShuffledOrder(indexer, shuffle, seeded)

@@ -103,8 +103,7 @@ def _through_the_host(
     chunk = Chunk.of_samples(np.arange(len(pixels)), seeds)
     chunk = chunk._replace(fields=Fields.of(pixels))
     with contextlib.closing(ThreadPool(cpu_count())) as pool:
-        for stage in stages:
-            chunk = stage(chunk, pool)
+        chunk = chunk.through(stages, pool)
     return jax.tree.leaves(chunk.fields.values)
 
 
