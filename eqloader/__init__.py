@@ -11,12 +11,13 @@ from ._order.samplers import ClassBalanced, Mixture, Weighted
 from ._show import show
 from ._sources.adapters import as_source
 from ._sources.files import files
+from ._sources.sequences.packing import pack_sequences
+from ._sources.sequences.windows import windows
 from ._sources.store.reader import Store, open_store
 from ._sources.store.writer import write_store
 from ._sources.views.concatenate import concatenate
 from ._sources.views.split import split
 from ._sources.views.subset import subset
-from ._sources.views.windows import windows
 
 __all__ = [
     "ArrayDataloader",
@@ -36,6 +37,7 @@ __all__ = [
     "fallback_argsort",
     "files",
     "open_store",
+    "pack_sequences",
     "show",
     "split",
     "subset",

@@ -87,3 +87,12 @@ def describe(name: str) -> str:
 def is_within(name: str, parent: str) -> bool:
     """Whether the field `name` is `parent`, or is nested in it."""
     return name == parent or name.startswith(parent + ".")
+
+
+def name_within(name: str, parent: str) -> str | None:
+    """What the field `name` is called inside `parent`, or `None` if it is not there."""
+    if not parent:
+        return name
+    if not is_within(name, parent):
+        return None
+    return name[len(parent) + 1 :]

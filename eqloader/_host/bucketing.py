@@ -78,7 +78,7 @@ def _measure(rules: Rules, source: Source) -> list[_Measured]:
     measured = []
     for name, rule in rules.match(read(np.array([0])).fields).items():
         if isinstance(rule, Buckets):
-            lengths = source._lengths(name) if rule.axis == 0 else None
+            lengths = source._lengths(name, 0) if rule.axis == 0 else None
             if lengths is None:
                 lengths = _read_lengths(read, len(source), name, rule.axis)
             measured.append(_Measured(name, rule, lengths))

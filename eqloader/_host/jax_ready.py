@@ -83,7 +83,7 @@ def _arrays_differ(name: str, column: np.ndarray, indices: np.ndarray) -> Except
 
 
 def _not_numbers(name: str, column: np.ndarray, names: list[str]) -> TypeError:
-    odd = next((v for v in column if not isinstance(v, np.ndarray)), column[0])
+    odd = next((v for v in column.flat if not isinstance(v, np.ndarray)), column[0])
     fix = "Turn it into numbers with `preprocess=`"
     if isinstance(odd, bytes | memoryview):
         held = "bytes"

@@ -5,11 +5,14 @@ import os
 from typing import Literal
 
 import jax
+import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.checks import local_path, one_of
 from .as_columns import as_columns, holds_columns
 from .base import Source
 from .column_tree import Columns, SourceColumn, tree_of
+from .columns import is_numeric
 from .files import Files, warn_if_mispaired
 from .foreign import Data, is_a, is_indexable, refuse_if_table
 from .paths import open_path
@@ -17,7 +20,12 @@ from .reading import Reading
 from .samples import Samples
 
 
-def as_source(data: Data, *, lists: Literal["array", "list"] | None = None) -> Source:
+def as_source(
+    data: Data,
+    *,
+    lists: Literal["array", "list"] | None = None,
+    dtype: DTypeLike | None = None,
+) -> Source:
     """Wrap a dataset, in place, so that it can be indexed and selected from.
 
     Loaders call this themselves. Call it to pick fields:
@@ -33,9 +41,12 @@ def as_source(data: Data, *, lists: Literal["array", "list"] | None = None) -> S
             dataset; any object with `__len__` and `__getitem__`; or the path of a
             store, a `.npy` or `.npz` file, a folder from mmap-ninja, Zarr or
             `save_to_disk`, or a folder of images, flat or with a folder for each class.
+            A pattern of `.npy` or `.bin` files gives a sample for each file, and
+            Megatron's `.bin` and `.idx` pairs give one for each document.
         lists: How `preprocess` and indexing get a column that holds lists of numbers:
             as an `"array"`, or as a `"list"`. By default it is an array, and a loader
             with `preprocess` warns of that.
+        dtype: What the numbers are, in raw files that have no header to say so.
 
     Returns:
         A source of the same samples, or `data` itself if it is one already.
@@ -46,9 +57,20 @@ def as_source(data: Data, *, lists: Literal["array", "list"] | None = None) -> S
         ValueError: If columns differ in length or have missing values, or if the files
             at the path are damaged or cannot be read in place.
     """
+    if dtype is not None:
+        data = _open_raw(data, np.dtype(dtype))
     if one_of("lists", lists, "array", "list", None) is None:
         return _wrap(data)
     return _wrap(data)._adapted(Reading(lists=lists))
+
+
+def _open_raw(path: Data, dtype: np.dtype) -> Data:
+    if not isinstance(path, str | os.PathLike) or not is_numeric(dtype):
+        raise TypeError(
+            "`dtype` says what numbers raw files hold, as in "
+            "`as_source('shards/*.bin', dtype='uint16')`. It converts nothing."
+        )
+    return open_path(local_path(path), dtype)
 
 
 def _wrap(data: Data) -> Source:
@@ -86,7 +108,7 @@ def _with_file_names(source: Columns) -> Columns:
     """Name the samples after their first column of files, for messages."""
     leaves = jax.tree.leaves(tree_of(source))
     parts = [leaf.source for leaf in leaves if isinstance(leaf, SourceColumn)]
-    files = [part for part in parts if isinstance(part, Files)]
+    files = [part for part in parts if isinstance(part, Files) or part._matched]
     for first, second in itertools.pairwise(files):
         warn_if_mispaired(first, second)
     if files:

@@ -115,8 +115,8 @@ class ArrowColumn(Column):
                 found.append(values[offsets.item(at) : offsets.item(at + 1)])
         return found
 
-    def _lengths(self) -> Lengths | None:
-        if not is_list(self._kind):
+    def _lengths(self, axis: int) -> Lengths | None:
+        if axis > 0 or not is_list(self._kind):
             return None
         lengths = np.concatenate([list_lengths(chunk) for chunk in self._chunks])
         return lengths if self._places is None else lengths[self._places]

@@ -84,7 +84,9 @@ def _from_library(data: Data) -> PyTree[AnyColumn] | None:
         return _from_series(data)
     if is_a(data, "polars", "Series") and is_a(data.dtype, "polars", "Object"):
         return _from_list(data.to_list())  # Arrow would get the objects' addresses
-    lazy = _from_lazy_array(data)
+    if is_array(data) and data.shape == ():
+        return np.asarray(data)  # no column, as `Columns` will say
+    lazy = lazy_arrays.lazy_array(data)
     if lazy is None and is_arrow(data):
         return _from_arrow(data)
     return lazy
@@ -97,24 +99,6 @@ def _from_arrow(data: Data) -> PyTree[AnyColumn]:
     if is_a(getattr(data, "dtype", None), "polars", "Categorical"):
         found.has_own_order = False
     return found
-
-
-def _from_lazy_array(data: Data) -> AnyColumn | None:
-    if is_a(data, "xarray", "DataArray"):
-        data = data.variable  # without the coordinates, which are slow to index
-    if is_a(data, "h5py", "Dataset"):
-        kind = lazy_arrays.Hdf5Array
-    elif is_a(data, "zarr", "Array"):
-        kind = lazy_arrays.ZarrArray
-    elif is_a(data, "tensorstore", "TensorStore"):
-        kind = lazy_arrays.TensorStoreArray
-    elif is_a(data, "xarray", "Variable"):
-        kind = lazy_arrays.XarrayVariable
-    else:
-        return None
-    if data.ndim == 0:
-        return np.asarray(data)  # no column, as `Columns` will say
-    return kind(data)
 
 
 def _from_series(series: Data) -> PyTree[AnyColumn]:

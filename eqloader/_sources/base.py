@@ -17,6 +17,7 @@ from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
 from .._core.pool import SERIAL, Pool
 from .._core.skip import Skipped
 from . import columns
+from .cuts import Cuts
 from .reading import Reading
 
 Indices = Int[np.ndarray, " rows"]  # the sample that each row of a result holds
@@ -58,6 +59,9 @@ class Source(abc.ABC):
     # which may be `Skipped`, and worker processes have something to do.
     _by_sample: bool = False
 
+    # Whether `names` are files that a pattern has chosen and put in order.
+    _matched: bool = False
+
     @abc.abstractmethod
     def __len__(self) -> int:
         """The number of samples."""
@@ -70,8 +74,16 @@ class Source(abc.ABC):
         """The samples at `indices`, which are in range, in memory of their own."""
         return columns.separate(self._columns(indices, pool))
 
-    def _lengths(self, name: str) -> Lengths | None:
-        """The length of a field in every sample, if that is known without reading."""
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
+        """`_columns` with only parts of some fields. It may read no more than those."""
+        distinct, rows = np.unique(indices, return_inverse=True)
+        return cuts.applied(self._columns(distinct, pool), rows.tolist())
+
+    def _lengths(self, name: str, axis: int) -> Lengths | None:
+        """A field's length in every sample, if that is known without reading.
+
+        The field has such an axis, or `axis` is 0.
+        """
         return None
 
     def _part_lengths(self) -> list[int]:
@@ -142,6 +154,34 @@ class Source(abc.ABC):
             return jax.tree.map(lambda column: column[:0], self.take([0]))
         return jax.tree.map(columns.owned, self._columns(indices, SERIAL))
 
+    def lengths(self, field: str | int = "") -> Lengths:
+        """Find a field's length in every sample, as for filtering or for `Buckets`.
+
+        A store, Arrow's lists and Megatron's files know it without reading. Other
+        datasets are read once, at each call.
+
+        ```python
+        documents = eql.as_source({"tokens": [[5, 6, 7], [], [8]]})
+        assert documents.lengths("tokens").tolist() == [3, 0, 1]
+        ```
+
+        Args:
+            field: Its name or position, with dots in a nested one's. Leave it out if
+                the samples are bare arrays.
+
+        Returns:
+            The size of each sample's first axis. For text and files, it is in bytes.
+
+        Raises:
+            KeyError: If there is no such field.
+            ValueError: If the field has no length.
+        """
+        name = str(field)
+        known = self._lengths(name, 0)
+        if known is not None:
+            return np.array(known, np.int64)
+        return read_shapes(self._adapted(Reading("batch")), [name], 1)[name][:, 0]
+
     def select(self, *fields: str | int) -> "Source":
         """Make a view with only some of the fields.
 
@@ -209,6 +249,35 @@ def first_sample(source: Source) -> PyTree | None:
         if not isinstance(sample, Skipped):
             return sample
     return None
+
+
+def read_shapes(
+    source: Source, names: Sequence[str], axes: int
+) -> dict[str, Int[np.ndarray, "samples axes"]]:
+    """Read every sample, to find the first sides of some fields."""
+    shapes = {name: np.zeros((len(source), axes), np.int64) for name in names}
+    for first in range(0, len(source), _WHOLE_SAMPLES_AT_ONCE):
+        indices = np.arange(first, min(first + _WHOLE_SAMPLES_AT_ONCE, len(source)))
+        fields = Fields.of(source._columns(indices, SERIAL))
+        _check_known(names, fields.names)
+        for name in names:
+            for index, value in zip(indices.tolist(), fields[name], strict=True):
+                shapes[name][index] = _first_sides(value, axes, index, name)
+    return shapes
+
+
+def _first_sides(value: object, axes: int, index: int, name: str) -> tuple[int, ...]:
+    if isinstance(value, str):
+        value = value.encode("utf-8", "surrogatepass")
+    if isinstance(value, bytes | memoryview):
+        return (len(value),)
+    shape = value.shape if isinstance(value, np.ndarray) else ()
+    if len(shape) < axes and shape != (0,):
+        raise ValueError(
+            f"In sample {index}, {describe(name)} has the shape {shape}, and so no "
+            f"length on axis {axes - 1}. Leave it out with `select`."
+        )
+    return shape[:axes]
 
 
 class blame:

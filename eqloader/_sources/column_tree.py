@@ -10,12 +10,13 @@ import numpy as np
 from jax.tree_util import KeyPath
 from jaxtyping import PyTree
 
-from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, name_of
+from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, name_of, name_within
 from .._core.pool import Pool
 from .._core.skip import Skipped
 from . import columns
 from .base import Indices, Lengths, Source, common_length, pick
-from .mapped import gather
+from .cuts import Cuts
+from .gather import gather, gather_boxes
 from .reading import Lists, Reading, warn_of_lists
 
 
@@ -39,7 +40,12 @@ class Column(abc.ABC):
         """The same, one by one and in memory of their own."""
         return columns.separate(self._read(indices, pool))
 
-    def _lengths(self) -> Lengths | None:
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
+        """Parts of the values at `indices`."""
+        distinct, rows = np.unique(indices, return_inverse=True)
+        return cuts.applied(self._read(distinct, pool), rows.tolist())
+
+    def _lengths(self, axis: int) -> Lengths | None:
         """The length of every value, if that is known without reading."""
         return None
 
@@ -72,6 +78,9 @@ class SourceColumn(Column):
 
     def _read(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         return self.source._columns(indices, pool)
+
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
+        return self.source._cut(indices, cuts, pool)
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
         if not (self._as_they_are or self._by_sample):
@@ -150,11 +159,24 @@ class Columns(Source):
                     return value
         return self._structure.unflatten(values)
 
-    def _lengths(self, name: str) -> Lengths | None:
-        fields = Fields.of(self._tree)
-        if name in fields and isinstance(fields[name], Column):
-            return fields[name]._lengths()
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
+        values = []
+        for name, leaf in self._named_leaves():
+            values.append(cut_column(leaf, indices, cuts.within(name), pool))
+        return self._structure.unflatten(values)
+
+    def _lengths(self, name: str, axis: int) -> Lengths | None:
+        for own_name, leaf in self._named_leaves():
+            inner_name = name_within(name, own_name)
+            if isinstance(leaf, SourceColumn) and inner_name is not None:
+                return leaf.source._lengths(inner_name, axis)
+            if own_name == name:
+                return lengths_of(leaf, axis)
         return None
+
+    def _named_leaves(self) -> list[tuple[str, AnyColumn]]:
+        pairs = jax.tree.leaves_with_path(self._tree)
+        return [(name_of(path), leaf) for path, leaf in pairs]
 
     def _types(self) -> PyTree[FieldType]:
         return jax.tree.map(type_of, self._tree)
@@ -195,6 +217,30 @@ def _read(column: AnyColumn, indices: Indices, pool: Pool) -> PyTree[np.ndarray]
     if isinstance(column, np.ndarray):
         return gather(column, indices, pool)
     return column._read(indices, pool)
+
+
+def cut_column(
+    column: AnyColumn, indices: Indices, cuts: Cuts, pool: Pool
+) -> PyTree[np.ndarray]:
+    if not cuts.fields:
+        return _read(column, indices, pool)
+    if isinstance(column, Column):
+        return column._cut(indices, cuts, pool)
+    if column.dtype == object:
+        return columns.objects(cuts.out_of(column[indices]))
+    return gather_boxes(column, indices, cuts)
+
+
+def lengths_of(column: AnyColumn, axis: int) -> Lengths | None:
+    if isinstance(column, Column):
+        return column._lengths(axis)
+    if column.ndim > axis + 1:
+        return np.broadcast_to(column.shape[axis + 1], len(column))
+    if column.dtype != object:
+        return None
+    if not all(isinstance(item, np.ndarray) and item.ndim > axis for item in column):
+        return None
+    return np.array([item.shape[axis] for item in column], np.int64)
 
 
 def _values(column: AnyColumn, indices: Indices, pool: Pool) -> Sequence[PyTree]:

@@ -30,7 +30,7 @@ class Files(Source):
 
     def __init__(self, root: Path, names: Sequence[str], matched: bool = False) -> None:
         self.names = names
-        self.matched = matched
+        self._matched = matched
         self._root = root.absolute()
         self._paths = names  # users may set `names`
 
@@ -69,7 +69,7 @@ def files(paths: _PathLike | Iterable[_PathLike]) -> Source:
         TypeError: If one of `paths` is not a path.
     """
     if isinstance(paths, str | os.PathLike):
-        return Files(Path(), _matching(local_path(paths)), matched=True)
+        return Files(Path(), matching(local_path(paths)), matched=True)
     names = []
     for number, path in enumerate(paths):
         if not isinstance(path, str | os.PathLike):
@@ -78,7 +78,8 @@ def files(paths: _PathLike | Iterable[_PathLike]) -> Source:
     return Files(Path(), names)
 
 
-def _matching(pattern: Path) -> list[str]:
+def matching(pattern: Path) -> list[str]:
+    """The files that a pattern names, sorted. There is at least one."""
     if pattern.is_file():
         return [str(pattern)]
     if pattern.is_dir():
@@ -99,9 +100,9 @@ def _matching(pattern: Path) -> list[str]:
     return sorted(names, key=lambda name: (path_order(name), name))
 
 
-def warn_if_mispaired(first: Files, second: Files) -> None:
+def warn_if_mispaired(first: Source, second: Source) -> None:
     """Sorting can part files that belong together: `1.jpg` and `1_mask.png`, say."""
-    if not (first.matched and second.matched and first.names and second.names):
+    if not (first._matched and second._matched and first.names and second.names):
         return
     for mark in (_stem, _numbers):
         pair = _first_out_of_step(first.names, second.names, mark)

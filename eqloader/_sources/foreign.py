@@ -12,10 +12,10 @@ _NAME_ATTRIBUTES = ("column_names", "colnames", "columns")
 _FRAME_PROTOCOLS = ("__array__", "__dataframe__", "__arrow_c_stream__")
 
 
-def is_a(data: object, package: str, *class_names: str) -> bool:
+def is_a(data: object, package: str, class_name: str) -> bool:
     """`isinstance`, for classes whose package may not be installed."""
     return any(
-        base.__name__ in class_names and base.__module__.partition(".")[0] == package
+        base.__name__ == class_name and base.__module__.partition(".")[0] == package
         for base in type(data).__mro__
     )
 

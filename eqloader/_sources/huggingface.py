@@ -116,9 +116,9 @@ class HuggingFaceSource(Source):
             for name, column in self._arrow.items()
         }
 
-    def _lengths(self, name: str) -> Lengths | None:
+    def _lengths(self, name: str, axis: int) -> Lengths | None:
         if name in self._arrow and self._arrow[name].dtype is not None:
-            return self._arrow[name]._lengths()
+            return self._arrow[name]._lengths(axis)
         return None
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:

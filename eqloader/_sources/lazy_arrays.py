@@ -13,8 +13,12 @@ from jaxtyping import PyTree
 
 from .._core.fields import FieldType
 from .._core.pool import Pool
-from .base import Indices
+from .base import Indices, Lengths
 from .column_tree import Column
+from .columns import is_numeric
+from .cuts import Cuts
+from .foreign import Data, is_a
+from .gather import copied
 from .reading import Reading
 
 _PACKING = {"scale_factor", "add_offset"}
@@ -28,10 +32,14 @@ _XARRAY_MARKS = {
 
 
 class LazyArray(Column):
-    """An array whose first axis counts the samples."""
+    """An array whose first axis counts the samples.
+
+    Attributes:
+        array: The library's object. Its slices count from 0, and convert to NumPy's.
+    """
 
     def __init__(self, array: Any) -> None:
-        self._array = array
+        self.array = array
         self._splits_records = False
 
     @abc.abstractmethod
@@ -39,10 +47,10 @@ class LazyArray(Column):
         """The values at indices that strictly ascend."""
 
     def _dtype(self) -> np.dtype:
-        return self._array.dtype
+        return self.array.dtype
 
     def __len__(self) -> int:
-        return self._array.shape[0]
+        return self.array.shape[0]
 
     def _adapted(self, reading: Reading) -> Column:
         if reading.goal != "batch" or not self._dtype().names:
@@ -58,9 +66,20 @@ class LazyArray(Column):
             return {name: values[name][rows] for name in values.dtype.names or ()}
         return values[rows]
 
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
+        if not is_numeric(self._dtype()):  # records, or h5py's ragged arrays
+            return super()._cut(indices, cuts, pool)
+        boxes = zip(indices.tolist(), cuts.boxes(), strict=True)
+        return copied([self.array[index, *box] for index, box in boxes])
+
+    def _lengths(self, axis: int) -> Lengths | None:
+        if not is_numeric(self._dtype()) or self.array.ndim <= axis + 1:
+            return None
+        return np.broadcast_to(self.array.shape[axis + 1], len(self))
+
     def _type(self) -> PyTree[FieldType]:
         dtype = self._dtype()
-        shape = tuple(self._array.shape[1:])
+        shape = tuple(self.array.shape[1:])
         if self._splits_records:
             return {name: _type(dtype[name], shape) for name in dtype.names or ()}
         return _type(dtype, shape)
@@ -77,12 +96,12 @@ def _type(dtype: np.dtype, shape: tuple[int, ...]) -> FieldType:
 
 class Hdf5Array(LazyArray):
     def _fetch(self, ascending: Indices) -> np.ndarray:
-        return self._array[ascending]
+        return self.array[ascending]
 
 
 class ZarrArray(LazyArray):
     def _fetch(self, ascending: Indices) -> np.ndarray:
-        return self._array.oindex[ascending]
+        return self.array.oindex[ascending]
 
 
 class TensorStoreArray(LazyArray):
@@ -90,15 +109,33 @@ class TensorStoreArray(LazyArray):
         super().__init__(array[:].translate_to[0])  # a slice keeps its parent's indices
 
     def _dtype(self) -> np.dtype:
-        return self._array.dtype.numpy_dtype
+        return self.array.dtype.numpy_dtype
 
     def _fetch(self, ascending: Indices) -> np.ndarray:
-        return self._array[ascending].read().result()
+        return self.array[ascending].read().result()
 
 
 class XarrayVariable(LazyArray):
     def _fetch(self, ascending: Indices) -> np.ndarray:
-        return self._array[ascending].values
+        return self.array[ascending].values
+
+
+_KINDS: dict[tuple[str, str], type[LazyArray]] = {
+    ("h5py", "Dataset"): Hdf5Array,
+    ("zarr", "Array"): ZarrArray,
+    ("tensorstore", "TensorStore"): TensorStoreArray,
+    ("xarray", "Variable"): XarrayVariable,
+}
+
+
+def lazy_array(data: Data) -> LazyArray | None:
+    """`data` as a column, if it is an array of one of these libraries, with an axis."""
+    if is_a(data, "xarray", "DataArray"):
+        data = data.variable  # without the coordinates, which are slow to index
+    for (package, class_name), kind in _KINDS.items():
+        if is_a(data, package, class_name) and data.ndim > 0:
+            return kind(data)
+    return None
 
 
 def check_first_axes(axes: Mapping[str, Sequence[str | None]]) -> None:

@@ -43,7 +43,7 @@ def load_npy(path: Path, label: str | None = None) -> np.ndarray:
 
 def load_npy_bytes(contents: bytes, label: str) -> np.ndarray:
     """The array in the contents of a `.npy` file."""
-    _read_header(io.BytesIO(contents), len(contents), label)
+    read_header(io.BytesIO(contents), len(contents), label)
     return np.load(io.BytesIO(contents), allow_pickle=False)
 
 
@@ -120,7 +120,7 @@ def _map_member(
 
 
 def _unpack_and_map(stream: IO[bytes], size: int, label: str) -> np.ndarray:
-    _read_header(stream, size, label)  # refuse it before filling the disk with it
+    read_header(stream, size, label)  # refuse it before filling the disk with it
     stream.seek(0)
     with tempfile.TemporaryFile() as unpacked:
         shutil.copyfileobj(stream, unpacked)
@@ -131,13 +131,13 @@ def _unpack_and_map(stream: IO[bytes], size: int, label: str) -> np.ndarray:
 
 def _map(file: IO[bytes], end: int, label: str) -> np.ndarray:
     """Map the array that lies between the file's position and `end`."""
-    shape, order, dtype = _read_header(file, end, label)
+    shape, order, dtype = read_header(file, end, label)
     if math.prod(shape) == 0:
         return np.empty(shape, dtype)
     return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, order))
 
 
-def _read_header(file: IO[bytes], end: int, label: str) -> _Header:
+def read_header(file: IO[bytes], end: int, label: str) -> _Header:
     """Read a header, and check that the data it describes fits before `end`."""
     with _reading(label):
         if npy.read_magic(file) == (1, 0):

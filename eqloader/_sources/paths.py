@@ -12,14 +12,17 @@ from .folders import image_folder
 from .foreign import Data, is_a
 from .lazy_arrays import is_from_xarray
 from .numpy_files import load_npy, load_npz
+from .shards.opening import names_shards, open_shards
 from .store import manifest
 from .store.reader import open_store
 
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
-def open_path(path: Path) -> Data:
+def open_path(path: Path, dtype: np.dtype | None = None) -> Data:
     """A source, or another library's object for `as_source` to wrap."""
+    if dtype is not None or names_shards(path):
+        return open_shards(path, dtype)
     if not path.exists():
         raise FileNotFoundError(f"There is nothing at {path}. Check the path.")
     if path.is_file():

@@ -9,9 +9,10 @@ from jaxtyping import Int, PyTree
 from .._core.fields import UNKNOWN_TYPE, FieldType, describe
 from .._core.pool import Pool
 from . import columns
-from .base import Indices
-from .column_tree import AnyColumn, Column, type_of
-from .mapped import gather
+from .base import Indices, Lengths
+from .column_tree import AnyColumn, Column, cut_column, lengths_of, type_of
+from .cuts import Cuts
+from .gather import gather
 from .reading import Lists, Reading
 
 
@@ -42,6 +43,12 @@ class ListColumn(Column):
         if self._lists != "list":
             return values
         return [v.tolist() if isinstance(v, np.ndarray) else v for v in values]
+
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> np.ndarray:
+        return cut_column(self.arrays, indices, cuts, pool)
+
+    def _lengths(self, axis: int) -> Lengths | None:
+        return lengths_of(self.arrays, axis)
 
     def _type(self) -> PyTree[FieldType]:
         return type_of(self.arrays)

@@ -3,7 +3,6 @@
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -84,8 +83,7 @@ class Samples(Source):
 
     def _one_by_one(self, wanted: list[int], pool: Pool) -> Iterator[PyTree]:
         for index in wanted:
-            if pool.stopped:
-                raise CancelledError
+            pool.raise_if_stopped()
             self._turns.index = index
             yield self._read(index)
 

@@ -74,6 +74,17 @@ resident = eql.ArrayDataloader(numbers, 8, transform=noisy, sharding=line)
 train, _ = eql.split(numbers, [16, 5], key=key, stratify=numbers % 2)
 mixture = eql.Mixture([16, 21], [1, 3])
 weighted = eql.ArrayDataloader(numbers, 8, sampler=eql.Weighted(numbers), sharding=line)
+within = eql.windows(texts, 4, 1, across=False)
+
+
+def changed(draw):
+    return eql.Mixture([16, 21], [1, 3], changes={draw: [3, 1]})
+
+
+def by_tokens(sizes):
+    return eql.Buckets([4, 8], batch_sizes=sizes, side="left")
+
+
 same = {
     "streamed": run(load(transform=noisy).stream(key, 2)),
     "resumed": run(load(transform=noisy).stream(key, 2, start=4)),
@@ -99,6 +110,12 @@ same = {
     "skipped": run(load(preprocess=some, ragged=eql.Pad(3))(key, 1)),
     "workers": run(load(preprocess=some, ragged=eql.Pad(3), processes=1)(key, 1)),
     "windows": run(load(eql.windows(numbers, 3, 2))(key, 1, 1)),
+    "across": run(load(eql.windows(texts, 5, 4, across=True))(key, 1, 1)),
+    "within": run(load(within)(key, 1, 1)),
+    "groups": run(load(eql.windows(numbers, 2, 1, groups=numbers // 7))(key, 1, 1)),
+    "packed": run(load(eql.pack_sequences(texts, 8, key=key), 4)(key, 1, 1)),
+    "changed": run(load(np.arange(37), sampler=changed(45))(key, 1, 1)),
+    "batch sizes": run(load(texts, ragged=by_tokens([8, 4]))(key, 1, 1)),
 }
 
 own = {}
@@ -132,6 +149,12 @@ errors = {
     "batch_size": error(lambda: load(batch_size=8 + 4 * odd)(key)),
     "drop_last": error(lambda: load(drop_last=bool(odd))(key)),
     "on the sampler": error(lambda: load(sampler=eql.Weighted(numbers + odd))(key)),
+    "disagree on the sampler": error(
+        lambda: load(np.arange(37), sampler=changed(10**6 + odd))(key)
+    ),
+    "the buckets": error(
+        lambda: load(texts, ragged=by_tokens([8, 4 + 4 * odd])).stream(key)
+    ),
     "shuffle": error(lambda: load(shuffle=bool(odd))(key)),
     "on the order": error(lambda: load(sampler=Wrapping())(key)),
     "first step": error(lambda: load().stream(key, start=odd)),

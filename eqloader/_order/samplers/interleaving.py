@@ -58,7 +58,7 @@ def claims(
         was_free = so_far.parts == _UNCLAIMED
         return jax.tree.map(lambda a, b: jnp.where(was_free, a, b), now, so_far), None
 
-    parts = np.arange(len(wanted), dtype=np.int32)
+    parts = jnp.arange(len(wanted), dtype=jnp.int32)
     nobody = jnp.full_like(positions, _UNCLAIMED, dtype=jnp.int32)
     at_first = Claims(nobody, positions.astype(jnp.uint32))
     return jax.lax.scan(claim, at_first, (parts, shares))[0]

@@ -180,9 +180,9 @@ def _stages_at(
     starts = np.array(
         [divmod(s.first_draw, epoch_length) for s in stages[1:]], np.int32
     )
-    first_epochs, first_positions = starts.reshape(-1, 2).T
-    begins_here = (epoch == first_epochs) & (positions[:, None] >= first_positions)
-    return ((epoch > first_epochs) | begins_here).sum(axis=1, dtype=jnp.int32)
+    first_epochs, first_positions = starts.reshape(-1, 2).T[..., None]
+    begins_here = (epoch == first_epochs) & (positions[None] >= first_positions)
+    return ((epoch > first_epochs) | begins_here).sum(axis=0, dtype=jnp.int32)
 
 
 def _leads(

@@ -1,7 +1,7 @@
 """Reading a field of a store whose samples differ in size."""
 
 import json
-import mmap
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,10 @@ from ..._core.pool import SERIAL, Pool
 from .. import columns
 from ..base import Indices, Lengths, checked_indices
 from ..column_tree import Column
-from ..mapped import disk_was_read, read_ahead
+from ..cuts import Cuts
+from ..gather import copied, gather
+from ..read_ahead import read_spans_ahead
+from ..spans import cut_spans
 from .manifest import FieldEntry
 
 
@@ -45,11 +48,11 @@ class VaryingColumn(Column, Sequence):
     def __repr__(self) -> str:
         return f"<{self._kind} field of {len(self):,} samples>"
 
-    def _lengths(self) -> Lengths:
-        """The size of each sample's first axis, or its number of bytes."""
+    def _lengths(self, axis: int) -> Lengths:
+        """The size of each sample's axis, or its number of bytes."""
         if self._shapes is None:
             return np.diff(self._offsets)
-        return self._shapes[:, 0]
+        return self._shapes[:, axis]
 
     def _type(self) -> FieldType:
         if self._shapes is None:
@@ -58,11 +61,27 @@ class VaryingColumn(Column, Sequence):
 
     def _read(self, indices: Indices, pool: Pool) -> np.ndarray:
         """A column of views into the map, or of strings or JSON values."""
-        starts = self._offsets[indices]
-        ends = self._offsets[indices + 1]
-        self._read_ahead(starts, ends)
-        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        starts, ends = self._spans(indices)
+        read_spans_ahead(self._values, starts, ends)
+        return self._values_at(indices, starts, ends)
 
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> np.ndarray:
+        starts, ends = self._spans(indices)
+        item_shape = [side or 0 for side in self._shape[1:]]
+        if 0 in item_shape:  # other axes vary too, or are empty
+            return copied(cuts.out_of(self._values_at(indices, starts, ends)))
+        items = self._values.reshape(-1, *item_shape)
+        return cut_spans(items, starts // math.prod(item_shape), cuts, pool)
+
+    def _spans(self, indices: Indices) -> tuple[Indices, Indices]:
+        """Where each sample's values start, and where they end."""
+        read_spans_ahead(self._offsets, indices, indices + 2)
+        return self._offsets[indices], self._offsets[indices + 1]
+
+    def _values_at(
+        self, indices: Indices, starts: Indices, ends: Indices
+    ) -> np.ndarray:
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
         if self._shapes is None:
             memory = self._values.data
             values = [memory[start:end] for start, end in spans]
@@ -75,13 +94,6 @@ class VaryingColumn(Column, Sequence):
         flat = self._values
         arrays = [flat[start:end] for start, end in spans]
         if len(self._shape) > 1:
-            shapes = self._shapes[indices].tolist()
+            shapes = gather(self._shapes, indices, SERIAL).tolist()
             arrays = list(map(np.ndarray.reshape, arrays, shapes))
         return columns.objects(arrays)
-
-    def _read_ahead(self, starts: np.ndarray, ends: np.ndarray) -> None:
-        """Ask the disk for these spans of values, if they average a page or more."""
-        width = self._values.itemsize
-        total_bytes = width * (ends - starts).sum()
-        if total_bytes >= len(starts) * mmap.PAGESIZE and disk_was_read():
-            read_ahead(self._values, (width * starts).tolist(), (width * ends).tolist())

@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,11 +18,18 @@ from ..._core.skip import Skipped
 from .. import columns
 from ..adapters import as_source
 from ..base import Indices, Lengths, Source, first_sample
+from ..cuts import Cuts
 from ..foreign import Data
 from ..reading import Reading
 from ..store.feed import MEANINGS
 from ..store.reader import Store
 from .lookup import PADDING, LazyNames, batch_indices
+
+
+class _Request(NamedTuple):
+    part: Source
+    indices: Indices  # within the part
+    places: Int[np.ndarray, " rows"]  # of those samples, among all that are asked for
 
 
 class Concatenation(Source):
@@ -101,21 +109,34 @@ class Concatenation(Source):
 
     def _group(
         self, indices: Indices
-    ) -> tuple[list[tuple[Source, Indices]], Int[np.ndarray, " rows"]]:
+    ) -> tuple[list[_Request], Int[np.ndarray, " rows"]]:
         """What to ask of each part, and the order that undoes this grouping."""
         part_numbers = self.parts(indices)
         in_part = self.rows(indices)
-        requests = [
-            (self._parts[number], in_part[part_numbers == number])
-            for number in np.unique(part_numbers)
-        ]
         grouping = np.argsort(part_numbers, kind="stable")
+        numbers, firsts = np.unique(part_numbers[grouping], return_index=True)
+        requests = [
+            _Request(self._parts[number], in_part[places], places)
+            for number, places in zip(
+                numbers, np.split(grouping, firsts[1:]), strict=False
+            )
+        ]
         return requests, np.argsort(grouping)
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         requests, order = self._group(indices)
-        trees = [part._columns(wanted, pool) for part, wanted in requests]
+        trees = [part._columns(wanted, pool) for part, wanted, _ in requests]
+        return self._joined(trees, order)
 
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
+        requests, order = self._group(indices)
+        trees = [
+            part._cut(wanted, cuts.at(places), pool)
+            for part, wanted, places in requests
+        ]
+        return self._joined(trees, order)
+
+    def _joined(self, trees: Sequence[PyTree], order: Indices) -> PyTree[np.ndarray]:
         def join(path: KeyPath, *pieces: np.ndarray) -> np.ndarray:
             dtype = self._wider_dtypes.get(name_of(path))
             if dtype is not None:
@@ -127,7 +148,7 @@ class Concatenation(Source):
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
         requests, order = self._group(indices)
         samples = []
-        for part, wanted in requests:
+        for part, wanted, _ in requests:
             samples += part._samples(wanted, pool)
         if self._widens_samples:
             samples = [self._widened(sample) for sample in samples]
@@ -144,10 +165,10 @@ class Concatenation(Source):
             values.append(value)
         return fields.with_values(values).tree()
 
-    def _lengths(self, name: str) -> Lengths | None:
+    def _lengths(self, name: str, axis: int) -> Lengths | None:
         pieces = []
         for part in self._parts:
-            lengths = part._lengths(name)
+            lengths = part._lengths(name, axis)
             if lengths is None:
                 return None
             pieces.append(lengths)

@@ -10,6 +10,7 @@ from ..._core.fields import FieldType
 from ..._core.pool import Pool
 from ..adapters import as_source
 from ..base import Indices, Lengths, Source, checked_indices
+from ..cuts import Cuts
 from ..foreign import Data
 from ..reading import Reading
 from .lookup import PADDING, LazyNames, batch_indices
@@ -78,8 +79,11 @@ class Subset(Source):
     def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
         return self._source._samples(self.rows(indices), pool)
 
-    def _lengths(self, name: str) -> Lengths | None:
-        lengths = self._source._lengths(name)
+    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
+        return self._source._cut(self.rows(indices), cuts, pool)
+
+    def _lengths(self, name: str, axis: int) -> Lengths | None:
+        lengths = self._source._lengths(name, axis)
         if lengths is None:
             return None
         return lengths[self.rows(np.arange(len(self)))]
@@ -92,6 +96,16 @@ class Subset(Source):
         view.classes = self.classes
         view.names = self.names
         return view
+
+
+def as_stretch(source: Source) -> tuple[Source, range]:
+    """The dataset of which `source` is consecutive samples, and their indices there."""
+    if isinstance(source, Subset) and isinstance(source._chosen, range):
+        whole, rows = as_stretch(source._source)
+        chosen = source._chosen
+        if chosen.step == 1:
+            return whole, rows[chosen.start : chosen.stop]
+    return source, range(len(source))
 
 
 def subset(data: Data, indices: slice | ArrayLike) -> Subset:

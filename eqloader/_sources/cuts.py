@@ -1,0 +1,62 @@
+"""Asking a source for parts of its samples' arrays, and not for the whole of them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int, PyTree
+
+from .._core.fields import Fields, name_within
+from . import columns
+
+
+class Cuts(NamedTuple):
+    """A box for each row of a result, on the first axes of some fields.
+
+    Attributes:
+        fields: The names of those fields. The others are read whole.
+        starts: Each box's first corner.
+        stops: The corner just past its end.
+    """
+
+    fields: Collection[str]
+    starts: Int[np.ndarray, "rows axes"]
+    stops: Int[np.ndarray, "rows axes"]
+
+    def within(self, name: str) -> "Cuts":
+        """The same boxes, for a source that is the field `name` of this one."""
+        inner = [name_within(field, name) for field in self.fields]
+        return self._replace(fields=[field for field in inner if field is not None])
+
+    def at(self, rows: np.ndarray) -> "Cuts":
+        """The boxes of some of the rows."""
+        return Cuts(self.fields, self.starts[rows], self.stops[rows])
+
+    def boxes(self) -> list[tuple[slice, ...]]:
+        """Each row's box, as an index."""
+        by_axis = zip(self.starts.T.tolist(), self.stops.T.tolist(), strict=True)
+        slices = [map(slice, starts, stops) for starts, stops in by_axis]
+        return list(zip(*slices, strict=True))
+
+    def common_size(self) -> tuple[int, ...] | None:
+        """The size of the boxes, if they all have one."""
+        sizes = self.stops - self.starts
+        if (sizes != sizes[0]).any():
+            return None
+        return tuple(sizes[0].tolist())
+
+    def out_of(self, arrays: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """Each row's box of its own array, as a view."""
+        return [array[box] for array, box in zip(arrays, self.boxes(), strict=True)]
+
+    def applied(self, tree: PyTree[np.ndarray], rows: Sequence[int]) -> PyTree:
+        """The columns of the result, whose samples are at these `rows` of `tree`."""
+        fields = Fields.of(tree)
+        values = []
+        for name, column in fields.items():
+            if name in self.fields:
+                values.append(columns.objects(self.out_of(column[n] for n in rows)))
+            else:
+                values.append(jax.tree.map(lambda part: part[rows], column))
+        return fields.with_values(values).tree()

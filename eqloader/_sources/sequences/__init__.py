@@ -1,0 +1,1 @@
+"""Views that cut sequences into windows, or pack them into rows."""

@@ -1,0 +1,60 @@
+"""Windows through all the documents of a dataset, as if they lay end to end."""
+
+import numpy as np
+from jaxtyping import PyTree
+
+from ..._core.fields import FieldType
+from ..._core.pool import Pool
+from ..base import Indices
+from ..foreign import Data
+from .grid import Corners
+from .origins import Windows
+from .segments import RowMaker, Segments, counted_within
+from .survey import surveyed
+
+
+class WindowsAcross(Windows):
+    """Window `i` starts at item `i * stride`. It keeps 8 bytes for each document."""
+
+    def __init__(self, data: Data, length: int, stride: int) -> None:
+        survey, (lengths,) = surveyed(data, axes=1)
+        self._maker = RowMaker(survey, length, max_segments=None)
+        self._offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=self._offsets[1:])
+        self._length = length
+        self._stride = stride
+        self._vectorised = survey.source._vectorised
+        if length > self._offsets[-1]:
+            raise ValueError(
+                f"A window of {length} is longer than the {self._offsets[-1]:,} items "
+                "of all the samples together. Use a shorter one."
+            )
+
+    def __len__(self) -> int:
+        return (int(self._offsets[-1]) - self._length) // self._stride + 1
+
+    def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
+        starts = indices * self._stride
+        documents = self._documents_at(starts)
+        return documents, (starts - self._offsets[documents])[:, None]
+
+    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        starts = indices.astype(np.int64) * self._stride
+        stops = starts + self._length
+        firsts = self._documents_at(starts)
+        counts = self._documents_at(stops - 1) - firsts + 1
+        rows = np.repeat(np.arange(len(indices)), counts)
+        documents = firsts[rows] + counted_within(counts)
+
+        document_starts = self._offsets[documents]
+        piece_starts = np.maximum(starts[rows], document_starts)
+        lengths = np.minimum(stops[rows], self._offsets[documents + 1]) - piece_starts
+        every = (rows, documents, piece_starts - document_starts, lengths)
+        filled = Segments(*(numbers[lengths > 0] for numbers in every))
+        return self._maker.rows(filled, pool)
+
+    def _documents_at(self, items: Indices) -> Indices:
+        return np.searchsorted(self._offsets, items, side="right") - 1
+
+    def _types(self) -> PyTree[FieldType]:
+        return self._maker.types()
