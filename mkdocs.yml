@@ -30,6 +30,7 @@ nav:
   - gpu.md
   - transforms.md
   - sampling.md
+  - sequences.md
   - sharding.md
   - prefetch.md
   - migrating.md

@@ -5,10 +5,11 @@ from . import (
     jpegs,
     large_rows,
     objects,
+    sequences,
     shuffling,
     tables,
 )
 
 CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
-CASES |= jpegs.CASES | tables.CASES
-MEASUREMENTS = host_cost.MEASUREMENTS | behaviour.MEASUREMENTS
+CASES |= jpegs.CASES | tables.CASES | sequences.CASES
+MEASUREMENTS = host_cost.MEASUREMENTS | behaviour.MEASUREMENTS | sequences.MEASUREMENTS

@@ -18,7 +18,7 @@ def sources(notebook):
     return [(cell.cell_type, cell.source) for cell in notebook.cells]
 
 
-for name in ("mnist", "imagenet"):
+for name in ("mnist", "imagenet", "language_model"):
     notebook, saved = jupytext.read(HERE / f"{name}.py"), HERE / f"{name}.ipynb"
     checking = "--check" in sys.argv
     if checking and sources(nbformat.read(saved, 4)) != sources(notebook):

@@ -18,6 +18,8 @@ from .base import Indices, Lengths
 from .column_tree import Column
 from .reading import Lists, Reading
 
+_LENGTHS_AT_ONCE = 1 << 18
+
 
 class _View(NamedTuple):
     """A chunk of numbers, or of flat lists of them, as NumPy sees it."""
@@ -118,7 +120,12 @@ class ArrowColumn(Column):
     def _lengths(self, axis: int) -> Lengths | None:
         if axis > 0 or not is_list(self._kind):
             return None
-        lengths = np.concatenate([list_lengths(chunk) for chunk in self._chunks])
+        # In place of `np.concatenate`, which would hold every length twice.
+        lengths = np.empty(self._starts[-1], np.int64)
+        for start, chunk in zip(self._starts.tolist(), self._chunks, strict=False):
+            for first in range(0, len(chunk), _LENGTHS_AT_ONCE):
+                own = list_lengths(chunk.slice(first, _LENGTHS_AT_ONCE))
+                lengths[start + first :][: len(own)] = own
         return lengths if self._places is None else lengths[self._places]
 
     def _type(self) -> FieldType:

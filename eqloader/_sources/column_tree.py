@@ -131,7 +131,9 @@ class Columns(Source):
 
     def __init__(self, tree: PyTree[AnyColumn]) -> None:
         self._tree = tree
-        self._leaves, self._structure = jax.tree.flatten(tree)
+        pairs, self._structure = jax.tree.flatten_with_path(tree)
+        self._leaves = [leaf for _, leaf in pairs]
+        self._named_leaves = [(name_of(path), leaf) for path, leaf in pairs]
         self._length = common_length(tree)
         special = [leaf for leaf in self._leaves if isinstance(leaf, Column)]
         self._vectorised = all(leaf._vectorised for leaf in special)
@@ -161,22 +163,18 @@ class Columns(Source):
 
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
         values = []
-        for name, leaf in self._named_leaves():
+        for name, leaf in self._named_leaves:
             values.append(cut_column(leaf, indices, cuts.within(name), pool))
         return self._structure.unflatten(values)
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
-        for own_name, leaf in self._named_leaves():
+        for own_name, leaf in self._named_leaves:
             inner_name = name_within(name, own_name)
             if isinstance(leaf, SourceColumn) and inner_name is not None:
                 return leaf.source._lengths(inner_name, axis)
             if own_name == name:
                 return lengths_of(leaf, axis)
         return None
-
-    def _named_leaves(self) -> list[tuple[str, AnyColumn]]:
-        pairs = jax.tree.leaves_with_path(self._tree)
-        return [(name_of(path), leaf) for path, leaf in pairs]
 
     def _types(self) -> PyTree[FieldType]:
         return jax.tree.map(type_of, self._tree)

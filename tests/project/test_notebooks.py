@@ -1,10 +1,11 @@
-"""The ImageNet script: with real weights, and on two hosts."""
+"""The scripts: ImageNet with real weights and on two hosts, and the language model."""
 
 import csv
 import re
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -79,3 +80,38 @@ def test_the_script_trains_and_resumes_on_two_hosts(tmp_path, monkeypatch):
     assert any(
         b"loader/wait_share" in log.read_bytes() for log in tmp_path.glob("logs/*")
     )
+
+
+def test_a_document_s_loss_is_the_same_packed_and_alone(monkeypatch, key):
+    monkeypatch.syspath_prepend(ROOT / "notebooks")
+    from transformer import Transformer, token_losses
+
+    losses_of = eqx.filter_jit(partial(token_losses, Transformer(50, 16, key=key)))
+    rng = np.random.default_rng(0)
+    documents = [rng.integers(0, 50, length) for length in (7, 4, 2, 4, 11, 2)]
+    rows = eql.pack_sequences(documents, 16, key=key)
+    assert len(rows) == 2
+    for row, numbers in zip(rows, rows.documents([0, 1]), strict=True):
+        losses, counts = losses_of(row)
+        assert counts.sum() == sum(len(documents[n]) - 1 for n in numbers[numbers >= 0])
+        for segment, number in enumerate(numbers[numbers >= 0], start=1):
+            tokens = documents[number]
+            alone = {
+                "tokens": tokens,
+                "segment_ids": np.ones_like(tokens),
+                "positions": np.arange(len(tokens)),
+            }
+            packed = losses[counts & (row["segment_ids"][:-1] == segment)]
+            np.testing.assert_allclose(packed, losses_of(alone)[0], rtol=1e-5)
+
+
+def test_the_language_model_learns_from_a_file(tmp_path):
+    sums = [f"{a} and {b} make {a + b}." for a in range(40) for b in range(40)]
+    (tmp_path / "sums.txt").write_text("\n\n".join(sums), "utf-8-sig", newline="\r\n")
+    script = [sys.executable, ROOT / "notebooks/language_model.py", "--steps", "100"]
+    output = subprocess.check_output(
+        [*script, "--text", tmp_path / "sums.txt"], text=True
+    )
+    assert "1,600 documents of 17 to 20 tokens" in output
+    found = re.search(r"Held out: (\d\.\d+)\. By frequency: (\d\.\d+)", output)
+    assert float(found[1]) < float(found[2]) / 2

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import PyTree
 
-from ..._core.fields import Fields, FieldType
+from ..._core.fields import FieldType
 from ..._core.pool import Pool
 from .. import columns
 from ..base import Indices
@@ -38,16 +38,14 @@ class Patches(Windows):
         return self._grid.locate(indices)
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        source, cut, _ = self._survey
+        source, cut, types = self._survey
         samples, corners = self._grid.locate(indices)
         tree = source._cut(samples, Cuts(cut, corners, corners + self._size), pool)
-        fields = Fields.of(tree)
-        values = []
-        for name, column in fields.items():
-            if name in cut and column.dtype == object:
-                column = columns.stack(list(column))
-            values.append(column)
-        return fields.with_values(values).tree()
+        values = types.structure.flatten_up_to(tree)
+        for at, name in enumerate(types.names):
+            if name in cut and values[at].dtype == object:
+                values[at] = columns.stack(list(values[at]))
+        return types.with_values(values).tree()
 
     def _types(self) -> PyTree[FieldType]:
         _, cut, types = self._survey
