@@ -10,7 +10,7 @@ from .._sources import columns
 from .._sources.pictures import Picture
 from .rules import pad_for
 
-_Column = np.ndarray | Padded | Pieces
+HostColumn = np.ndarray | Padded | Pieces
 
 
 def jax_ready(fields: Fields, indices: np.ndarray) -> Fields:
@@ -21,8 +21,8 @@ def jax_ready(fields: Fields, indices: np.ndarray) -> Fields:
 
 
 def _convert(
-    name: str, column: _Column, indices: np.ndarray, names: list[str]
-) -> _Column:
+    name: str, column: HostColumn, indices: np.ndarray, names: list[str]
+) -> HostColumn:
     if isinstance(column, Padded):
         return Padded(_convert(name, column.values, indices, names), column.padding)
     if isinstance(column, Pieces):  # decoded already, and on its devices

@@ -9,8 +9,8 @@ from .._core.batch import Padded, Pieces
 from .._core.chunk import Chunk, Stage
 from .._core.messages import warn
 from .._core.pool import Pool
-
-_Column = np.ndarray | Padded | Pieces
+from .._sources.pictures import Picture
+from .jax_ready import HostColumn
 
 
 class Blank(Stage):
@@ -27,7 +27,7 @@ class Blank(Stage):
         return chunk._replace(fields=chunk.fields.with_values(values))
 
 
-def _blanked(column: _Column, flags: Bool[np.ndarray, " rows"]) -> _Column:
+def _blanked(column: HostColumn, flags: Bool[np.ndarray, " rows"]) -> HostColumn:
     if isinstance(column, Padded):
         padding = column.padding | _along_rows(flags, column.padding)
         return Padded(_blanked(column.values, flags), padding)
@@ -35,8 +35,12 @@ def _blanked(column: _Column, flags: Bool[np.ndarray, " rows"]) -> _Column:
         ends = np.cumsum([len(piece) for piece in column])
         by_piece = np.split(flags, ends[:-1])
         return Pieces(map(_blanked_on_device, column, by_piece))
-    if not column.dtype.hasobject:  # `Conform` refuses such a column
+    if not column.dtype.hasobject:
         column[flags] = np.zeros((), column.dtype)
+        return column
+    for row in np.flatnonzero(flags):
+        if isinstance(column[row], Picture):  # `Conform` refuses any other object
+            column[row] = np.zeros_like(column[row])
     return column
 
 

@@ -16,7 +16,7 @@ from . import depth, png
 Encoded = bytes | bytearray | memoryview
 
 _BYTES_SHOWN = 16  # of a file that is no image
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
+TIFF_STARTS = (b"II*\0", b"MM\0*")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
 
 JPEG_START = b"\xff\xd8"
@@ -67,7 +67,7 @@ def open_image(data: Encoded) -> Image.Image:
             found = f"it starts with {bytes(data[:_BYTES_SHOWN])!r}"
         if bytes(data[4:12]) in _HEIC_BRANDS and "HEIF" not in readable_formats():
             found = "for HEIC, run `pip install pillow-heif`"
-        if bytes(data[:4]) in _TIFF_STARTS:
+        if bytes(data[:4]) in TIFF_STARTS:
             found = "Pillow cannot read this TIFF, so read it in `preprocess`"
         raise ValueError(f"it is not an image in a known format: {found}") from None
 

@@ -11,7 +11,7 @@ import struct
 
 import numpy as np
 
-from .files import JPEG_END, JPEG_START, ORIENTATION_TAG, UPRIGHT, Encoded
+from .files import JPEG_END, JPEG_START, ORIENTATION_TAG, TIFF_STARTS, UPRIGHT, Encoded
 
 # The stored size, the orientation, and whether DALI reads the file as Pillow does.
 Facts = tuple[tuple[int, int], int, bool]
@@ -40,7 +40,6 @@ _UNREADABLE = -1
 
 # An EXIF block is a TIFF file. Each entry of its table has a tag, a type, a count, and
 # then its value, or the value's offset if that is too long.
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
 _TABLE_POINTER_OFFSET = 4
 _ENTRY_COUNT_BYTES = 2
 _ENTRY_BYTES = 12
@@ -149,7 +148,7 @@ def _describe_with_exif(
     turns = [value for value in stated if value is not None and value in _TURNS]
     if not turns:
         return size, UPRIGHT, True
-    if len(blocks) > 1 or not blocks[0].startswith(_TIFF_STARTS):
+    if len(blocks) > 1 or not blocks[0].startswith(TIFF_STARTS):
         return None
     return size, turns[0], _is_sound(blocks[0])
 

@@ -16,7 +16,7 @@ from .._core.roles import FrozenRoles, Role, roles_of
 from .._pixels import files
 from .._pixels.files import UPRIGHT
 from .._pixels.headers import MAX_PIXELS, Header
-from ..images._maps import StoredMap, read_map
+from ..images._maps import StoredMap, frame_told_by, read_map
 
 # The names that `pack` gives.
 _USUAL_ROLES: dict[str, Role] = {
@@ -45,8 +45,11 @@ class Photo(NamedTuple):
     size: tuple[int, int]
     orientation: int = UPRIGHT
 
+    def header(self) -> Header:
+        return Header(self.size, self.orientation, ordinary=False)
+
     def upright(self) -> "Photo":
-        size = Header(self.size, self.orientation, ordinary=False).size
+        size = self.header().size
         return Photo(files.upright(self.image, self.orientation), size)
 
 
@@ -94,7 +97,7 @@ class Overlays:
         for name in self.named("labels"):
             with self._drawing(name):
                 labels = read_map("labels", sample[name], MAX_PIXELS, exif=True)
-                frame = _frame_told_by(labels, photo) or frame
+                frame = frame_told_by(labels, photo.header()) or frame
                 photo = _tinted(photo, labels, frame)
         if frame == "upright":
             photo = photo.upright()
@@ -151,15 +154,6 @@ def _real_items(field: Any, role: str) -> list[tuple[int, Float[np.ndarray, "...
     if isinstance(field, Padded):
         is_real &= ~field.padding
     return [(place, items[place]) for place in np.flatnonzero(is_real).tolist()]
-
-
-def _frame_told_by(labels: StoredMap, photo: Photo) -> str | None:
-    """As in `Decode`, by a map's own orientation or else by its shape."""
-    if labels.orientation != UPRIGHT:
-        return "stored"
-    if photo.size == photo.upright().size:
-        return None
-    return "stored" if labels.values.shape == photo.size else "upright"
 
 
 def _tinted(photo: Photo, labels: StoredMap, frame: str) -> Photo:

@@ -11,7 +11,7 @@ from .._core.batch import Padded
 from .._pixels import geometry
 from .._pixels.files import UPRIGHT
 from ._column import ImageColumn
-from ._maps import Map, Matrix, StoredMap, nearest
+from ._maps import Map, Matrix, StoredMap, frame_told_by, nearest
 from ._ops.base import Size
 from ._recipe import Recipe
 
@@ -72,7 +72,7 @@ class Annotator:
         """
         values, orientation = stored
         if self._frames[row] is None:
-            self._frames[row] = self._frame_told_by(values, orientation, row)
+            self._frames[row] = frame_told_by(stored, self._headers[row])
         if orientation == UPRIGHT:  # it has none of its own
             orientation = self._orientation(row)
         values = _turn_map(values, _TURNS[orientation])
@@ -116,17 +116,6 @@ class Annotator:
             combined = (matrices[:, :2] @ turns).reshape(-1, *broadcast, 2, 3)
             moved.append(geometry.move(np, role, column, combined, size))
         return moved
-
-    def _frame_told_by(self, values: Map, orientation: int, row: int) -> str | None:
-        """The frame that a label map's own orientation, or else its shape, reveals."""
-        if orientation != UPRIGHT:
-            return "stored"
-        photo = self._headers[row]
-        if photo.stored == photo.size:
-            return None
-        if values.shape[:2] == photo.stored:
-            return "stored"
-        return "upright"
 
     def _orientation(self, row: int) -> int:
         """The orientation of a sample's annotations."""

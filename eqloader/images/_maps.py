@@ -8,7 +8,7 @@ from PIL import Image
 
 from .._pixels import depth, files
 from .._pixels.files import UPRIGHT, Encoded
-from .._pixels.headers import read_header
+from .._pixels.headers import Header, read_header
 from .._sources.columns import to_array
 from ._ops.base import Size
 
@@ -48,6 +48,17 @@ def read_map(
     if array.ndim not in (2, 3):
         raise ValueError(f"a map must be HW or HWC, but has shape {array.shape}")
     return StoredMap(array, UPRIGHT)
+
+
+def frame_told_by(stored: StoredMap, photo: Header) -> str | None:
+    """The frame that a map's own orientation, or else its shape, reveals."""
+    if stored.orientation != UPRIGHT:
+        return "stored"
+    if photo.stored == photo.size:
+        return None
+    if stored.values.shape[:2] == photo.stored:
+        return "stored"
+    return "upright"
 
 
 def _classes(image: Image.Image) -> Map:

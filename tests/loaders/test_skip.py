@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import Logged, assert_same, by_rows, encode, photo
 from loading import both
+from PIL import Image
 
 import eqloader as eql
 from eqloader import images
@@ -123,3 +124,18 @@ def test_in_a_concatenation_that_widens():
         None, 0
     )
     assert_same(batch.data, np.int16([0, 1, 300]))
+
+
+@pytest.mark.parametrize("Loader", [eql.Dataloader, eql.ArrayDataloader])
+def test_a_skipped_row_of_palette_pictures_is_zeros(Loader):
+    class Masks(list):
+        def __getitem__(self, index):
+            if index == 1:
+                raise eql.Skip
+            mask = Image.new("P", (2, 2), 7)
+            mask.putpalette([0] * 768)
+            return mask
+
+    with pytest.warns(UserWarning, match="skipped"):
+        batch = Loader(Masks(range(3)), 3).batch(None, 0)
+    assert batch.data[:, 0, 0].tolist() == [7, 0, 7]

@@ -32,7 +32,7 @@ UNMOVED: Matrices = np.eye(3)
 UNMOVED.setflags(write=False)
 
 _FILTER_RADIUS = 2  # that of the bicubic filter, which is the wider one
-_WHITE = 255
+WHITE = 255
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -211,7 +211,7 @@ def checked_interpolation(name: Interpolation) -> Interpolation:
 
 
 def checked_fill(level: int) -> int:
-    return whole_number("fill", level, 0, _WHITE)
+    return whole_number("fill", level, 0, WHITE)
 
 
 def checked_label_fill(label: int) -> int:

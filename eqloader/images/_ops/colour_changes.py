@@ -12,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .base import Pixels
+from .base import WHITE, Pixels
 from .dali_tools import DaliTools, ImageFunction, Node
 
 _DEGREES_IN_A_TURN = 360
-_WHITE = 255
-_LEVELS = np.arange(_WHITE + 1, dtype=np.float32)
+_LEVELS = np.arange(WHITE + 1, dtype=np.float32)
 _CENTRE = np.array([[0, 0, 0], [0, 1, 0], [0, 0, 0]], np.float32)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13  # as Pillow's
 _TO_YIQ = np.array(
@@ -41,7 +40,7 @@ def luma(pixels: Pixels) -> Pixels:
 
 
 def _to_bytes(values: np.ndarray) -> np.ndarray:
-    return np.rint(values).clip(0, _WHITE).astype(np.uint8)
+    return np.rint(values).clip(0, WHITE).astype(np.uint8)
 
 
 def _through(table: np.ndarray, pixels: Pixels) -> Pixels:
@@ -133,12 +132,12 @@ def _posterize_in_numpy(kept_bits: np.float32, pixels: Pixels) -> Pixels:
 
 def _solarize(dali: DaliTools, threshold: Node, image: Node) -> Node:
     # DALI cannot branch for each pixel. Flipping all eight bits inverts a level.
-    flipped_bits = dali.to_bytes((image >= threshold) * _WHITE)
+    flipped_bits = dali.to_bytes((image >= threshold) * WHITE)
     return image ^ flipped_bits
 
 
 def _solarize_in_numpy(threshold: np.float32, pixels: Pixels) -> Pixels:
-    return _through(np.where(threshold <= _LEVELS, _WHITE - _LEVELS, _LEVELS), pixels)
+    return _through(np.where(threshold <= _LEVELS, WHITE - _LEVELS, _LEVELS), pixels)
 
 
 def _autocontrast(dali: DaliTools, unused: Node, image: Node) -> Node:
@@ -157,7 +156,7 @@ def _autocontrast_in_numpy(unused: np.float32, pixels: Pixels) -> Pixels:
         span = int(channel.max()) - low
         if span == 0:
             return _LEVELS
-        return (_LEVELS - low) * (_WHITE / span)
+        return (_LEVELS - low) * (WHITE / span)
 
     return _for_each_channel(stretching, pixels)
 
@@ -172,7 +171,7 @@ def _equalize_in_numpy(unused: np.float32, pixels: Pixels) -> Pixels:
         darkest = up_to[channel.min()]
         if darkest == channel.size:
             return _LEVELS
-        return (up_to - darkest) * (_WHITE / (channel.size - darkest))
+        return (up_to - darkest) * (WHITE / (channel.size - darkest))
 
     return _for_each_channel(evening_out, pixels)
 

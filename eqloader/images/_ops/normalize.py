@@ -8,10 +8,17 @@ from jax.typing import DTypeLike
 
 from ..._core.checks import mean_and_std, one_of
 from .._draws import Draws
-from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
+from .base import (
+    UNMOVED,
+    WHITE,
+    AbstractNumpyEdit,
+    Matrices,
+    Parameters,
+    Pixels,
+    Size,
+    Traits,
+)
 from .dali_tools import DaliTools, FedParameters, Node, Step, one_step
-
-_WHITE = 255
 
 
 class Normalize(AbstractNumpyEdit):
@@ -75,8 +82,8 @@ class Normalize(AbstractNumpyEdit):
         def normalize(image: Node) -> Node:
             return dali.fn.crop_mirror_normalize(
                 image,
-                mean=[_WHITE * mean for mean in self.mean],
-                std=[_WHITE * std for std in self.std],
+                mean=[WHITE * mean for mean in self.mean],
+                std=[WHITE * std for std in self.std],
                 dtype=dtype,
                 output_layout=dali.layout,
             )
@@ -84,7 +91,7 @@ class Normalize(AbstractNumpyEdit):
         return one_step(normalize)
 
     def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
-        line = np.full(pixels.shape[1:], _WHITE, np.float32)  # so NumPy's loop is long
+        line = np.full(pixels.shape[1:], WHITE, np.float32)  # so NumPy's loop is long
         mean = line * np.array(self.mean, np.float32)
         std = line * np.array(self.std, np.float32)
         return ((pixels - mean) / std).astype(self.dtype, copy=False)

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from ..._core.checks import one_of, whole_number
 from .._draws import Draws
 from . import colour_changes
-from .base import AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
+from .base import WHITE, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
 from .dali_tools import DaliTools, FedParameters, Node, Step
 
 Interpolation = Literal["nearest", "bilinear"]
@@ -33,8 +33,6 @@ _COLOUR_CHANGES = (
 )
 # In the DALI graph, all the warps are one branch with different matrices.
 BRANCHES = ("warp", *_COLOUR_CHANGES)
-
-_WHITE = 255
 
 
 class Limits(NamedTuple):
@@ -141,8 +139,8 @@ def draw_changes(
     signed = np.where(draws.uniform(rounds) < 0.5, -strengths, strengths)
     branches = np.maximum(changes - len(_WARPS) + 1, 0)  # every warp gives 0
 
-    kept_bits = _WHITE + 1 - 2 ** np.rint(strengths * limits.bits_lost)
-    thresholds = _WHITE * (1 - strengths)
+    kept_bits = WHITE + 1 - 2 ** np.rint(strengths * limits.bits_lost)
+    thresholds = WHITE * (1 - strengths)
     amounts = 1 + signed * limits.colour
     amounts = np.where(branches == BRANCHES.index("posterize"), kept_bits, amounts)
     amounts = np.where(branches == BRANCHES.index("solarize"), thresholds, amounts)
