@@ -1,23 +1,34 @@
 """Checking, once for each run, that all processes mean the same batches."""
 
-import hashlib
-
 import equinox as eqx
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import UInt32
+from jaxtyping import Bool, UInt32
 
 from .._core.settings import Device, Settings
 from .._order.base import Order, numbers_of, steps_at_once
 from .._order.keys import HostKey
 from .._order.samplers import Sampler
 from .._order.samplers.protocol import AbstractShippedSampler
+from .._sources.base import Source
+from .._sources.fingerprints import Fingerprint, digest
 from .placement import Placement
 
 
+def fingerprint_to_compare(source: Source | None, placement: Placement) -> Fingerprint:
+    """The source's, if there are other processes. It may take a pass over indices."""
+    if source is None or placement.is_local:
+        return Fingerprint()
+    return source._fingerprint()
+
+
 def check_agreement(
-    placement: Placement, order: Order, key: HostKey | None, steps: range
+    placement: Placement,
+    order: Order,
+    fingerprint: Fingerprint,
+    key: HostKey | None,
+    steps: range,
 ) -> None:
     """Raise in every process of `placement` unless they all agree. A collective."""
     if placement.is_local:
@@ -25,8 +36,17 @@ def check_agreement(
     devices = sorted(placement.leaves[0].device_set, key=lambda device: device.id)
     with Settings().applied():
         facts = _facts(order, key, steps)
-        mine = np.array([_digest(fact) for fact in facts.values()], np.uint32)
-        differs = _from_every_device(mine, devices) != mine
+        mine = np.array(list(map(_digest, [*facts.values(), *fingerprint])), np.uint32)
+        everyones = _from_every_device(mine, devices)
+    _check_facts(facts, (everyones != mine)[:, : len(facts)], devices)
+    _check_fingerprints(everyones[:, len(facts) :], devices)
+
+
+def _check_facts(
+    facts: dict[str, object],
+    differs: Bool[np.ndarray, "devices facts"],
+    devices: list[Device],
+) -> None:
     for (name, fact), by_device in zip(facts.items(), differs.T, strict=True):
         if not by_device.any():
             continue
@@ -37,6 +57,21 @@ def check_agreement(
             f"{name}{here}. Every process must build and call the loader alike, "
             "with the same key: it picks each process's rows itself."
         )
+
+
+def _check_fingerprints(
+    fingerprints: UInt32[np.ndarray, "devices 2"], devices: list[Device]
+) -> None:
+    first_of_form: dict[int, tuple[int, int]] = {}
+    for (form, contents), device in zip(fingerprints.tolist(), devices, strict=True):
+        process = device.process_index
+        first, expected = first_of_form.setdefault(form, (process, contents))
+        if contents != expected:
+            raise ValueError(
+                f"Processes {first} and {process} disagree on the data, so samples "
+                "would be lost and repeated. Give every process the same samples in "
+                "the same order, and the same key for `split` and `pack_sequences`."
+            )
 
 
 def _facts(order: Order, key: HostKey | None, steps: range) -> dict[str, object]:
@@ -77,13 +112,7 @@ def _describe(sampler: Sampler | None) -> list[object]:
 def _digest(fact: object) -> int:
     """32 bits that stand for `fact`."""
     parts = fact if isinstance(fact, list) else [fact]
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            digest.update(part.tobytes())
-        else:
-            digest.update(repr(part).encode())
-    return int.from_bytes(digest.digest()[:4], "little")
+    return int(digest(parts)[:8], 16)
 
 
 def _from_every_device(

@@ -15,7 +15,7 @@ from .._core.chunk import Chunk
 from .._core.pool import SERIAL
 from .._core.programs import Filtered
 from .._core.settings import Settings
-from .._device.agreement import check_agreement
+from .._device.agreement import check_agreement, fingerprint_to_compare
 from .._device.batch_function import BatchFunction, is_traced
 from .._device.placement import Placement
 from .._device.transform import check_transform
@@ -35,6 +35,7 @@ from .._order.shuffled import ShuffledOrder
 from .._order.steps import counter, rest_of_epoch, rest_of_run
 from .._sources.adapters import as_source
 from .._sources.base import Source, common_length
+from .._sources.fingerprints import Fingerprint
 from .._sources.reading import Reading
 from .gather import Resident, batch_at, gathered_chunks
 from .iterator import BatchIterator
@@ -88,6 +89,7 @@ class ArrayDataloader(eqx.Module):
     _indexer: Filtered
     _length: int = eqx.field(static=True)
     _shuffle: bool = eqx.field(static=True)
+    _fingerprint: Fingerprint = eqx.field(static=True)
     _placement: Placement = eqx.field(static=True)
 
     def __init__(
@@ -107,8 +109,9 @@ class ArrayDataloader(eqx.Module):
         source = None
         if ragged is not None or not _is_on_device(data):
             source = as_source(data)._adapted(Reading("batch"))
-        lengths = [common_length(data)] if source is None else source._part_lengths()
-        indexer = make_indexer(lengths, batch_size, drop_last, shuffle, sampler)
+        partitions = [[common_length(data)]] if source is None else source._partitions()
+        indexer = make_indexer(partitions, batch_size, drop_last, shuffle, sampler)
+        self._fingerprint = fingerprint_to_compare(source, self._placement)
         skipped = None
         if source is not None:
             data, skipped = _read_whole(source, Rules(ragged))
@@ -256,7 +259,13 @@ class ArrayDataloader(eqx.Module):
             if not self._placement.is_local and not is_traced((self, key, carry)):
                 numbers = range(int(first), int(first) + steps)
                 words = host_key(usable_key)
-                check_agreement(self._placement, _host_order(self), words, numbers)
+                check_agreement(
+                    self._placement,
+                    _host_order(self),
+                    self._fingerprint,
+                    words,
+                    numbers,
+                )
         return scan(resident, step_fn, as_carry(carry), usable_key, first, steps)
 
 
@@ -283,7 +292,7 @@ def _iterate(
     resident = _resident(loader)
     words = host_key(checked_key(key, resident.indexer.sampler))
     order = _host_order(loader)
-    check_agreement(loader._placement, order, words, steps)
+    check_agreement(loader._placement, order, loader._fingerprint, words, steps)
     meter = Meter(steps.start)
     chunks = gathered_chunks(resident, order, words, steps, meter)
     pipeline = Pipeline(

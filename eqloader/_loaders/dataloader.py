@@ -12,7 +12,7 @@ from .._core.checks import not_iterable, whole_number
 from .._core.chunk import Stage
 from .._core.pool import cpu_count
 from .._core.settings import Settings
-from .._device.agreement import check_agreement
+from .._device.agreement import check_agreement, fingerprint_to_compare
 from .._device.destination import destination
 from .._device.transfer import Transfer
 from .._device.transform import Transform, check_callable, check_transform
@@ -121,7 +121,7 @@ class Dataloader:
         processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
         source = _adapted(as_source(source), preprocess, decode, threads)
         indexer = make_indexer(
-            source._part_lengths(), batch_size, drop_last, shuffle, sampler
+            source._partitions(), batch_size, drop_last, shuffle, sampler
         )
 
         rules = Rules(ragged)
@@ -132,6 +132,7 @@ class Dataloader:
             for size in batch_sizes
         }
         self._placement = self._destinations[indexer.batch_size].placement
+        self._fingerprint = fingerprint_to_compare(source, self._placement)
 
         bucket_of = assign_buckets(rules, source, preprocess is not None)
         seeded = any(user is not None for user in (preprocess, decode, transform))
@@ -313,7 +314,7 @@ class Dataloader:
         self, key: PRNGKeyArray | None, steps: range, endless: bool = False
     ) -> BatchIterator:
         words = self._host_key(key)
-        check_agreement(self._placement, self._order, words, steps)
+        check_agreement(self._placement, self._order, self._fingerprint, words, steps)
         return self._start(words, steps, self._prefetch, endless)
 
     def _start(

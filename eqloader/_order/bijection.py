@@ -69,10 +69,13 @@ def permute_each(
         if largest_ranked:
             ranked = _ranks(key, position, largest_ranked, among=length)
             value = jnp.where(own_pairs == 0, ranked, value)
-        for number, secret in enumerate(random_words(key, np.arange(max(pairs)))):
-            mixed = _mixed(_Grid(*grid), value, [secret])
-            value = jnp.where(number < own_pairs, mixed, value)
-        return value
+
+        def mix(number: Array, value: Array) -> Array:
+            mixed = _mixed(_Grid(*grid), value, [random_words(key, number)])
+            return jnp.where(number < own_pairs, mixed, value)
+
+        # Unrolled, the rounds take XLA many seconds to compile.
+        return jax.lax.fori_loop(np.int32(0), np.int32(max(pairs)), mix, value)
 
     return jax.vmap(permute_one)(keys, positions, choices)
 

@@ -24,7 +24,7 @@ def dataset_length(length: int) -> int:
 
 
 def make_indexer(
-    part_lengths: Sequence[int],
+    partitions: Sequence[Sequence[int]],
     batch_size: int,
     drop_last: bool,
     shuffle: bool,
@@ -32,14 +32,14 @@ def make_indexer(
 ) -> IdxDataloader:
     """Check the arguments that both data loaders take for their order.
 
-    `part_lengths` has the length of each dataset that the data was joined from.
+    Each of `partitions` has the lengths of datasets that the data was joined from.
     """
     if not flag("shuffle", shuffle) and sampler is not None:
         raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
-    length = dataset_length(sum(part_lengths))
+    length = dataset_length(sum(partitions[0]))
     indexer = IdxDataloader(length, batch_size, drop_last, sampler=sampler)
     if isinstance(sampler, AbstractShippedSampler):
-        sampler._check_parts(part_lengths)
+        sampler._check_parts(partitions)
     if len(indexer) == 1 and indexer.pad > MAX_PADDING:
         raise ValueError(
             f"`batch_size` is {indexer.batch_size:,}, and an epoch has only "

@@ -1,6 +1,6 @@
 """Separate arrays as one column, which reads only the parts that are asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from .._core.fields import FieldType
 from .._core.pool import Pool
 from . import columns
+from .as_columns import members_of
 from .base import Indices, Lengths
-from .column_tree import Column, Columns
+from .column_tree import AnyColumn, Column, Columns
 from .cuts import Cuts
-from .foreign import Data, is_a, is_array
+from .foreign import Data, is_array
 from .gather import copied
 from .lazy_arrays import lazy_array
 from .read_ahead import map_of
@@ -75,13 +76,13 @@ def with_array_lists(data: Data) -> Data:
         return tuple(map(with_array_lists, data))
     if type(data) is not list or not data:
         return data
+    by_field = _by_field(data)
+    if by_field is not None:
+        return with_array_lists(by_field)
     if all(map(_has_axes, data)):
         column = _as_column(data)
         return data if column is None else Columns(column)
-    by_field = _by_field(data)
-    if by_field is None:
-        return data
-    return with_array_lists(by_field)
+    return data
 
 
 def _has_axes(value: Any) -> bool:
@@ -94,18 +95,21 @@ def _by_field(samples: list[Any]) -> dict[str, list] | tuple[list, ...] | None:
     if type(first) is tuple and any(map(_has_axes, first)):
         if all(type(s) is tuple and len(s) == len(first) for s in samples):
             return tuple(map(list, zip(*samples, strict=True)))
-    elif _is_group(first) and any(_has_axes(first[name]) for name in first):
-        names = set(first)
-        if all(_is_group(sample) and set(sample) == names for sample in samples):
-            return {name: [sample[name] for sample in samples] for name in first}
-    return None
+        return None
+    fields = members_of(first) or {}
+    if not any(_has_axes(fields[name]) for name in fields):
+        return None
+    groups = [members_of(sample) or {} for sample in samples]
+    for number, group in enumerate(groups):
+        if set(group) != set(fields):
+            raise ValueError(
+                f"Sample {number} has the fields {list(group)}, but sample 0 has "
+                f"{list(fields)}. Give every sample the same."
+            )
+    return {name: [group[name] for group in groups] for name in fields}
 
 
-def _is_group(sample: object) -> bool:
-    return isinstance(sample, Mapping) or is_a(sample, "zarr", "Group")
-
-
-def _as_column(given: list[Any]) -> Column | None:
+def _as_column(given: list[Any]) -> AnyColumn | None:
     """`None` if the arrays are not numbers of one dtype with equally many axes."""
     arrays, dtypes = zip(*map(_sliceable, given), strict=True)
     shapes = [tuple(array.shape) for array in arrays]
@@ -120,9 +124,12 @@ def _as_column(given: list[Any]) -> Column | None:
     # An empty array's dtype and other axes are often accidents.
     nothing = np.empty((0, *shapes[filled[0]][1:]), dtype)
     arrays = [a if a.shape[0] > 0 else nothing for a in arrays]
-    if _are_worth_joining(arrays):
-        return Spans(np.concatenate(arrays), np.cumsum([0, *map(len, arrays)]))
-    return ArrayList(arrays, [array.shape for array in arrays], dtype)
+    shapes = [array.shape for array in arrays]
+    if not _are_worth_joining(arrays):
+        return ArrayList(arrays, shapes, dtype)
+    if len(set(shapes)) == 1:
+        return np.stack(arrays)
+    return Spans(np.concatenate(arrays), np.cumsum([0, *map(len, arrays)]))
 
 
 def _sliceable(array: Any) -> tuple[Any, np.dtype]:

@@ -31,7 +31,7 @@ def as_columns(data: Data, wrap: _Wrap) -> PyTree[AnyColumn]:
 
     `wrap` makes a source of a dataset that stands in the place of a column.
     """
-    members = _members(data)
+    members = members_of(data)
     if members is not None:
         return {name: as_columns(member, wrap) for name, member in members.items()}
     if isinstance(data, tuple):
@@ -49,7 +49,7 @@ def as_columns(data: Data, wrap: _Wrap) -> PyTree[AnyColumn]:
     return SourceColumn(wrap(data))
 
 
-def _members(data: Data) -> Mapping[str, Data] | None:
+def members_of(data: Data) -> Mapping[str, Data] | None:
     """The named parts of a dict, a pandas frame or a group of arrays."""
     if is_a(data, "pandas", "DataFrame"):
         if not data.columns.is_unique:

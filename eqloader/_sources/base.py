@@ -18,6 +18,7 @@ from .._core.pool import SERIAL, Pool
 from .._core.skip import Skipped
 from . import columns
 from .cuts import Cuts
+from .fingerprints import Fingerprint
 from .reading import Reading
 
 Indices = Int[np.ndarray, " rows"]  # the sample that each row of a result holds
@@ -86,9 +87,13 @@ class Source(abc.ABC):
         """
         return None
 
-    def _part_lengths(self) -> list[int]:
-        """The length of each dataset that this one was joined from."""
-        return [len(self)]
+    def _partitions(self) -> list[list[int]]:
+        """The lengths of the datasets that this one was joined from, at each depth."""
+        return [[len(self)]]
+
+    def _fingerprint(self) -> Fingerprint:
+        """What processes can compare, to see that they have the same samples."""
+        return Fingerprint()
 
     def _types(self) -> PyTree[FieldType]:
         """The type of each field, as far as it is known without reading."""
@@ -227,6 +232,9 @@ class Selection(Source):
         if isinstance(sample, Skipped):
             return sample
         return pick(sample, self._fields)
+
+    def _fingerprint(self) -> Fingerprint:
+        return self._source._fingerprint()
 
     def _adapted(self, reading: Reading) -> Source:
         view = copy.copy(self)  # `__init__` would read a sample again

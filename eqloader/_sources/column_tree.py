@@ -16,6 +16,7 @@ from .._core.skip import Skipped
 from . import columns
 from .base import Indices, Lengths, Source, common_length, pick
 from .cuts import Cuts
+from .fingerprints import Fingerprint, fingerprint
 from .gather import gather, gather_boxes
 from .reading import Lists, Reading, warn_of_lists
 
@@ -127,10 +128,18 @@ AnyColumn = np.ndarray | Column
 
 
 class Columns(Source):
-    """A pytree of equally long columns: arrays, or instances of `Column`."""
+    """A pytree of equally long columns: arrays, or instances of `Column`.
 
-    def __init__(self, tree: PyTree[AnyColumn]) -> None:
+    Args:
+        tree: The columns.
+        known: The fingerprint of the source that they were taken from.
+    """
+
+    def __init__(
+        self, tree: PyTree[AnyColumn], known: Fingerprint | None = None
+    ) -> None:
         self._tree = tree
+        self._known = known
         pairs, self._structure = jax.tree.flatten_with_path(tree)
         self._leaves = [leaf for _, leaf in pairs]
         self._named_leaves = [(name_of(path), leaf) for path, leaf in pairs]
@@ -176,6 +185,21 @@ class Columns(Source):
                 return lengths_of(leaf, axis)
         return None
 
+    def _partitions(self) -> list[list[int]]:
+        found = super()._partitions()
+        for source in self._sources():
+            found += source._partitions()
+        return found
+
+    def _fingerprint(self) -> Fingerprint:
+        if self._known is not None:
+            return self._known
+        parts = [source._fingerprint() for source in self._sources()]
+        return fingerprint("columns", [], parts)
+
+    def _sources(self) -> list[Source]:
+        return [leaf.source for leaf in self._leaves if isinstance(leaf, SourceColumn)]
+
     def _types(self) -> PyTree[FieldType]:
         return jax.tree.map(type_of, self._tree)
 
@@ -203,9 +227,9 @@ def tree_of(source: Columns) -> PyTree[AnyColumn]:
     return source._tree
 
 
-def columns_like(source: Source, tree: PyTree[AnyColumn]) -> Columns:
+def columns_like(source: Columns, tree: PyTree[AnyColumn]) -> Columns:
     """Other columns for the samples of `source`, with its classes and names."""
-    view = Columns(tree)
+    view = Columns(tree, source._known)
     view.classes = source.classes
     view.names = source.names
     return view

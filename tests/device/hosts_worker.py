@@ -160,6 +160,12 @@ errors = {
     "first step": error(lambda: load().stream(key, start=odd)),
     "last step": error(lambda: load().stream(key, epochs=1 + odd)),
     "on the key": error(lambda: resident.scan(lambda c, b: (c, None), 0, jr.key(odd))),
+    "the same key for `split`": error(
+        lambda: load(eql.split(numbers, [16, 5], key=jr.key(odd))[0])(key)
+    ),
+    "and `pack_sequences`": error(
+        lambda: load(eql.pack_sequences(texts, 8, key=jr.key(odd)), 4)(key)
+    ),
     "needs `sharding=`": error(lambda: load(sharding=None)),
 }
 print(json.dumps({"same": same, "own": own, "errors": errors}))

@@ -149,3 +149,9 @@ def test_shards_beside_files_that_sort_otherwise(tmp_path):
         eql.as_source(
             (eql.as_source(tmp_path / "*.npy"), eql.files(tmp_path / "*.txt"))
         )
+
+
+def test_a_format_with_a_header_is_not_read_as_raw_numbers(tmp_path):
+    np.savez(tmp_path / "tokens.npz", np.arange(4))
+    with pytest.raises(ValueError, match="its own format"):
+        eql.as_source(tmp_path / "tokens.npz", dtype="uint8")

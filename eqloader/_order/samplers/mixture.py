@@ -132,15 +132,19 @@ class Mixture(AbstractShippedSampler):
     def _settings(self) -> tuple[object, ...]:
         return self._lengths, self._stages
 
-    def _check_parts(self, lengths: Sequence[int]) -> None:
-        filled = tuple(length for length in lengths if length > 0)
-        if filled == self._lengths or sorted(filled) != sorted(self._lengths):
-            return
-        raise ValueError(
-            f"The mixture's lengths are {some_of(list(map(str, self._lengths)))}, but "
-            f"the concatenated parts have {some_of(list(map(str, filled)))}. Give the "
-            "lengths and the proportions in the order of the parts."
-        )
+    def _check_parts(self, partitions: Sequence[Sequence[int]]) -> None:
+        for lengths in partitions:
+            filled = tuple(length for length in lengths if length > 0)
+            if filled != self._lengths and sorted(filled) == sorted(self._lengths):
+                raise ValueError(
+                    f"The mixture's lengths are {_listed(self._lengths)}, but the "
+                    f"concatenated parts have {_listed(filled)}. Give the lengths and "
+                    "the proportions in the order of the parts."
+                )
+
+
+def _listed(lengths: Sequence[int]) -> str:
+    return some_of([str(length) for length in lengths])
 
 
 def _is_collection(value: object) -> bool:
@@ -177,10 +181,9 @@ def _stages_at(
     positions: Int32[Array, " n"],
 ) -> Int32[Array, " n"]:
     """The number of the stage that each position of an epoch is in."""
-    starts = np.array(
-        [divmod(s.first_draw, epoch_length) for s in stages[1:]], np.int32
-    )
-    first_epochs, first_positions = starts.reshape(-1, 2).T[..., None]
+    first_draws = np.array([stage.first_draw for stage in stages[1:]], np.int64)
+    first_epochs = (first_draws[:, None] // epoch_length).astype(np.int32)
+    first_positions = (first_draws[:, None] % epoch_length).astype(np.int32)
     begins_here = (epoch == first_epochs) & (positions[None] >= first_positions)
     return ((epoch > first_epochs) | begins_here).sum(axis=0, dtype=jnp.int32)
 

@@ -96,7 +96,7 @@ class AbstractShippedSampler(eqx.Module):
     def _dataset_length(self) -> int:
         """The number of samples that it was made for: a hook for `check_sampler`."""
 
-    def _check_parts(self, lengths: Sequence[int]) -> None:
+    def _check_parts(self, partitions: Sequence[Sequence[int]]) -> None:
         """Raise if it was made for other parts than those of the dataset."""
 
     def _settings(self) -> tuple[object, ...]:

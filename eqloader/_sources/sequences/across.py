@@ -6,7 +6,9 @@ from jaxtyping import PyTree
 from ..._core.fields import FieldType
 from ..._core.pool import Pool
 from ..base import Indices
+from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
+from .choice import FieldNames
 from .grid import Corners
 from .origins import Windows
 from .segments import RowMaker, Segments, counted_within
@@ -16,8 +18,11 @@ from .survey import surveyed
 class WindowsAcross(Windows):
     """Window `i` starts at item `i * stride`. It keeps 8 bytes for each document."""
 
-    def __init__(self, data: Data, length: int, stride: int) -> None:
-        survey, (lengths,) = surveyed(data, axes=1)
+    def __init__(
+        self, data: Data, fields: FieldNames | None, length: int, stride: int
+    ) -> None:
+        survey, (lengths,) = surveyed(data, fields, smallest=[1])
+        self._source = survey.source
         self._maker = RowMaker(survey, length, max_segments=None)
         self._offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=self._offsets[1:])
@@ -55,6 +60,10 @@ class WindowsAcross(Windows):
 
     def _documents_at(self, items: Indices) -> Indices:
         return np.searchsorted(self._offsets, items, side="right") - 1
+
+    def _fingerprint(self) -> Fingerprint:
+        facts = [self._offsets, self._length, self._stride]
+        return fingerprint("windows across", facts, [self._source._fingerprint()])
 
     def _types(self) -> PyTree[FieldType]:
         return self._maker.types()

@@ -1,4 +1,4 @@
-"""Best-fit-decreasing packing, planned on the histogram of the lengths.
+"""Best-fit packing, planned on the histogram of the lengths.
 
 Rows that hold the same lengths are handled as one, so the time does not grow with the
 number of documents. The result is part of the order that releases promise to keep.
@@ -17,7 +17,7 @@ class Pattern(NamedTuple):
 
     Attributes:
         rows: How many rows there are.
-        lengths: Those of the segments in one, from the longest down.
+        lengths: Those of the segments in one.
     """
 
     rows: int
@@ -25,14 +25,17 @@ class Pattern(NamedTuple):
 
 
 def best_fit(
-    counts: Int[np.ndarray, " lengths"], row_length: int, max_segments: int
+    lengths: Int[np.ndarray, " distinct"],
+    counts: Int[np.ndarray, " lengths"],
+    row_length: int,
+    max_segments: int,
 ) -> list[Pattern]:
-    """Pack `counts[n]` documents of each length `n`, from 1 to `row_length`.
+    """Pack `counts[n]` documents of each length `n` in `lengths`, in that order.
 
-    From the longest down, each goes to the fullest row that has room for it.
+    Each goes to the fullest row that has room for it.
     """
     rows = _Rows(max_segments)
-    for length in reversed(np.flatnonzero(counts).tolist()):
+    for length in lengths.tolist():
         left = int(counts[length])
         while left > 0:
             room, pattern = rows.take(length) or (row_length, Pattern(left, ()))

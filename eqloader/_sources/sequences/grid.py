@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 
 from ..base import Indices
-from .survey import Sides
+from .choice import Sides
 
 Corners = Int[np.ndarray, "*rows axes"]
 
@@ -35,6 +35,10 @@ class Grid:
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
+
+    def facts(self) -> list[object]:
+        """What decides the windows, for a fingerprint."""
+        return [self._strides, self._counts]
 
     def locate(self, indices: Indices) -> tuple[Indices, Corners]:
         """Each window's array, and its first corner there."""

@@ -1,5 +1,6 @@
 """A view whose rows hold several whole documents."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..._core.fields import FieldType
 from ..._core.pool import Pool
 from ..._order import keys
 from ..base import Indices, Lengths, Source
+from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
 from ..views.lookup import PADDING, batch_indices
 from .packing_plan import Plan
@@ -25,6 +27,7 @@ class PackedRows(Source):
         self, survey: Survey, plan: Plan, length: int, max_segments: int | None
     ) -> None:
         self._plan = plan
+        self._source = survey.source
         self._maker = RowMaker(survey, length, max_segments)
         self._width = max_segments or plan.most_segments
         self._vectorised = survey.source._vectorised
@@ -58,6 +61,9 @@ class PackedRows(Source):
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         return self._maker.rows(self._plan.segments(indices), pool)
 
+    def _fingerprint(self) -> Fingerprint:
+        return fingerprint("packing", self._plan.facts(), [self._source._fingerprint()])
+
     def _types(self) -> PyTree[FieldType]:
         return self._maker.types()
 
@@ -69,6 +75,7 @@ def pack_sequences(
     key: PRNGKeyArray | None = None,
     max_segments: int | None = None,
     too_long: Literal["raise", "truncate", "split"] = "raise",
+    fields: Sequence[str | int] | None = None,
 ) -> PackedRows:
     """Make a view whose rows hold several whole documents, with little padding.
 
@@ -87,17 +94,18 @@ def pack_sequences(
 
     Args:
         documents: Anything that a loader takes, with dicts for samples, or with bare
-            arrays, which become `"tokens"`. The sequences are the fields whose length
-            varies or, if none does, the longest. Unless the dataset knows their
-            lengths, as a store does, it is read once to find them.
+            arrays, which become `"tokens"`. Unless the dataset knows their lengths, as
+            a store does, it is read once to find them.
         length: The number of tokens in a row.
-        key: Shuffles the rows, and the documents of each length among their places. It
-            does not change the number of rows.
+        key: Chooses which documents share a row, and shuffles the rows. It does not
+            change their number. Every process needs the same.
         max_segments: The most documents in a row. With it, each field that has one
             value a document comes for each segment, padded with 0. Without it such
             fields are left out, as text always is.
         too_long: What to do with a document that exceeds a row. `"truncate"` keeps its
             start. `"split"` cuts it every `length` tokens, into segments of their own.
+        fields: The names of the sequences. By default, the fields whose length varies
+            or, if none does, the only arrays. In doubt, that is an error.
 
     Returns:
         The rows, which read their documents when they are asked for.
@@ -113,7 +121,7 @@ def pack_sequences(
         max_segments = whole_number("max_segments", max_segments, high=length)
     one_of("too_long", too_long, "raise", "truncate", "split")
     words = None if key is None else keys.host_key(keys.checked(key))
-    survey, (lengths,) = surveyed(documents, axes=1)
+    survey, (lengths,) = surveyed(documents, fields, smallest=[1])
     _check_lengths(lengths, length, may_cut=too_long != "raise")
     plan = Plan(lengths, length, max_segments or length, too_long == "split", words)
     whole_number("len(rows)", len(plan))

@@ -1,8 +1,8 @@
 """Which documents fill each packed row. It keeps 4 bytes for each document.
 
-The lengths alone decide how many rows there are, and which lengths each holds. The key
-deals out the documents of each length, and shuffles the rows. All of it is part of the
-order that releases promise to keep.
+The lengths alone decide how many rows there are. The key deals out the documents of
+each length, and shuffles the rows. Where few share a length, it also varies which
+lengths a row holds. All of it is part of the order that releases promise to keep.
 """
 
 import itertools
@@ -15,12 +15,15 @@ from ..._order import keys
 from ..._order.bijection import permute
 from ..._order.keys import HostKey
 from ..base import Indices, Lengths
-from .best_fit import best_fit
+from .best_fit import Pattern, best_fit
 from .segments import Segments, counted_within
 
 _AT_ONCE = 1 << 18  # documents
 _DOCUMENTS_TAG = 0
 _ROWS_TAG = 1
+_NOISE_TAG = 2
+_FEW_EQUALS = 16  # documents of a length, on average
+_NOISE_SHIFTS = (0, 2, 4, 6)  # a length gains up to all of itself, a quarter, and so on
 
 
 class Plan:
@@ -59,7 +62,7 @@ class Plan:
         counts[0] = 0
 
         # Each pattern's segments lie end to end in `_lengths` and `_first_places`.
-        patterns = best_fit(counts, row_length, max_segments)
+        patterns = self._patterns(counts, max_segments)
         rows = np.array([pattern.rows for pattern in patterns], np.int64)
         self._sizes = np.array([len(pattern.lengths) for pattern in patterns], np.int64)
         self._first_rows = np.concatenate([[0], np.cumsum(rows)])
@@ -77,6 +80,10 @@ class Plan:
     def __len__(self) -> int:
         return int(self._first_rows[-1] + self._first_own_rows[-1])
 
+    def facts(self) -> list[object]:
+        """What decides the rows, for a fingerprint."""
+        return [self._key, self._by_length, self._lengths, self._first_rows]
+
     def segments(self, indices: Indices) -> Segments:
         """What fills the rows at `indices`."""
         numbers = self._shuffled(_ROWS_TAG, indices, len(self))
@@ -86,8 +93,9 @@ class Plan:
         if not is_own.any():
             return shared
         own = self._in_own_rows(np.flatnonzero(is_own), own_numbers[is_own])
-        both = np.concatenate([shared, own], axis=1)
-        return Segments(*both[:, np.argsort(both[0], kind="stable")])
+        both = Segments(*map(np.append, shared, own))
+        by_row = np.argsort(both.rows, kind="stable")
+        return Segments(*(numbers[by_row] for numbers in both))
 
     def _in_shared_rows(self, rows: Indices, numbers: Indices) -> Segments:
         patterns = np.searchsorted(self._first_rows, numbers, side="right") - 1
@@ -111,6 +119,23 @@ class Plan:
         return Segments(
             rows, self._long[at], starts, np.full(len(at), self._row_length)
         )
+
+    def _patterns(
+        self, counts: Int[np.ndarray, " lengths"], max_segments: int
+    ) -> list[Pattern]:
+        """Best fit from the longest down, or in a noisy order with as many rows."""
+        lengths = np.flatnonzero(counts)[::-1]
+        plain = best_fit(lengths, counts, self._row_length, max_segments)
+        if self._key is None or counts.sum() > _FEW_EQUALS * len(lengths):
+            return plain
+        draws = self._shuffled(_NOISE_TAG, np.arange(len(lengths)), len(lengths))
+        for shift in _NOISE_SHIFTS:
+            ranks = lengths * (len(lengths) + (draws >> shift))
+            in_turn = lengths[np.argsort(-ranks, kind="stable")]
+            noisy = best_fit(in_turn, counts, self._row_length, max_segments)
+            if sum(p.rows for p in noisy) == sum(p.rows for p in plain):
+                return noisy
+        return plain
 
     def _packed(self, lengths: Lengths) -> Lengths:
         """The length of the part of each document that goes to best fit."""

@@ -3,12 +3,14 @@
 import numpy as np
 from jaxtyping import PyTree
 
-from ..._core.fields import FieldType
+from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType
 from ..._core.pool import Pool
 from .. import columns
 from ..base import Indices
 from ..cuts import Cuts
+from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
+from .choice import FieldNames
 from .grid import Corners, Grid
 from .origins import Windows, report_too_short
 from .survey import surveyed
@@ -18,16 +20,20 @@ class Patches(Windows):
     """Each has a box of its sample's sequences, and the other fields whole."""
 
     def __init__(
-        self, data: Data, size: tuple[int, ...], strides: tuple[int, ...]
+        self,
+        data: Data,
+        fields: FieldNames | None,
+        size: tuple[int, ...],
+        strides: tuple[int, ...],
     ) -> None:
-        self._survey, sides = surveyed(data, len(size))
+        self._survey, sides = surveyed(data, fields, smallest=size)
         self._size = size
         self._grid = Grid(sides, size, strides)
         source = self._survey.source
         self._vectorised = source._vectorised
         self.classes = source.classes
         self.too_short = self._grid.too_short
-        fix = "Use smaller windows. They are cut on the first axes of a sample."
+        fix = f"Use smaller ones. They are cut on the first axes of {self._survey.cut}."
         shown = " by ".join(map(str, size))
         report_too_short(self.too_short, len(source), "samples", shown, fix)
 
@@ -47,11 +53,17 @@ class Patches(Windows):
                 values[at] = columns.stack(list(values[at]))
         return types.with_values(values).tree()
 
+    def _fingerprint(self) -> Fingerprint:
+        facts = [self._size, *self._grid.facts()]
+        return fingerprint("patches", facts, [self._survey.source._fingerprint()])
+
     def _types(self) -> PyTree[FieldType]:
-        _, cut, types = self._survey
+        source, cut, types = self._survey
+        stated = dict(Fields.of(source._types()).items())
         kinds = []
         for name, kind in types.items():
             if name in cut:
-                kind = FieldType(kind.dtype, (*self._size, *kind.shape))
-            kinds.append(kind)
+                kinds.append(FieldType(kind.dtype, (*self._size, *kind.shape)))
+            else:
+                kinds.append(stated.get(name, UNKNOWN_TYPE))
         return types.with_values(kinds).tree()

@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
-from ..._core.fields import FieldType
+from ..._core.fields import UNKNOWN_TYPE, FieldType
 from ..._core.pool import Pool
 from ..base import Indices, Source
 from ..column_tree import AnyColumn, Column, Columns, SourceColumn, tree_of, type_of
 from ..columns import is_numeric
+from ..fingerprints import Fingerprint, fingerprint
 from ..gather import copied, slide
 from ..lazy_arrays import Hdf5Array, XarrayVariable
 from ..python_columns import ListColumn
@@ -36,7 +37,8 @@ class EvenWindows(Windows, Columns):
             )
         starts = rows[: len(rows) - length + 1 : stride]
         super().__init__(
-            jax.tree.map(lambda c: _slid(c, starts, length), tree_of(whole))
+            jax.tree.map(lambda c: _slid(c, starts, length), tree_of(whole)),
+            fingerprint("windows", [starts, length], [whole._fingerprint()]),
         )
         self._stride = stride
 
@@ -51,13 +53,13 @@ class GroupWindows(Windows):
     def __init__(
         self, source: Source, length: int, stride: int, groups: str | int | ArrayLike
     ) -> None:
-        self._every: Source = EvenWindows(source, min(length, len(source)), 1)
         labels = _labels(source, groups)
+        self._length = min(length, len(source))
+        self._use(source)
         changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
         self._first_rows = np.concatenate([[0], changes])
         sizes = np.diff(self._first_rows, append=len(labels))
         self._grid = Grid([sizes], [length], [stride])
-        self._vectorised = self._every._vectorised
         self.too_short = self._first_rows[self._grid.too_short]
         fix = "A group is a run of equal values, so sort the table by its groups."
         report_too_short(self.too_short, len(sizes), "groups", length, fix)
@@ -66,15 +68,23 @@ class GroupWindows(Windows):
         return len(self._grid)
 
     def select(self, *fields: str | int) -> Source:
-        return self._over(self._every.select(*fields))
+        view = copy.copy(self)
+        view._use(self._table.select(*fields))
+        return view
 
     def _adapted(self, reading: Reading) -> Source:
-        return self._over(self._every._adapted(reading))
-
-    def _over(self, every: Source) -> Source:
         view = copy.copy(self)
-        view._every = every
+        view._every = self._every._adapted(reading)
         return view
+
+    def _use(self, table: Source) -> None:
+        self._table = table
+        self._every = _every_window(table, self._length)
+        self._vectorised = table._vectorised
+
+    def _fingerprint(self) -> Fingerprint:
+        facts = [self._first_rows, self._length, *self._grid.facts()]
+        return fingerprint("windows in groups", facts, [self._table._fingerprint()])
 
     def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
         groups, corners = self._grid.locate(indices)
@@ -86,6 +96,15 @@ class GroupWindows(Windows):
 
     def _types(self) -> PyTree[FieldType]:
         return self._every._types()
+
+
+def _every_window(table: Source, length: int) -> Source:
+    """A window from each row. Any dataset of rows will do, but columns are faster."""
+    whole, _ = as_stretch(table)
+    if isinstance(whole, Columns):
+        return EvenWindows(table, length, 1)
+    starts = range(len(table) - length + 1)
+    return Columns(_Slid(SourceColumn(table), starts, length))
 
 
 def _slid(column: AnyColumn, starts: range, length: int) -> AnyColumn:
@@ -114,7 +133,10 @@ class _Slid(Column):
     def _adapted(self, reading: Reading) -> AnyColumn:
         # Windows are arrays, whatever their rows are.
         reading = dataclasses.replace(reading, lists="array")
-        return _slid(self._column._adapted(reading), self._starts, self._length)
+        column = self._column._adapted(reading)
+        if isinstance(column, SourceColumn):
+            return _Slid(column, self._starts, self._length)
+        return _slid(column, self._starts, self._length)
 
     def _read(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         column = self._column
@@ -130,6 +152,8 @@ class _Slid(Column):
 
     def _type(self) -> PyTree[FieldType]:
         def lengthened(kind: FieldType) -> FieldType:
+            if kind == UNKNOWN_TYPE:
+                return kind
             return FieldType(kind.dtype, (self._length, *kind.shape))
 
         return jax.tree.map(lengthened, self._column._type())
@@ -153,6 +177,6 @@ def _not_arrays() -> TypeError:
     return TypeError(
         "These samples are not the rows of one long array or table. If each holds a "
         "sequence, pass `across=True` for windows through all of them, or "
-        "`across=False` for windows within each. To hold rows out, use a slice, as in "
-        "`windows(subset(table, slice(n)), length)`."
+        "`across=False` for windows within each. If they are rows of series, pass "
+        "`groups=`, or hold rows out with `subset(table, slice(n))`."
     )

@@ -172,7 +172,7 @@ def _check_values(
 def _check_type(name: str, item: np.ndarray, kind: FieldType, document: int) -> None:
     if item.shape != kind.shape or item.dtype.newbyteorder("=") != kind.dtype:
         raise ValueError(
-            f"In sample {document}, {describe(name)} holds {item.dtype} with shape "
-            f"{item.shape}, and in another {kind.dtype} with shape {kind.shape}. Give "
-            "every sample the same."
+            f"In sample {document}, {describe(name)} has items of {item.dtype}"
+            f"{list(item.shape)}, and in another of {kind.dtype}{list(kind.shape)}. "
+            "Give every sample one dtype, with the sequence on its first axis."
         )

@@ -9,13 +9,12 @@ from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
 from ..._core.pool import SERIAL
 from ..adapters import as_source
 from ..array_list import with_array_lists
-from ..base import Lengths, Source, read_shapes
+from ..base import Source, read_shapes
 from ..columns import is_numeric
 from ..cuts import Cuts
 from ..foreign import Data
 from ..reading import Reading
-
-Sides = Sequence[Lengths]  # for each axis that is cut, its length in every sample
+from .choice import FieldNames, Sides, evident_sequences, named_sequences, size_at
 
 
 class Survey(NamedTuple):
@@ -32,32 +31,42 @@ class Survey(NamedTuple):
     types: Fields
 
 
-def surveyed(data: Data, axes: int) -> tuple[Survey, Sides]:
-    """Survey `data` for cuts on its first `axes`. Only unknown lengths need reading.
+def surveyed(
+    data: Data, fields: FieldNames | None, smallest: Sequence[int]
+) -> tuple[Survey, Sides]:
+    """Survey `data` for cuts. Only unknown lengths need reading.
 
-    The fields to cut are those whose size varies. If none does, they are the largest.
+    Args:
+        data: The dataset.
+        fields: The user's choice of the fields to cut.
+        smallest: The least size that is worth cutting, on each of the first axes.
     """
+    axes = len(smallest)
     source = as_source(with_array_lists(data))._adapted(Reading("batch"))
     if len(source) == 0:
         raise ValueError("The dataset is empty, so there is nothing to cut.")
     first = _types_in(source, 0, _known_arrays(source), [0])
-    names = [name for name, kind in first.items() if len(kind.shape) >= axes]
-    if not names:
+    arrays = {name: kind for name, kind in first.items() if len(kind.shape) >= axes}
+    if not any(is_numeric(kind.dtype) for kind in arrays.values()):
         raise TypeError(
             f"No field holds an array of numbers with {axes} or more axes in each "
-            "sample. Turn text into tokens first. To cut one long array, call "
-            "`windows` without `across`."
+            "sample. Turn text into tokens, give shard files as a pattern, and put a "
+            "single array in a list. To cut a long one, call `windows` without "
+            "`across`."
         )
-    sides = _sides(source, names, axes)
-    varying = [name for name in names if _varies(sides[name])]
-    leader = max(varying or names, key=lambda name: [n.sum() for n in sides[name]])
-    for name in varying:
+    if fields is None:
+        sides = _sides(source, list(arrays), axes)
+        cut = evident_sequences(sides, arrays, Fields.of(source._types()), smallest)
+    else:
+        cut = named_sequences(fields, list(arrays))
+        sides = _sides(source, cut, axes)
+    leader = cut[0]
+    for name in cut:
         _check_same_sides(sides, leader, name)
-    cut = varying or [n for n in names if _at(sides[n], 0) == _at(sides[leader], 0)]
 
     # An empty sample's dtype and other axes are often accidents.
     filled = _first_filled(sides[leader])
-    item = np.minimum(_at(sides[leader], filled), 1)
+    item = np.minimum(size_at(sides[leader], filled), 1)
     types = _types_in(source, filled, cut, item.tolist())
     kinds = [
         FieldType(kind.dtype, kind.shape[axes:]) if name in cut else kind
@@ -85,7 +94,7 @@ def _types_in(source: Source, index: int, cut: list[str], size: list[int]) -> Fi
 
 def _type_of_first(column: object) -> FieldType:
     value = column[0] if isinstance(column, np.ndarray) else None
-    if isinstance(value, np.ndarray | np.generic) and is_numeric(value.dtype):
+    if isinstance(value, np.ndarray | np.generic):
         return FieldType(value.dtype.newbyteorder("="), value.shape)
     return UNKNOWN_TYPE
 
@@ -103,14 +112,6 @@ def _sides(source: Source, names: list[str], axes: int) -> dict[str, Sides]:
     return sides
 
 
-def _varies(sides: Sides) -> bool:
-    return any(lengths.min() != lengths.max() for lengths in sides)
-
-
-def _at(sides: Sides, index: int) -> tuple[int, ...]:
-    return tuple(int(lengths[index]) for lengths in sides)
-
-
 def _first_filled(sides: Sides) -> int:
     """The first sample that has items, if any has."""
     has_items = np.logical_and.reduce([lengths > 0 for lengths in sides])
@@ -124,8 +125,8 @@ def _check_same_sides(sides: dict[str, Sides], leader: str, name: str) -> None:
             index = int(differs.argmax())
             raise ValueError(
                 f"In sample {index}, {describe(name)} has the size "
-                f"{list(_at(sides[name], index))} and {describe(leader)} has "
-                f"{list(_at(sides[leader], index))}. Fields whose size varies are cut "
-                "together, on their first axes, so they must agree. Join them into "
-                "one, or leave one out with `select`."
+                f"{list(size_at(sides[name], index))} and {describe(leader)} has "
+                f"{list(size_at(sides[leader], index))}. Sequences are cut together, "
+                "on their first axes, so they must agree. Join them into one, or name "
+                "the ones to cut with `fields=`."
             )

@@ -14,6 +14,12 @@ from .mapped_files import column_of
 from .megatron import Documents
 
 _SUFFIXES = (".npy", ".bin", ".idx")
+# Formats whose headers or compression would pass for numbers.
+_NOT_RAW = (
+    *(".npz", ".h5", ".hdf5", ".nc", ".pt", ".pth", ".safetensors", ".pkl"),
+    *(".arrow", ".parquet", ".csv", ".json", ".jsonl"),
+    *(".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"),
+)
 _WILDCARDS = set("*?[")
 
 
@@ -59,6 +65,11 @@ def _data_files(path: Path, dtype: np.dtype | None) -> list[Path]:
         return [Path(f"{path}.bin")]
     found = []
     for own in map(Path, sorted(matching(path), key=_by_numbers)):
+        if dtype is not None and own.suffix.lower() in _NOT_RAW:
+            raise ValueError(
+                f"`dtype` is for files of raw numbers, and {printable(own)} has its "
+                "own format. Leave `dtype` out, or open the file with its library."
+            )
         is_said_to_be_raw = dtype is not None and own.suffix == path.suffix
         if own.suffix.lower() not in _SUFFIXES and not is_said_to_be_raw:
             raise ValueError(

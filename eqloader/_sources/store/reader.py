@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from ..._core.checks import local_path
 from ..._core.fields import describe
 from ..base import pick
 from ..column_tree import AnyColumn, Columns, tree_of
+from ..fingerprints import Fingerprint, fingerprint
 from . import layout, manifest
 from .arrays import ArrayEntry, is_intact, open_array
 from .manifest import Contents, FieldEntry
@@ -59,7 +61,10 @@ class Store(Columns):
             number: self._open_field(describe(name), str(number), entries[number])
             for name, number in numbered
         }
-        super().__init__(jax.tree.map(opened.get, self._numbers))
+        super().__init__(
+            jax.tree.map(opened.get, self._numbers),
+            _fingerprint(contents, self._numbers),
+        )
         if contents["names"] is not None:
             names = self._open_field("the list of names", "names", contents["names"])
             self.names = cast(Sequence[str], names)
@@ -81,8 +86,9 @@ class Store(Columns):
         view = object.__new__(Store)
         for name, value in vars(self).items():
             setattr(view, name, value)
-        Columns.__init__(view, pick(tree_of(self), fields))
         view._numbers = pick(self._numbers, fields)
+        known = _fingerprint(self._contents, view._numbers)
+        Columns.__init__(view, pick(tree_of(self), fields), known)
         view._selections = (*self._selections, fields)
         return view
 
@@ -171,6 +177,11 @@ def open_store(path: str | os.PathLike[str]) -> Store:
             if latest["data"] == contents["data"]:
                 raise
             contents = latest
+
+
+def _fingerprint(contents: Contents, numbers: PyTree[int]) -> Fingerprint:
+    fields = [contents["fields"][number] for number in jax.tree.leaves(numbers)]
+    return fingerprint("store", [json.dumps(fields, sort_keys=True)])
 
 
 def _identity(contents: Contents) -> str:

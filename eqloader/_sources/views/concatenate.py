@@ -19,6 +19,7 @@ from .. import columns
 from ..adapters import as_source
 from ..base import Indices, Lengths, Source, first_sample
 from ..cuts import Cuts
+from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
 from ..reading import Reading
 from ..store.feed import MEANINGS
@@ -174,8 +175,15 @@ class Concatenation(Source):
             pieces.append(lengths)
         return np.concatenate(pieces)
 
-    def _part_lengths(self) -> list[int]:
-        return np.diff(self._starts).tolist()
+    def _partitions(self) -> list[list[int]]:
+        innermost = []
+        for part in self._parts:
+            innermost += part._partitions()[-1]
+        return [np.diff(self._starts).tolist(), innermost]
+
+    def _fingerprint(self) -> Fingerprint:
+        parts = [part._fingerprint() for part in self._parts]
+        return fingerprint("concatenation", [], parts)
 
     def _types(self) -> PyTree[FieldType]:
         trees = [part._types() for part in self._parts if len(part) > 0]
@@ -289,6 +297,10 @@ def _wider_dtypes(parts: Sequence[Source]) -> dict[str, np.dtype]:
                 array = np.asarray(value)
                 if array.size > 0 and array.dtype.kind in "iuf":
                     found[name].add(array.dtype)
+    for part in parts:  # their first samples may be empty
+        for name, kind in Fields.of(part._types()).items():
+            if None in kind.shape and kind.dtype.kind in "iuf":
+                found[name].add(kind.dtype)
     return {
         name: _widest(name, dtypes) for name, dtypes in found.items() if len(dtypes) > 1
     }

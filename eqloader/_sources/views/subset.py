@@ -11,6 +11,7 @@ from ..._core.pool import Pool
 from ..adapters import as_source
 from ..base import Indices, Lengths, Source, checked_indices
 from ..cuts import Cuts
+from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
 from ..reading import Reading
 from .lookup import PADDING, LazyNames, batch_indices
@@ -87,6 +88,12 @@ class Subset(Source):
         if lengths is None:
             return None
         return lengths[self.rows(np.arange(len(self)))]
+
+    def _fingerprint(self) -> Fingerprint:
+        parts = [self._source._fingerprint()]
+        if isinstance(self._chosen, range):
+            return fingerprint("slice", [self._chosen], parts)
+        return fingerprint("subset", [np.asarray(self._chosen, np.int64)], parts)
 
     def _types(self) -> PyTree[FieldType]:
         return self._source._types()

@@ -128,3 +128,12 @@ def test_lengths_in_another_order_than_the_parts(Loader):
         Loader(both, 20, sampler=eql.Mixture([10, 90], [1, 1]))
     finer = eql.Mixture([10, 80, 10], [1, 1, 1])
     assert len(Loader(both, 20, sampler=finer)) == 5
+
+
+def test_lengths_in_another_order_are_refused_at_any_depth():
+    pair = eql.concatenate([np.arange(3), np.arange(5)])
+    nested = eql.concatenate([pair, np.arange(9)])
+    for data, lengths in [(nested, [9, 5, 3]), (nested, [9, 8]), ({"x": pair}, [5, 3])]:
+        sampler = eql.Mixture(lengths, [1] * len(lengths))
+        with pytest.raises(ValueError, match="in the order of the parts"):
+            eql.Dataloader(data, 4, sampler=sampler)

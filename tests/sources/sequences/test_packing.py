@@ -125,7 +125,9 @@ def test_nested_fields_frames_and_plain_lists():
 
 def test_documents_of_one_length(tmp_path):
     data = {"ids": np.arange(12).reshape(4, 3), "pair": np.ones((4, 2))}
-    rows = eql.pack_sequences(eql.write_store(tmp_path / "s", data), 7, max_segments=2)
+    rows = eql.pack_sequences(
+        eql.write_store(tmp_path / "s", data), 7, max_segments=2, fields=["ids"]
+    )
     assert rows["ids"].shape == (2, 7) and rows["pair"].shape == (2, 2, 2)
 
 
@@ -213,7 +215,7 @@ def test_a_plan_is_small_and_full(key):
         ({"positions": [[1], [1, 2]]}, {}, "have one already"),
         ({"q": [[1], [1, 2]], "a": [[1], []]}, {}, "sample 1.*must agree"),
         ([np.ones(1, "i4"), np.ones(2, "f4")], {}, "sample 1.*float32"),
-        ([np.ones((1, 2)), np.ones((2, 3))], {}, r"sample 1.*\(3,\)"),
+        ([np.ones((1, 2)), np.ones((2, 3))], {}, r"sample 1.*\[3\]"),
     ],
 )
 def test_mistakes(documents, options, message):
@@ -241,3 +243,19 @@ def test_lengths_are_public(held):
         source.lengths("tokens")
     with pytest.raises(ValueError, match="no length"):
         source.lengths("id")
+
+
+def test_the_key_varies_rows_where_no_two_lengths_are_equal():
+    lengths = np.unique(np.random.default_rng(0).lognormal(6, 1, 300).astype(int))
+    documents = numbered(lengths.clip(max=4096))
+
+    def companions(seed):
+        rows = eql.pack_sequences(documents, 4096, key=jax.random.key(seed))
+        found = rows.documents(range(len(rows)))
+        assert_same(np.sort(found[found >= 0]), np.arange(len(documents)))
+        return {frozenset(row[row >= 0].tolist()) for row in found}
+
+    first = companions(0)
+    second = companions(1)
+    assert len(first) == len(second) == len(eql.pack_sequences(documents, 4096))
+    assert len(first & second) < len(first) / 4

@@ -99,9 +99,18 @@ def test_golden_groups_on_devices_and_resumed(key):
         (TABLE, {"stride": (1, 1)}, "one for each axis"),
         ({"x": [[1], [1, 2], []]}, {}, "pass `across=True`"),
         ([np.ones(1), np.ones(2)], {}, "pass `across=True`"),
-        (eql.subset(TABLE, [3, 1, 2]), {}, "use a slice"),
+        (eql.subset(TABLE, [3, 1, 2]), {}, "hold rows out"),
     ],
 )
 def test_mistakes(data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         eql.windows(data, 2, **options)
+
+
+def test_groups_of_any_table_and_of_its_splits(held, key):
+    rows = [{"station": n // 4, "step": n} for n in range(16)]
+    train, _ = eql.split(held(rows), [0.5, 0.5], key=key, groups="station")
+    view = eql.windows(train, 3, 1, groups="station").select("step")
+    starts = [4 * s + n for s in np.unique(train["station"]) for n in (0, 1)]
+    steps = eql.Dataloader(view, 4).batch(None, 0).data["step"]
+    assert steps.tolist() == [[n, n + 1, n + 2] for n in starts]
