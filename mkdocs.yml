@@ -22,6 +22,7 @@ nav:
   - padding.md
   - sources.md
   - stores.md
+  - remote.md
   - getting-data-in.md
   - tables.md
   - command-line.md

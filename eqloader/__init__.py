@@ -7,7 +7,7 @@ from ._loaders.array_dataloader import ArrayDataloader
 from ._loaders.dataloader import Dataloader
 from ._order.argsort import fallback_argsort
 from ._order.idx_dataloader import IdxDataloader
-from ._order.samplers import ClassBalanced, Mixture, Weighted
+from ._order.samplers import BlockShuffle, ClassBalanced, Mixture, Weighted
 from ._show import show
 from ._sources.adapters import as_source
 from ._sources.files import files
@@ -22,6 +22,7 @@ from ._sources.views.subset import subset
 __all__ = [
     "ArrayDataloader",
     "Batch",
+    "BlockShuffle",
     "Buckets",
     "ClassBalanced",
     "Dataloader",

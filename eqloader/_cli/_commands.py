@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from .._core.messages import printable
+from .._core.urls import as_shown
 from .._show import show as draw
 from .._sources.store.reader import open_store
 from ..formats._layouts import LAYOUTS
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-StorePath = Annotated[str, Argument(help="The store's folder.")]
+StorePath = Annotated[str, Argument(help="The store's folder or URL.")]
 Text = str | None
 
 
@@ -33,7 +34,7 @@ def pack(
     source: Annotated[
         str, Argument(help="A file, a folder, an archive, or 'shard-{000..009}.tar'.")
     ],
-    dest: Annotated[str, Argument(help="The store to write.")],
+    dest: Annotated[str, Argument(help="The store to write: a folder or a URL.")],
     layout: Annotated[
         Text, Option(help=f"How to read the files, if in doubt: {', '.join(LAYOUTS)}.")
     ] = None,
@@ -131,7 +132,7 @@ def verify(store: StorePath) -> None:
     """Check every byte against the checksums made when the store was written."""
     opened = open_store(store)
     opened.verify()
-    print(f"{printable(store)}: all {len(opened):,} samples are intact")
+    print(f"{printable(as_shown(store))}: all {len(opened):,} samples are intact")
 
 
 @app.command()

@@ -7,7 +7,9 @@ import numpy as np
 
 from .._core.fields import Fields
 from .._core.messages import printable, some_of
-from .._sources.column_tree import tree_of
+from .._core.pool import SERIAL
+from .._core.urls import as_shown
+from .._sources.column_tree import read_column, tree_of, type_of
 from .._sources.store.arrays import size_in_bytes
 from .._sources.store.manifest import NUMERIC_KINDS, FieldEntry, describe_type
 from .._sources.store.reader import Store, field_entries
@@ -44,7 +46,7 @@ class Summary(TypedDict):
 
 def summarise(store: Store) -> Summary:
     entries = field_entries(store)
-    fields = {name: _summarise_field(entry) for name, entry in entries.items()}
+    fields = {name: _summarise_field(own) for name, own in entries.items()}
     return Summary(
         length=len(store),
         bytes=sum(field["bytes"] for field in fields.values()),
@@ -54,7 +56,10 @@ def summarise(store: Store) -> Summary:
     )
 
 
-def _summarise_field(entry: FieldEntry) -> FieldSummary:
+def _summarise_field(entries: list[FieldEntry]) -> FieldSummary:
+    """From the field's entry in each part of the store."""
+    entry = entries[0]
+    arrays = [array for own in entries for array in own["arrays"].values()]
     dtype: str = entry["kind"]
     if entry["kind"] in NUMERIC_KINDS:
         dtype = entry["arrays"]["values"]["dtype"]
@@ -62,7 +67,7 @@ def _summarise_field(entry: FieldEntry) -> FieldSummary:
         type=describe_type(entry),
         dtype=dtype,
         shape=entry["shape"],
-        bytes=sum(size_in_bytes(array) for array in entry["arrays"].values()),
+        bytes=sum(map(size_in_bytes, arrays)),
     )
 
 
@@ -72,14 +77,15 @@ def _count_classes(store: Store) -> list[ClassCount] | None:
     if "label" not in fields:
         return None
     labels = fields["label"]
-    is_vector = isinstance(labels, np.ndarray) and labels.ndim == 1
-    if not is_vector or labels.dtype.kind not in "biu":
+    kind = type_of(labels)
+    if kind.shape != () or kind.dtype.kind not in "biu":
         return None
 
     names = dict(enumerate(store.classes or ()))
     counts = collections.Counter(dict.fromkeys(names, 0))  # list empty classes too
     for first in range(0, len(labels), _LABELS_AT_ONCE):
-        piece = labels[first : first + _LABELS_AT_ONCE]
+        indices = np.arange(first, min(first + _LABELS_AT_ONCE, len(labels)))
+        piece = read_column(labels, indices, SERIAL)
         values, found = np.unique(piece, return_counts=True)
         counts.update(dict(zip(values.tolist(), found.tolist(), strict=True)))
     return [
@@ -90,7 +96,8 @@ def _count_classes(store: Store) -> list[ClassCount] | None:
 
 def as_text(summary: Summary, path: str, history: list[str] | None = None) -> str:
     """The summary for people to read. `history` is from `how_it_was_read`."""
-    lines = [f"{path}: {summary['length']:,} samples, {_size(summary['bytes'])}"]
+    size = _size(summary["bytes"])
+    lines = [f"{as_shown(path)}: {summary['length']:,} samples, {size}"]
     lines += _field_lines(summary["fields"])
     if classes := summary["classes"]:
         lines += _class_lines(classes)

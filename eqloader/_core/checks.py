@@ -15,6 +15,8 @@ import numpy as np
 from jax.core import Tracer
 from numpy.typing import ArrayLike
 
+from .urls import without_secrets
+
 T = TypeVar("T")
 
 INT32_MAX = 2**31 - 1
@@ -142,7 +144,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     text = os.fspath(path)
     if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", text):
         raise ValueError(
-            f"{text!r} is a URL, and only local paths can be used. Copy the files to "
-            "or from a local folder."
+            f"{without_secrets(text)!r} is a URL. Only a store can be at one, which is "
+            "given as a `str`. Copy other files to or from a local folder."
         )
     return Path(text).expanduser()

@@ -68,7 +68,7 @@ class ArrayDataloader(eqx.Module):
         drop_last: Leave out the tail of each epoch's order in place of padding it.
         shuffle: With `False` the order is kept, and the key only drives `transform`.
         sampler: Draws the indices in place of a permutation: `Weighted`,
-            `ClassBalanced`, `Mixture` or your own `Sampler`.
+            `ClassBalanced`, `Mixture`, `BlockShuffle` or your own `Sampler`.
         ragged: A `Pad` for each field of varying length, by name.
         transform: `transform(sample, *, key)`, written in JAX for one sample.
         sharding: The sharding of `batch.data`, or a pytree prefix of shardings.

@@ -22,7 +22,7 @@ def block_size(source: Source, rules: Rules, batch_size: int) -> int:
 
     Blocks are kept from user code, which would see reads beyond `prefetch`.
     """
-    if not source._vectorised or rules.buckets:
+    if not source._vectorised or source._is_remote or rules.buckets:
         return 1
     sample_bytes = 0
     for name, field in Fields.of(source._types()).items():

@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
 from .._core.chunk import Stage
-from .._core.pool import cpu_count
+from .._core.pool import SERIAL, cpu_count
 from .._core.settings import Settings
 from .._device.agreement import check_agreement, fingerprint_to_compare
 from .._device.destination import destination
@@ -39,6 +39,7 @@ from ..images._stages import CollectImages, PlanImages, StartDecoding
 from .blocks import MAX_BLOCK_STEPS, block_size
 from .by_bucket import EnterBucket, for_each_bucket
 from .cores import CountCores
+from .fetching import FetchAhead, in_windows
 from .iterator import BatchIterator
 from .pipeline import Lifetime, Pipeline
 from .stats import Meter
@@ -63,13 +64,13 @@ class Dataloader:
     order.
 
     Args:
-        source: A store, or anything else that `as_source` takes.
+        source: A store, its path or URL, or anything else that `as_source` takes.
         batch_size: The number of rows in the global batch. If `Buckets` have
             `batch_sizes`, it is the largest of those.
         drop_last: Leave out the tail of each epoch's order in place of padding it.
         shuffle: With `False` the order is kept, and the key only drives augmentation.
         sampler: Draws the indices in place of a permutation: `Weighted`,
-            `ClassBalanced`, `Mixture` or your own `Sampler`.
+            `ClassBalanced`, `Mixture`, `BlockShuffle` or your own `Sampler`.
         preprocess: `preprocess(sample, *, rng)`, in plain Python on the host. `rng` is
             a NumPy generator seeded from the sample's key. It may raise `Skip`.
         ragged: A `Pad` or `Buckets` for each field of varying length, by name.
@@ -159,20 +160,42 @@ class Dataloader:
                 )
 
         self._runs_user_code = runs_user_code(source, preprocess)
+        self._remote = source if source._is_remote else None
         self._processes = processes
         self._block = 1
         if preprocess is None and decode is None and self._placement.is_local:
             self._block = block_size(source, rules, indexer.batch_size)
+
+    def _entering_stages(self) -> list[Stage]:
+        """What leaves a chunk with the slots that this process loads."""
+        if self._bucket_of is None:
+            return []
+        rows = [self._destinations[size].rows for size in self._batch_sizes]
+        return [EnterBucket(self._bucket_of, rows)]
+
+    def _fetching_stages(
+        self,
+        key: HostKey | None,
+        steps: range,
+        rows: np.ndarray,
+        depth: int,
+        meter: Meter,
+    ) -> list[Stage]:
+        """What runs through the same order ahead of the chunks, for data at a URL."""
+        if self._remote is None:
+            return []
+        entering = self._entering_stages()
+        coming = chunks(self._order, key, steps, 1, rows)
+        entered = (chunk.through(entering, SERIAL) for chunk in coming)
+        windows = in_windows(self._order, entered, rows)
+        return [FetchAhead(self._remote, windows, depth > 0, meter)]
 
     def _stages(
         self, keyed: bool, block: int, threaded: bool, settings: Settings, meter: Meter
     ) -> list[Stage]:
         """What happens to each chunk of a run, in order."""
         basis = self._order.basis
-        stages: list[Stage] = []
-        if self._bucket_of is not None:
-            rows = [self._destinations[size].rows for size in self._batch_sizes]
-            stages += [EnterBucket(self._bucket_of, rows)]
+        stages = self._entering_stages()
         if basis.sampler is not None:
             stages += [CheckDrawn(basis.length)]
         if self._runs_user_code and not self._processes:
@@ -330,9 +353,11 @@ class Dataloader:
         rows = self._destinations[batch_size].rows
         if self._bucket_of is not None:
             rows = np.arange(batch_size)  # `EnterBucket` picks this process's
+        stages = self._fetching_stages(key, steps, rows, depth, meter)
+        stages += self._stages(key is not None, block, threaded, settings, meter)
         pipeline = Pipeline(
             chunks(self._order, key, steps, block, rows),
-            self._stages(key is not None, block, threaded, settings, meter),
+            stages,
             depth=depth,
             pool_size=self._pool_size,
             settings=settings,

@@ -100,12 +100,14 @@ class Meter:
         batches: The number that the consumer has taken.
         bytes_made: The size of all the batches that have become ready.
         skipped: Why each sample was skipped, by its dataset index.
+        advice: A stage's own hint.
     """
 
     def __init__(self, first_step: int, engine: str | None = None) -> None:
         self.batches = 0
         self.bytes_made = 0
         self.skipped: dict[int, str] = {}
+        self.advice: str | None = None
         self._first_step = first_step
         self._engine = engine
 
@@ -195,7 +197,7 @@ class Meter:
             bytes_in_flight=in_flight,
             engine=self._engine,
             skipped=tuple(self.skipped),
-            hint=self._hint(self._waited / elapsed),
+            hint=self.advice or self._hint(self._waited / elapsed),
         )
 
     def _hint(self, wait_share: float) -> str | None:

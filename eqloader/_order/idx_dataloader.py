@@ -74,7 +74,7 @@ class IdxDataloader(eqx.Module):
         self.method = one_of("method", method, "bijection", "sort")
         self.sampler = sampler
         if sampler is not None:
-            check_sampler(sampler, self.length)
+            check_sampler(sampler, self.length, self.batch_size)
             if method == "sort":
                 raise ValueError("A sampler replaces the shuffle: leave `method` out.")
         draws = self._draws

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._core.checks import local_path, one_of
+from .._core.urls import is_url
 from .as_columns import as_columns, holds_columns
 from .base import Source
 from .column_tree import Columns, SourceColumn, tree_of
@@ -18,6 +19,7 @@ from .foreign import Data, is_a, is_indexable, refuse_if_table
 from .paths import open_path
 from .reading import Reading
 from .samples import Samples
+from .store.reader import open_store
 
 
 def as_source(
@@ -42,7 +44,8 @@ def as_source(
             store, a `.npy` or `.npz` file, a folder from mmap-ninja, Zarr or
             `save_to_disk`, or a folder of images, flat or with a folder for each class.
             A pattern of `.npy` or `.bin` files gives a sample for each file, and
-            Megatron's `.bin` and `.idx` pairs give one for each document.
+            Megatron's `.bin` and `.idx` pairs give one for each document. A store may
+            be at a URL.
         lists: How `preprocess` and indexing get a column that holds lists of numbers:
             as an `"array"`, or as a `"list"`. By default it is an array, and a loader
             with `preprocess` warns of that.
@@ -74,6 +77,8 @@ def _open_raw(path: Data, dtype: np.dtype) -> Data:
 
 
 def _wrap(data: Data) -> Source:
+    if is_url(data):
+        return open_store(data)
     if isinstance(data, str | os.PathLike):
         data = open_path(local_path(data))
     if isinstance(data, Source):

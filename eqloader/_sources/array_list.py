@@ -19,7 +19,6 @@ from .read_ahead import map_of
 from .spans import Spans
 
 _MAX_JOINED_BYTES = 1 << 28
-_OPEN_AT_ONCE = 64  # a view of a file holds a descriptor until it is copied
 
 Shape = tuple[int, ...]
 
@@ -48,13 +47,7 @@ class ArrayList(Column):
         return self._cut(indices, Cuts([""], np.zeros_like(shapes), shapes), pool)
 
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> np.ndarray:
-        parts = []
-        for first in range(0, len(indices), _OPEN_AT_ONCE):
-            pool.raise_if_stopped()
-            rows = np.arange(len(indices))[first : first + _OPEN_AT_ONCE]
-            arrays = [self._arrays[index] for index in indices[rows].tolist()]
-            parts.append(copied(cuts.at(rows).out_of(arrays)))
-        return columns.join(parts)
+        return copied(cuts.out_of(self._arrays[index] for index in indices.tolist()))
 
     def _lengths(self, axis: int) -> Lengths:
         return self._shapes[:, axis]

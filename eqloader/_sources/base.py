@@ -60,6 +60,9 @@ class Source(abc.ABC):
     # which may be `Skipped`, and worker processes have something to do.
     _by_sample: bool = False
 
+    # Whether any samples are at a URL. A loader then calls `_fetch` ahead of reading.
+    _is_remote: bool = False
+
     # Whether `names` are files that a pattern has chosen and put in order.
     _matched: bool = False
 
@@ -79,6 +82,13 @@ class Source(abc.ABC):
         """`_columns` with only parts of some fields. It may read no more than those."""
         distinct, rows = np.unique(indices, return_inverse=True)
         return cuts.applied(self._columns(distinct, pool), rows.tolist())
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        """Bring what `_columns` or `_cut` will read from a URL into the local cache.
+
+        The result is the share of the cache that this takes.
+        """
+        return 0.0
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         """A field's length in every sample, if that is known without reading.
@@ -211,6 +221,7 @@ class Selection(Source):
         self._fields = fields
         self.classes = source.classes
         self._by_sample = source._by_sample
+        self._is_remote = source._is_remote
         self.names = source.names
         if (first := first_sample(source)) is not None:
             pick(first, fields)  # refuse a wrong name at once
@@ -227,6 +238,9 @@ class Selection(Source):
             piece = indices[first : first + _WHOLE_SAMPLES_AT_ONCE]
             kept += map(self._pick, self._source._samples(piece, pool))
         return kept
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        return self._source._fetch(indices, None, pool)
 
     def _pick(self, sample: PyTree) -> PyTree:
         if isinstance(sample, Skipped):

@@ -29,6 +29,7 @@ class Column(abc.ABC):
 
     _vectorised: bool = True
     _by_sample: bool = False
+    _is_remote: bool = False
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -45,6 +46,10 @@ class Column(abc.ABC):
         """Parts of the values at `indices`."""
         distinct, rows = np.unique(indices, return_inverse=True)
         return cuts.applied(self._read(distinct, pool), rows.tolist())
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        """Bring those values, or those parts, into the local cache."""
+        return 0.0
 
     def _lengths(self, axis: int) -> Lengths | None:
         """The length of every value, if that is known without reading."""
@@ -70,6 +75,7 @@ class SourceColumn(Column):
         self.source = source
         self._vectorised = source._vectorised
         self._by_sample = source._by_sample
+        self._is_remote = source._is_remote
         self._lists: Lists | None = None
         self._as_they_are = False
         self._watched_as: str | None = None  # the field's name, until lists are seen
@@ -82,6 +88,9 @@ class SourceColumn(Column):
 
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
         return self.source._cut(indices, cuts, pool)
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        return self.source._fetch(indices, cuts, pool)
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
         if not (self._as_they_are or self._by_sample):
@@ -147,6 +156,7 @@ class Columns(Source):
         special = [leaf for leaf in self._leaves if isinstance(leaf, Column)]
         self._vectorised = all(leaf._vectorised for leaf in special)
         self._by_sample = any(leaf._by_sample for leaf in special)
+        self._is_remote = any(leaf._is_remote for leaf in special)
 
     def __len__(self) -> int:
         """The number of samples."""
@@ -156,7 +166,7 @@ class Columns(Source):
         return columns_like(self, pick(self._tree, fields))
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        values = [_read(leaf, indices, pool) for leaf in self._leaves]
+        values = [read_column(leaf, indices, pool) for leaf in self._leaves]
         return self._structure.unflatten(values)
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
@@ -175,6 +185,14 @@ class Columns(Source):
         for name, leaf in self._named_leaves:
             values.append(cut_column(leaf, indices, cuts.within(name), pool))
         return self._structure.unflatten(values)
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        def fetch(named: tuple[str, AnyColumn]) -> float:
+            name, leaf = named
+            own_cuts = None if cuts is None else cuts.within(name)
+            return fetch_column(leaf, indices, own_cuts, pool)
+
+        return sum(pool.map(fetch, self._named_leaves))
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         for own_name, leaf in self._named_leaves:
@@ -235,7 +253,7 @@ def columns_like(source: Columns, tree: PyTree[AnyColumn]) -> Columns:
     return view
 
 
-def _read(column: AnyColumn, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+def read_column(column: AnyColumn, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
     if isinstance(column, np.ndarray):
         return gather(column, indices, pool)
     return column._read(indices, pool)
@@ -245,12 +263,21 @@ def cut_column(
     column: AnyColumn, indices: Indices, cuts: Cuts, pool: Pool
 ) -> PyTree[np.ndarray]:
     if not cuts.fields:
-        return _read(column, indices, pool)
+        return read_column(column, indices, pool)
     if isinstance(column, Column):
         return column._cut(indices, cuts, pool)
     if column.dtype == object:
         return columns.objects(cuts.out_of(column[indices]))
     return gather_boxes(column, indices, cuts)
+
+
+def fetch_column(
+    column: AnyColumn, indices: Indices, cuts: Cuts | None, pool: Pool
+) -> float:
+    if not (isinstance(column, Column) and column._is_remote):
+        return 0.0
+    is_cut = cuts is not None and cuts.fields
+    return column._fetch(indices, cuts if is_cut else None, pool)
 
 
 def lengths_of(column: AnyColumn, axis: int) -> Lengths | None:

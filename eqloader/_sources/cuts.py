@@ -33,6 +33,23 @@ class Cuts(NamedTuple):
         """The boxes of some of the rows."""
         return Cuts(self.fields, self.starts[rows], self.stops[rows])
 
+    def lengths(self) -> Int[np.ndarray, " rows"]:
+        """Each box's length on the first axis."""
+        return self.stops[:, 0] - self.starts[:, 0]
+
+    def spans(
+        self, firsts: np.ndarray, row_sizes: np.ndarray | int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where the boxes' rows start and stop, in flat arrays from `firsts` on."""
+        starts = firsts + self.starts[:, 0].astype(np.int64) * row_sizes
+        return starts, starts + self.lengths().astype(np.int64) * row_sizes
+
+    def from_first_row(self) -> "Cuts":
+        """The same boxes, of arrays that begin with their first rows."""
+        shifts = np.zeros_like(self.starts)
+        shifts[:, 0] = self.starts[:, 0]
+        return Cuts(self.fields, self.starts - shifts, self.stops - shifts)
+
     def boxes(self) -> list[tuple[slice, ...]]:
         """Each row's box, as an index."""
         by_axis = zip(self.starts.T.tolist(), self.stops.T.tolist(), strict=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core.checks import flag, local_path, whole_number
 from .._core.messages import option, printable, warn
+from .._core.urls import is_url
 from .._sources.base import Source
 from .._sources.store.feed import with_json_marked
 from .._sources.store.reader import Store
@@ -44,7 +45,7 @@ def pack(
 
     Args:
         source: What `read` takes.
-        dest: The store to write.
+        dest: The store to write, in a folder or at a URL.
         overwrite: Replace a store at `dest`.
         skip_broken: Leave broken images out, in place of listing them and failing.
         short_side: Shrink and re-encode the images whose shorter side is longer.
@@ -77,7 +78,8 @@ def pack_and_report(
     if short_side is not None:
         short_side = whole_number("short_side", short_side)
     skip_broken = flag("skip_broken", skip_broken)
-    dest = local_path(dest)
+    if not is_url(dest):
+        dest = local_path(dest)
     reading = start_reading(source, **options)
     data = reading.data
     stream = data if isinstance(data, Stream) else _as_stream(data)
@@ -94,7 +96,7 @@ def pack_and_report(
 
 def _write(
     stream: Stream,
-    dest: os.PathLike[str],
+    dest: str | os.PathLike[str],
     overwrite: bool,
     skip_broken: bool,
     short_side: int | None,

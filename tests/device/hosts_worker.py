@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 import warnings
 
 import jax
@@ -85,7 +86,20 @@ def by_tokens(sizes):
     return eql.Buckets([4, 8], batch_sizes=sizes, side="left")
 
 
+def stored(data, cut=None):
+    """A store that this process writes for itself, in one go or in two."""
+    path = tempfile.mkdtemp(dir=scratch.name) + "/store"
+    store = eql.write_store(path, data[:cut])
+    return store if cut is None else eql.write_store(path, data[cut:], append=True)
+
+
+scratch = tempfile.TemporaryDirectory()
+lanes = eql.BlockShuffle(21, 2, 4, lanes=4, batch_size=8)
 same = {
+    "stored": run(load(stored(numbers))(key)),
+    "grown in some": run(load(stored(numbers, 5 if rank else None))(key)),
+    "stored in some": run(load(stored(numbers) if rank else numbers)(key)),
+    "lanes": run(load(sampler=lanes)(key, 1, 1)),
     "streamed": run(load(transform=noisy).stream(key, 2)),
     "resumed": run(load(transform=noisy).stream(key, 2, start=4)),
     "resident": run(resident(key)),
@@ -165,6 +179,19 @@ errors = {
     ),
     "and `pack_sequences`": error(
         lambda: load(eql.pack_sequences(texts, 8, key=jr.key(odd)), 4)(key)
+    ),
+    "on the data": error(lambda: load(stored(np.roll(numbers, odd)))(key)),
+    "lost and repeated": error(
+        lambda: load(
+            eql.windows(
+                eql.concatenate([stored(numbers + odd), numbers]),
+                2,
+                groups=np.zeros(42),
+            )
+        )(key)
+    ),
+    "the same samples": error(
+        lambda: eql.ArrayDataloader(stored(numbers + odd), 8, sharding=line)(key)
     ),
     "needs `sharding=`": error(lambda: load(sharding=None)),
 }

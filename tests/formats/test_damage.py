@@ -3,6 +3,7 @@
 import gzip
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,7 +94,7 @@ def test_a_url_is_no_path(write, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("t.csv", "label,a\n1,2")
     with pytest.raises(ValueError, match="is a URL"):
-        formats.pack("t.csv", "s3://bucket/store")
+        formats.pack("t.csv", Path("s3://bucket/store"))
     with pytest.raises(ValueError, match="is a URL"):
         formats.read("https://example.invalid/t.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]

@@ -106,9 +106,10 @@ def test_scan_leaves_it_out():
 
 def test_where_there_is_no_padding_to_give(tmp_path):
     source = eql.as_source(Spotty(10))
-    for attempt in (lambda: source[4], lambda: eql.write_store(tmp_path / "s", source)):
-        with pytest.raises(eql.Skip, match=r"eql\.subset"):
-            attempt()
+    with pytest.raises(eql.Skip, match=r"eql\.subset"):
+        source[4]
+    with pytest.warns(UserWarning, match=r"leaves out the samples \[0, 4, 5, 6, 7\]"):
+        assert len(eql.write_store(tmp_path / "s", source)) == 5
     with pytest.raises(ValueError, match="Every sample"):
         eql.Dataloader(eql.subset(source, [4, 5]), 1).batch(None, 0)
 

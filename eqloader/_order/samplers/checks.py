@@ -12,8 +12,8 @@ from .protocol import AbstractShippedSampler, Sampler
 _TRIAL_POSITIONS = 1024
 
 
-def check_sampler(sampler: Sampler, length: int) -> None:
-    """Raise unless `sampler` follows the protocol for a dataset of `length`."""
+def check_sampler(sampler: Sampler, length: int, batch_size: int) -> None:
+    """Raise unless `sampler` follows the protocol, and suits a loader's sizes."""
     stated = getattr(sampler, "epoch_length", None)
     if stated is None or not callable(sampler):
         raise TypeError(
@@ -24,6 +24,7 @@ def check_sampler(sampler: Sampler, length: int) -> None:
     if not isinstance(sampler, AbstractShippedSampler):
         _try_out(sampler, epoch_length, length)
         return
+    sampler._check_batch_size(batch_size)
     made_for = sampler._dataset_length()
     if made_for != length:
         raise ValueError(

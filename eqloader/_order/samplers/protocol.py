@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import equinox as eqx
-from jaxtyping import Array, Int32, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Int, Int32, PRNGKeyArray
 
 
 class Sampler(Protocol):
@@ -98,6 +99,15 @@ class AbstractShippedSampler(eqx.Module):
 
     def _check_parts(self, partitions: Sequence[Sequence[int]]) -> None:
         """Raise if it was made for other parts than those of the dataset."""
+
+    def _check_batch_size(self, batch_size: int) -> None:
+        """Raise if it was made for another."""
+
+    def _windows_at(
+        self, positions: Int[np.ndarray, " n"]
+    ) -> Int[np.ndarray, " n"] | None:
+        """Each position's window, if it draws runs of neighbours close together."""
+        return None
 
     def _settings(self) -> tuple[object, ...]:
         """The static values that its draws depend on, for processes to compare."""

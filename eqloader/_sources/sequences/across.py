@@ -6,6 +6,7 @@ from jaxtyping import PyTree
 from ..._core.fields import FieldType
 from ..._core.pool import Pool
 from ..base import Indices
+from ..cuts import Cuts
 from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
 from .choice import FieldNames
@@ -29,6 +30,7 @@ class WindowsAcross(Windows):
         self._length = length
         self._stride = stride
         self._vectorised = survey.source._vectorised
+        self._is_remote = survey.source._is_remote
         if length > self._offsets[-1]:
             raise ValueError(
                 f"A window of {length} is longer than the {self._offsets[-1]:,} items "
@@ -44,6 +46,12 @@ class WindowsAcross(Windows):
         return documents, (starts - self._offsets[documents])[:, None]
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
+        return self._maker.rows(self._segments(indices), pool)
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        return self._maker.fetch(self._segments(indices), pool)
+
+    def _segments(self, indices: Indices) -> Segments:
         starts = indices.astype(np.int64) * self._stride
         stops = starts + self._length
         firsts = self._documents_at(starts)
@@ -55,8 +63,7 @@ class WindowsAcross(Windows):
         piece_starts = np.maximum(starts[rows], document_starts)
         lengths = np.minimum(stops[rows], self._offsets[documents + 1]) - piece_starts
         every = (rows, documents, piece_starts - document_starts, lengths)
-        filled = Segments(*(numbers[lengths > 0] for numbers in every))
-        return self._maker.rows(filled, pool)
+        return Segments(*(numbers[lengths > 0] for numbers in every))
 
     def _documents_at(self, items: Indices) -> Indices:
         return np.searchsorted(self._offsets, items, side="right") - 1

@@ -12,6 +12,7 @@ from ..._core.fields import FieldType
 from ..._core.pool import Pool
 from ..._order import keys
 from ..base import Indices, Lengths, Source
+from ..cuts import Cuts
 from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
 from ..views.lookup import PADDING, batch_indices
@@ -31,6 +32,7 @@ class PackedRows(Source):
         self._maker = RowMaker(survey, length, max_segments)
         self._width = max_segments or plan.most_segments
         self._vectorised = survey.source._vectorised
+        self._is_remote = survey.source._is_remote
         self.classes = survey.source.classes
 
     def __len__(self) -> int:
@@ -60,6 +62,9 @@ class PackedRows(Source):
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         return self._maker.rows(self._plan.segments(indices), pool)
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        return self._maker.fetch(self._plan.segments(indices), pool)
 
     def _fingerprint(self) -> Fingerprint:
         return fingerprint("packing", self._plan.facts(), [self._source._fingerprint()])

@@ -31,6 +31,7 @@ class Patches(Windows):
         self._grid = Grid(sides, size, strides)
         source = self._survey.source
         self._vectorised = source._vectorised
+        self._is_remote = source._is_remote
         self.classes = source.classes
         self.too_short = self._grid.too_short
         fix = f"Use smaller ones. They are cut on the first axes of {self._survey.cut}."
@@ -45,13 +46,19 @@ class Patches(Windows):
 
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         source, cut, types = self._survey
-        samples, corners = self._grid.locate(indices)
-        tree = source._cut(samples, Cuts(cut, corners, corners + self._size), pool)
+        tree = source._cut(*self._boxes(indices), pool)
         values = types.structure.flatten_up_to(tree)
         for at, name in enumerate(types.names):
             if name in cut and values[at].dtype == object:
                 values[at] = columns.stack(list(values[at]))
         return types.with_values(values).tree()
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        return self._survey.source._fetch(*self._boxes(indices), pool)
+
+    def _boxes(self, indices: Indices) -> tuple[Indices, Cuts]:
+        samples, corners = self._grid.locate(indices)
+        return samples, Cuts(self._survey.cut, corners, corners + self._size)
 
     def _fingerprint(self) -> Fingerprint:
         facts = [self._size, *self._grid.facts()]

@@ -13,6 +13,7 @@ from ..._core.pool import Pool
 from ..base import Indices, Source
 from ..column_tree import AnyColumn, Column, Columns, SourceColumn, tree_of, type_of
 from ..columns import is_numeric
+from ..cuts import Cuts
 from ..fingerprints import Fingerprint, fingerprint
 from ..gather import copied, slide
 from ..lazy_arrays import Hdf5Array, XarrayVariable
@@ -81,6 +82,7 @@ class GroupWindows(Windows):
         self._table = table
         self._every = _every_window(table, self._length)
         self._vectorised = table._vectorised
+        self._is_remote = table._is_remote
 
     def _fingerprint(self) -> Fingerprint:
         facts = [self._first_rows, self._length, *self._grid.facts()]
@@ -93,6 +95,10 @@ class GroupWindows(Windows):
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         starts, _ = self._origins(indices)
         return self._every._columns(starts, pool)
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        starts, _ = self._origins(indices)
+        return self._every._fetch(starts, None, pool)
 
     def _types(self) -> PyTree[FieldType]:
         return self._every._types()
@@ -126,6 +132,7 @@ class _Slid(Column):
         self._column = column
         self._starts = starts
         self._length = length
+        self._is_remote = column._is_remote
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -141,7 +148,7 @@ class _Slid(Column):
     def _read(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         column = self._column
         length = self._length
-        starts = self._starts.start + self._starts.step * indices.astype(np.int64)
+        starts = self._starts_of(indices)
         prefers_slices = isinstance(column, Hdf5Array | XarrayVariable)
         if prefers_slices and is_numeric(column._dtype()):
             return copied([column.array[n : n + length] for n in starts.tolist()])
@@ -149,6 +156,13 @@ class _Slid(Column):
         return jax.tree.map(
             lambda a: a.reshape(len(starts), length, *a.shape[1:]), rows
         )
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        rows = np.add.outer(self._starts_of(indices), np.arange(self._length))
+        return self._column._fetch(rows.ravel(), None, pool)
+
+    def _starts_of(self, indices: Indices) -> Indices:
+        return self._starts.start + self._starts.step * indices.astype(np.int64)
 
     def _type(self) -> PyTree[FieldType]:
         def lengthened(kind: FieldType) -> FieldType:

@@ -74,8 +74,7 @@ class RowMaker:
 
     def rows(self, segments: Segments, pool: Pool) -> dict[str, PyTree[np.ndarray]]:
         """The columns of the rows that hold `segments`."""
-        starts = segments.starts[:, None]
-        cuts = Cuts(self._survey.cut, starts, starts + segments.lengths[:, None])
+        cuts = self._cuts(segments)
         pieces = Fields.of(self._survey.source._cut(segments.documents, cuts, pool))
         places = segments.places()
         segment_ids, positions = _numbered(segments, places, self._length)
@@ -93,6 +92,16 @@ class RowMaker:
                 column[segments.rows, places] = list(pieces[name])
             made[name] = column
         return self._as_row(made, segment_ids, positions)
+
+    def fetch(self, segments: Segments, pool: Pool) -> float:
+        """`Source._fetch` for the rows that hold `segments`."""
+        return self._survey.source._fetch(
+            segments.documents, self._cuts(segments), pool
+        )
+
+    def _cuts(self, segments: Segments) -> Cuts:
+        starts = segments.starts[:, None]
+        return Cuts(self._survey.cut, starts, starts + segments.lengths[:, None])
 
     def _as_row(self, kept: Mapping[str, object], *added: object) -> dict[str, PyTree]:
         types = self._survey.types

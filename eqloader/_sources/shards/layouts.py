@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 
+from ..._core.maps import mapped
 from ..._core.messages import printable
 from ..numpy_files import read_header
 
@@ -20,7 +21,7 @@ _LLMC_DTYPES = {20240520: np.dtype("<u2"), 20240801: np.dtype("<u4")}
 
 
 class Layout(NamedTuple):
-    """What it takes to map one file's array. The fields are `np.memmap`'s arguments."""
+    """What it takes to map one file's array. The fields are `mapped`'s arguments."""
 
     path: Path
     dtype: np.dtype
@@ -29,10 +30,7 @@ class Layout(NamedTuple):
     order: Literal["C", "F"] = "C"
 
     def mapped(self) -> np.ndarray:
-        if math.prod(self.shape) == 0:
-            return np.empty(self.shape, self.dtype)
-        place = (self.offset, self.shape, self.order)
-        return np.asarray(np.memmap(self.path, self.dtype, "r", *place))
+        return np.asarray(mapped(*self))
 
 
 def layout_of(path: Path, dtype: np.dtype | None) -> Layout:

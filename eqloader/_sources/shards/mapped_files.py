@@ -1,4 +1,4 @@
-"""More files than a process may have open, as a column."""
+"""More files than a process may have mapped, as a column."""
 
 import functools
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ..._core.messages import printable
 from ..array_list import ArrayList
 from .layouts import Layout
 
-_MAX_OPEN = 128  # each map holds a descriptor, of which macOS allows 256
+_MAX_OPEN = 4096  # Linux allows a process 65,530 maps
 
 
 class _MappedFiles(Sequence[np.ndarray]):

@@ -1,7 +1,7 @@
 """One array on disk, as a folder in mmap-ninja's NumPy layout."""
 
+import contextlib
 import hashlib
-import io
 import math
 import os
 from collections.abc import Sequence
@@ -10,12 +10,18 @@ from typing import TypedDict
 
 import numpy as np
 
+from ..._core.maps import mapped
+from ..._core.pool import ThreadPool
 from ..columns import is_numeric
+from ..remote.file import PAGE_BYTES
+from . import page_checksums
+from .page_checksums import Bytes
 
 DATA = "data.ninja"
+EMPTY_DATA = b"\0"  # for an array with no elements: an empty file cannot be mapped
 
-_BUFFER_BYTES = 1 << 18
-_EMPTY_DATA = b"\0"  # for an array with no elements: an empty file cannot be mapped
+_BUFFER_BYTES = 1 << 17
+_WORTH_A_THREAD = 1 << 20  # bytes to hash
 
 
 class ArrayEntry(TypedDict):
@@ -30,28 +36,49 @@ class ArrayWriter:
     """Appends to an array.
 
     mmap-ninja's own writers go through a map, where a full disk is a SIGBUS and not an
-    exception, and they cannot start from an empty array. So this uses plain writes.
+    exception, and they cannot start from an empty array. So this uses plain writes. It
+    keeps no file open between them, since a store may have thousands of arrays.
+
+    Attributes:
+        nbytes: The size of what has been appended.
     """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True)
+        self.nbytes = 0
         self._folder = folder
-        self._file = io.BufferedWriter(io.FileIO(folder / DATA, "w"), _BUFFER_BYTES)
+        self._buffer = bytearray()
         self._hash = hashlib.sha256()
+        self._checksums = page_checksums.Encoder()
 
-    def append(self, values: np.ndarray | bytes | memoryview) -> None:
-        if isinstance(values, np.ndarray):
-            values = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
-        self._file.write(values)
-        self._hash.update(values)
+    def append(self, contents: Bytes) -> None:
+        self.nbytes += len(contents)
+        if len(self._buffer) + len(contents) < _BUFFER_BYTES:
+            self._buffer += contents
+            return
+        # Only whole pages are written, and the bulk of `contents` with no copy.
+        view = memoryview(contents)
+        head = view[: -len(self._buffer) % PAGE_BYTES]
+        rest = view[len(head) :]
+        self._buffer += head
+        if rest:
+            bulk = len(rest) - len(rest) % PAGE_BYTES
+            self._write(self._buffer)
+            self._write(rest[:bulk])
+            self._buffer = bytearray(rest[bulk:])
+
+    def extend(self, values: np.ndarray) -> None:
+        self.append(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
 
     def finish(self, dtype: np.dtype, shape: Sequence[int]) -> ArrayEntry:
         """Make the array durable, and return its entry in the manifest."""
         if math.prod(shape) == 0:
-            self.append(_EMPTY_DATA)
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._file.close()
+            self.append(EMPTY_DATA)
+        self.close()
+        _add_to(self._folder / DATA, b"", durably=True)
+        if page_checksums.file_size(self.nbytes):
+            last = self._checksums.finish()
+            _add_to(self._folder / page_checksums.FILE, last, durably=True)
         entry = ArrayEntry(
             dtype=dtype.name, shape=list(shape), sha256=self._hash.hexdigest()
         )
@@ -61,12 +88,20 @@ class ArrayWriter:
         return entry
 
     def close(self) -> None:
-        """Write what is buffered, for an array that will be read back and dropped."""
-        self._file.close()
+        """Write what is buffered. Nothing more can be appended."""
+        self._write(self._buffer)
+        self._buffer = bytearray()
 
-    def abandon(self) -> None:
-        """Close the file without trying to write what is still buffered."""
-        self._file.raw.close()
+    def _write(self, contents: Bytes) -> None:
+        def store() -> None:
+            _add_to(self._folder / DATA, contents)
+            if checksums := self._checksums.add(contents):
+                _add_to(self._folder / page_checksums.FILE, checksums)
+
+        jobs = [store, lambda: self._hash.update(contents)]
+        threads = len(jobs) if len(contents) >= _WORTH_A_THREAD else 1
+        with contextlib.closing(ThreadPool(threads)) as pool:
+            pool.map(lambda job: job(), jobs)
 
 
 def open_array(folder: Path, entry: ArrayEntry) -> np.ndarray:
@@ -75,34 +110,29 @@ def open_array(folder: Path, entry: ArrayEntry) -> np.ndarray:
     Raises:
         ValueError: With the rest of a sentence that starts with the field's name.
     """
-    import mmap_ninja  # here, so that data in memory can be loaded without it
-
-    dtype = np.dtype(entry["dtype"])
-    if not is_numeric(dtype):
-        raise ValueError(f"has the dtype {dtype}, which a store cannot hold")
+    dtype = checked_dtype(entry)
     for name, contents in _header_files(entry).items():
         if (folder / name).read_bytes() != contents:
             raise ValueError(f"has a {name} that contradicts the manifest")
-    expected = max(size_in_bytes(entry), len(_EMPTY_DATA))
+    expected = max(size_in_bytes(entry), len(EMPTY_DATA))
     size = (folder / DATA).stat().st_size
     sizes = f"with {size:,} bytes in place of {expected:,}"
     if size < expected:
         raise ValueError(f"is truncated, {sizes}")
     if size > expected:
         raise ValueError(f"is too long, {sizes}")
-    return np.asarray(mmap_ninja.np_open_existing(folder, mode="r"))
+    return np.asarray(mapped(folder / DATA, dtype, tuple(entry["shape"])))
+
+
+def checked_dtype(entry: ArrayEntry) -> np.dtype:
+    dtype = np.dtype(entry["dtype"])
+    if not is_numeric(dtype):
+        raise ValueError(f"has the dtype {dtype}, which a store cannot hold")
+    return dtype
 
 
 def size_in_bytes(entry: ArrayEntry) -> int:
     return math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
-
-
-def is_intact(array: np.ndarray, entry: ArrayEntry) -> bool:
-    """Whether a mapped array still has the checksum that it was written with."""
-    contents = _EMPTY_DATA
-    if array.size > 0:
-        contents = array.reshape(-1).view(np.uint8).data
-    return hashlib.sha256(contents).hexdigest() == entry["sha256"]
 
 
 def _header_files(entry: ArrayEntry) -> dict[str, bytes]:
@@ -116,11 +146,16 @@ def _header_files(entry: ArrayEntry) -> dict[str, bytes]:
 
 
 def write_durably(path: Path, contents: bytes) -> None:
-    """Write a file, and wait until it is on the disk."""
-    with open(path, "wb") as file:
+    """Write a new file, and wait until it is on the disk."""
+    _add_to(path, contents, durably=True)
+
+
+def _add_to(path: Path, contents: Bytes, durably: bool = False) -> None:
+    with open(path, "ab") as file:
         file.write(contents)
-        file.flush()
-        os.fsync(file.fileno())
+        if durably:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Replacing a store all at once, or not at all."""
+"""Replacing or growing a local store all at once, or not at all."""
 
 import contextlib
 import os
@@ -45,8 +45,7 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     try:
         _check_may_write(path, overwrite)  # a writer may have finished before our lock
         shutil.rmtree(draft, ignore_errors=True)  # what a killed write left
-        data = draft / f"data-{secrets.token_hex(_NAME_BYTES)}"
-        data.mkdir(parents=True)
+        data = new_data_folder(draft)
         yield data
         sync_folder(data)
         sync_folder(draft)
@@ -63,18 +62,30 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
             staging.rmdir()
 
 
+def new_data_folder(draft: Path) -> Path:
+    data = draft / f"data-{secrets.token_hex(_NAME_BYTES)}"
+    data.mkdir(parents=True)
+    return data
+
+
+def drafted_folders(data: Path) -> list[str]:
+    """The data folders that the manifest beside `data` needs."""
+    return manifest.data_folders(manifest.read(data.parent))
+
+
 def _publish(data: Path, path: Path) -> None:
     draft = data.parent
     if not path.exists():
         os.rename(draft, path)
         sync_folder(path.parent)
         return
+    needed = drafted_folders(data)
     os.rename(data, path / data.name)
     sync_folder(path)
     os.replace(draft / manifest.FILE, path / manifest.FILE)
     sync_folder(path)
     for entry in path.iterdir():
-        if manifest.DATA_FOLDER.fullmatch(entry.name) and entry.name != data.name:
+        if manifest.DATA_FOLDER.fullmatch(entry.name) and entry.name not in needed:
             shutil.rmtree(entry, ignore_errors=True)
 
 
@@ -82,14 +93,22 @@ def _check_may_write(path: Path, overwrite: bool) -> None:
     if not path.exists():
         return
     if not (manifest.is_store(path) or _holds_only_leftovers(path)):
-        raise FileExistsError(
-            f"{path} exists and is not a store, so it is never overwritten. Choose "
-            "another path, or remove it yourself."
-        )
+        raise not_a_store(path)
     if not overwrite:
-        raise FileExistsError(
-            f"{path} already exists. To replace it, pass {option('overwrite', True)}."
-        )
+        raise exists_already(path)
+
+
+def not_a_store(path: Path | str) -> FileExistsError:
+    return FileExistsError(
+        f"{path} exists and is not a store, so it is never overwritten. Choose another "
+        "path, or remove it yourself."
+    )
+
+
+def exists_already(path: Path | str) -> FileExistsError:
+    return FileExistsError(
+        f"{path} already exists. To replace it, pass {option('overwrite', True)}."
+    )
 
 
 def _holds_only_leftovers(path: Path) -> bool:

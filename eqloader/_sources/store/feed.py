@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 from ..._core.pool import SERIAL
 from .. import columns
 from ..base import Source
+from .varying import Flat
 
 # The keys of a store's metadata that say what the numbers in its fields mean.
 MEANINGS = ("categories", "category_ids", "time_units")
@@ -30,10 +31,15 @@ class Json:
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """Many samples as columns, which are written with no Python for each."""
+    """Many samples as columns, which are written with no Python for each.
 
-    columns: PyTree[np.ndarray]
+    Attributes:
+        names: The samples' file names, if they come from a store.
+    """
+
+    columns: PyTree[np.ndarray | Flat]
     length: int
+    names: Flat | None = None
 
 
 class Feed(abc.ABC):

@@ -1,6 +1,8 @@
 """Writing one field of a store, without ever changing a value."""
 
+import itertools
 import shutil
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 from types import NoneType
@@ -8,12 +10,16 @@ from types import NoneType
 import numpy as np
 
 from ..columns import is_numeric, to_array
+from .appending import REWRITE
 from .arrays import DATA, ArrayWriter, sync_folder
+from .casting import exactly_as, not_storable
 from .feed import MAX_NESTING, Json, encode_json
 from .manifest import NUMERIC_KINDS, FieldEntry, Kind
+from .varying import Flat
 
 _INT64 = np.dtype(np.int64)
 _UNTYPED = (bool, int, float, complex, list)  # Python's values, which have no dtype
+_SMALL_BYTES = 1 << 16
 _RECORDED_AT_ONCE = 1 << 16  # samples; this bounds the memory for becoming ragged
 
 
@@ -24,11 +30,24 @@ class FieldWriter:
     differs, and becomes ragged by gaining offsets and shapes, with nothing rewritten.
 
     A value that does not fit raises a `ValueError`, with a clause that says why.
+
+    Args:
+        folder: Where its arrays go.
+        like: The field of a store that is growing. Its kind, dtype and shape then hold.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, like: FieldEntry | None = None) -> None:
         self._folder = folder
+        self._is_settled = like is not None
         self._start()
+        if like is not None:
+            self._kind = like["kind"]
+            self._dtype = np.dtype(like["arrays"]["values"]["dtype"])
+            self._shape = tuple(like["shape"])
+            if self._kind == "ragged":
+                self._become_ragged()
+            elif self._kind != "fixed":
+                self._start_offsets()
 
     def _start(self) -> None:
         self._arrays = {"values": ArrayWriter(self._folder / "values")}
@@ -41,6 +60,8 @@ class FieldWriter:
 
     def append(self, value: object) -> None:
         """Add one sample's value."""
+        if type(value) is np.ndarray and self._append_if_alike(value):
+            return
         if isinstance(value, Json):
             self._append_json(value.value)
         elif self._kind == "json" or self._needs_json(value):
@@ -52,7 +73,9 @@ class FieldWriter:
         elif _is_blank(value):
             self._append_blank(value)
         else:
-            self._append_column(to_array(value)[None], type(value) in _UNTYPED)
+            array = to_array(value)
+            if not self._append_if_alike(array):
+                self._append_column(array[None], type(value) in _UNTYPED)
 
     def extend(self, column: np.ndarray) -> None:
         """Add the values in a numeric column."""
@@ -81,10 +104,61 @@ class FieldWriter:
         sync_folder(self._folder)
         return FieldEntry(kind=self._kind, shape=list(self._shape), arrays=arrays)
 
-    def abandon(self) -> None:
-        """Close the files, whether or not the field was finished."""
-        for array in self._arrays.values():
-            array.abandon()
+    def extend_stored(self, flat: Flat) -> None:
+        """Add consecutive samples of another store's field."""
+        if flat.shapes is None:
+            self._extend_texts(flat)
+            return
+        changes = np.flatnonzero((flat.shapes[1:] != flat.shapes[:-1]).any(axis=1)) + 1
+        # Runs of one shape go in until the field is ragged, and then all the rest.
+        for first, end in itertools.pairwise([0, *changes.tolist(), len(flat.shapes)]):
+            shapes = flat.shapes[first:]
+            if self._kind == "ragged" and self._takes(flat.values.dtype, shapes):
+                self._arrays["shapes"].extend(shapes)
+                self._extend_spans(flat, first)
+                return
+            values = flat.values[flat.starts[first] : flat.stops[end - 1]]
+            self.extend(values.reshape(end - first, *shapes[0].tolist()))
+
+    def _takes(self, dtype: np.dtype, shapes: np.ndarray) -> bool:
+        """Whether these samples leave the type of the ragged field as it is."""
+        if dtype != self._dtype or shapes.shape[1] != len(self._shape):
+            return False
+        pairs = zip(shapes.T, self._shape, strict=True)
+        return all(fixed is None or (sides == fixed).all() for sides, fixed in pairs)
+
+    def _extend_texts(self, flat: Flat) -> None:
+        self._begin_bytes(flat.kind)
+        if self._kind == flat.kind:
+            self._extend_spans(flat, 0)
+            return
+        for value in flat.column():
+            self.append(Json(value) if flat.kind == "json" else value)
+
+    def _extend_spans(self, flat: Flat, first: int) -> None:
+        start = int(flat.starts[first])
+        stop = int(flat.stops[-1])
+        self._arrays["values"].extend(flat.values[start:stop])
+        self._arrays["offsets"].extend(flat.stops[first:] + (self._size - start))
+        self._length += len(flat.stops) - first
+        self._size += stop - start
+
+    def _append_if_alike(self, array: np.ndarray) -> bool:
+        """The quick way for a small value that leaves the field's type as it is."""
+        if array.dtype != self._dtype or array.nbytes > _SMALL_BYTES:
+            return False
+        shape = array.shape
+        if self._kind == "ragged" and self._shape[0] is None:
+            if not shape or shape[1:] != self._shape[1:]:
+                return False
+            self._arrays["offsets"].append(struct.pack("<q", self._size + array.size))
+            self._arrays["shapes"].append(struct.pack("<" + "q" * len(shape), *shape))
+        elif self._kind != "fixed" or shape != self._shape:
+            return False
+        self._arrays["values"].append(array.tobytes())
+        self._length += 1
+        self._size += array.size
+        return True
 
     def _needs_json(self, value: object) -> bool:
         """Whether only JSON can hold `value`, and the field can still become JSON."""
@@ -96,7 +170,7 @@ class FieldWriter:
 
     def _append_json(self, value: object) -> None:
         encoded = encode_json(value)
-        if self._kind == "str":
+        if self._kind == "str" and not self._is_settled:
             self._rewrite_text_as_json()
         if self._kind is None:
             blanks = self._leading_blanks
@@ -121,11 +195,15 @@ class FieldWriter:
                 self._append_json(text.decode("utf-8", "surrogatepass"))
         shutil.rmtree(earlier)
 
-    def _append_bytes(self, kind: Kind, value: bytes) -> None:
+    def _begin_bytes(self, kind: Kind) -> None:
+        """Become a field of this kind, if there is no sample yet."""
         if self._kind is None and self._leading_blanks == 0:
             self._kind = kind
             self._dtype = np.dtype(np.uint8)
             self._start_offsets()
+
+    def _append_bytes(self, kind: Kind, value: bytes) -> None:
+        self._begin_bytes(kind)
         if kind != self._kind:
             raise self._wrong_kind(kind)
         self._arrays["values"].append(value)
@@ -147,7 +225,7 @@ class FieldWriter:
     def _append_column(self, column: np.ndarray, untyped: bool) -> None:
         """Add samples of one shape. `untyped` says that NumPy guessed their dtype."""
         if not is_numeric(column.dtype):
-            raise _not_storable(column)
+            raise not_storable(column)
         shape = column.shape[1:]
         if self._kind is None:
             self._begin(column.dtype, shape)
@@ -159,13 +237,17 @@ class FieldWriter:
                 "Their sizes may differ, but not their number of axes"
             )
         if column.dtype != self._dtype:
-            column = _cast(column, self._dtype, untyped)
+            column = exactly_as(column, self._dtype, untyped)
+        if self._is_settled and _shared_sides(shape, self._shape) != self._shape:
+            raise ValueError(
+                f"it has the shape {shape}, but the store has {self._shape}. {REWRITE}"
+            )
         if self._kind == "fixed" and shape != self._shape:
             self._become_ragged()
         if self._kind == "ragged":
             self._shape = _shared_sides(shape, self._shape)
             self._record_shapes(len(column), shape, self._size)
-        self._arrays["values"].append(column)
+        self._arrays["values"].extend(column)
         self._length += len(column)
         self._size += column.size
 
@@ -180,7 +262,7 @@ class FieldWriter:
 
     def _start_offsets(self) -> None:
         self._arrays["offsets"] = ArrayWriter(self._folder / "offsets")
-        self._arrays["offsets"].append(np.zeros(1, _INT64))
+        self._arrays["offsets"].extend(np.zeros(1, _INT64))
 
     def _become_ragged(self) -> None:
         """Write offsets and shapes for the samples so far, which all have one shape."""
@@ -197,7 +279,7 @@ class FieldWriter:
         """Note `count` samples of one shape, the first of them at `offset`."""
         sides = np.array(shape, _INT64)
         ends = offset + sides.prod() * np.arange(1, count + 1, dtype=_INT64)
-        self._arrays["offsets"].append(ends)
+        self._arrays["offsets"].extend(ends)
         self._arrays["shapes"].append(sides.tobytes() * count)
 
     def _wrong_kind(self, kind: str) -> ValueError:
@@ -240,44 +322,3 @@ def _shared_sides(
         if side != earlier[axis]:
             shared[axis] = None
     return tuple(shared)
-
-
-def _cast(column: np.ndarray, dtype: np.dtype, untyped: bool) -> np.ndarray:
-    """Python's numbers may take the field's dtype, and NumPy's may widen to it."""
-    changes_meaning = column.dtype.kind == "c" or dtype.kind == "b"
-    if (untyped and not changes_meaning) or np.can_cast(column.dtype, dtype):
-        with np.errstate(all="ignore"):
-            cast = column.astype(dtype)
-            if _has_same_values(cast, column):
-                return cast
-    elif column.size == 0:
-        return np.empty(column.shape, dtype)
-    found = str(column.dtype)
-    if column.size == 1:
-        found += f" ({column.item()!r})"
-    raise ValueError(
-        f"it is {found}, which does not fit the {dtype} of earlier samples. Convert "
-        "every sample to one dtype"
-    )
-
-
-def _has_same_values(cast: np.ndarray, original: np.ndarray) -> bool:
-    if original.dtype.kind == "c":
-        restored = cast.astype(original.dtype)
-    else:
-        restored = np.real(cast).astype(original.dtype)
-    # The way back is not proof enough: -1 survives a trip through uint64.
-    same_sign = (np.real(cast) < 0) == (np.real(original) < 0)
-    both_nan = (cast != cast) & (original != original)
-    is_same = ((restored == original) & same_sign) | both_nan
-    return bool(is_same.all())
-
-
-def _not_storable(column: np.ndarray) -> ValueError:
-    found = str(column.dtype)
-    if column.size > 0:
-        found += f" ({column.flat[0]!r})"
-    return ValueError(
-        f"it has the dtype {found}. A store holds bools, numbers of up to 64 bits, "
-        "arrays of those, str, bytes and, in a field with no numeric samples, JSON"
-    )

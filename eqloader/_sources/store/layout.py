@@ -47,3 +47,11 @@ def assemble(layout: Layout, values: Sequence[object]) -> PyTree:
     if isinstance(layout, list):
         return tuple(assemble(part, values) for part in layout)
     return values[layout]
+
+
+def is_flat(layout: Layout) -> bool:
+    """Whether no field is nested in another."""
+    if isinstance(layout, int):
+        return True
+    parts = layout.values() if isinstance(layout, dict) else layout
+    return all(isinstance(part, int) for part in parts)

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from ..._core.messages import either
 from .arrays import ArrayEntry
@@ -15,7 +15,7 @@ from .layout import Layout
 Kind = Literal["fixed", "ragged", "bytes", "str", "json"]
 
 FORMAT = "eqloader-store"
-VERSION = 1
+VERSION = 2  # the newest. A store of one part is written as version 1.
 KINDS = get_args(Kind)
 NUMERIC_KINDS = ("fixed", "ragged")
 FILE = "manifest.json"
@@ -33,14 +33,20 @@ class FieldEntry(TypedDict):
     arrays: dict[str, ArrayEntry]  # "values", and perhaps "offsets" and "shapes"
 
 
-class Contents(TypedDict):
-    """What the manifest says of the store, besides its format and its checksum."""
+class Part(TypedDict):
+    """The samples of one write. The parts' fields agree in kind, dtype and shape."""
 
     length: int
-    structure: Layout
     fields: list[FieldEntry]
     names: FieldEntry | None
     data: str  # the name of the folder that holds the arrays
+
+
+class Contents(TypedDict):
+    """What the manifest says of the store, besides its format and its checksum."""
+
+    structure: Layout
+    parts: list[Part]
     classes: list[str] | None
     metadata: dict[str, Any]
 
@@ -49,7 +55,7 @@ class DamagedStoreError(ValueError):
     """A store's files do not match its manifest."""
 
 
-def damaged(path: Path, what: str) -> DamagedStoreError:
+def damaged(path: Path | str, what: str) -> DamagedStoreError:
     return DamagedStoreError(
         f"The store at {path} is damaged: {what}. Copy it or write it again."
     )
@@ -62,7 +68,11 @@ def is_store(path: Path) -> bool:
             start = file.read(_BYTES_SEARCHED)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return False
-    return _FORMAT_ENTRY.search(start) is not None
+    return is_manifest(start)
+
+
+def is_manifest(text: bytes) -> bool:
+    return _FORMAT_ENTRY.search(text, 0, _BYTES_SEARCHED) is not None
 
 
 def resembles_store(path: Path) -> bool:
@@ -76,7 +86,12 @@ def resembles_store(path: Path) -> bool:
 
 def encode(contents: Contents) -> bytes:
     """The bytes of the manifest's file."""
-    manifest = {"format": FORMAT, "version": VERSION, **contents}
+    parts = contents["parts"]
+    length = sum(part["length"] for part in parts)
+    manifest = {"format": FORMAT, "version": VERSION, "length": length, **contents}
+    if len(parts) == 1:
+        del manifest["parts"]
+        manifest |= {"version": 1, **parts[0]}
     manifest["sha256"] = _checksum(manifest)
     return json.dumps(manifest, indent=1).encode()
 
@@ -84,8 +99,13 @@ def encode(contents: Contents) -> bytes:
 def read(path: Path) -> Contents:
     """Read and check the manifest of the store at `path`."""
     _check_is_store(path)
+    return decode((path / FILE).read_bytes(), path)
+
+
+def decode(text: bytes, path: Path | str) -> Contents:
+    """Check and parse the bytes of the manifest of the store at `path`."""
     try:
-        manifest = json.loads((path / FILE).read_bytes())
+        manifest = json.loads(text)
         version = int(manifest["version"])
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(path, f"{FILE} is truncated or garbled") from error
@@ -99,15 +119,26 @@ def read(path: Path) -> Contents:
         raise damaged(path, f"{FILE} does not match its checksum")
     if version < 1:
         raise damaged(path, f"there is no format version {version}")
-    if not DATA_FOLDER.fullmatch(manifest["data"]):
+    if version == 1:
+        manifest["parts"] = [{key: manifest[key] for key in Part.__annotations__}]
+    for part in manifest["parts"]:
+        _check_part(part, path)
+    return cast(Contents, {key: manifest[key] for key in Contents.__annotations__})
+
+
+def data_folders(contents: Contents) -> list[str]:
+    return [part["data"] for part in contents["parts"]]
+
+
+def _check_part(part: Part, path: Path | str) -> None:
+    if not DATA_FOLDER.fullmatch(part["data"]):
         raise damaged(path, f"{FILE} points outside the store")
-    for entry in [*manifest["fields"], manifest["names"]]:
+    for entry in [*part["fields"], part["names"]]:
         if entry and entry["kind"] not in KINDS:
             raise ValueError(
                 f"The store at {path} has a field of the kind {entry['kind']!r}, which "
                 "this eqloader does not know. Upgrade eqloader."
             )
-    return manifest
 
 
 def _check_is_store(path: Path) -> None:

@@ -1,73 +1,71 @@
 """Opening a store."""
 
+import copy
 import hashlib
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import jax
-import numpy as np
 from jaxtyping import PyTree
 
-from ..._core.checks import local_path
 from ..._core.fields import describe
 from ..base import pick
 from ..column_tree import AnyColumn, Columns, tree_of
 from ..fingerprints import Fingerprint, fingerprint
 from . import layout, manifest
-from .arrays import ArrayEntry, is_intact, open_array
-from .manifest import Contents, FieldEntry
+from .joined import joined
+from .manifest import Contents, FieldEntry, Part
+from .places import LocalPlace, Place, place_of
+from .remote_array import RemoteArray, RemoteRows
+from .stored import MappedArray, StoredArray
 from .varying import VaryingColumn
 
 _Selections = tuple[tuple[str | int, ...], ...]  # the arguments of each `select` so far
 
 
-class _Mapped(NamedTuple):
-    """One of a store's arrays, with what `verify` needs."""
+class OpenPart(NamedTuple):
+    """The columns of one of a store's parts."""
 
-    label: str  # how an error refers to its field
-    array: np.ndarray
-    entry: ArrayEntry
+    fields: PyTree[AnyColumn]
+    names: VaryingColumn | None
 
 
 class Store(Columns):
-    """A read-only, memory-mapped dataset. `open_store` and `write_store` return one.
+    """A read-only dataset, mapped or at a URL. `open_store` and `write_store` give one.
 
     It is a `Source`: `store[i]` is a sample, `store.take(indices)` is several, and
-    `store["label"]` is a whole field, still mapped. A store pickles as its path.
+    `store["label"]` is a whole field. That is still mapped, unless the store has been
+    appended to or is at a URL. A store pickles as its path.
 
     Attributes:
-        path: The store's folder.
+        path: The store's folder. For a URL, it is a `str` without the credentials.
         metadata: The dict that was given to `write_store`, or that `pack` made.
         classes: The name of each class number, or `None`.
         names: The file name of each sample, or `None`. They never enter a batch.
     """
 
-    def __init__(self, path: Path, contents: Contents) -> None:
-        self.path: Path = path
+    def __init__(self, place: Place, contents: Contents) -> None:
+        self.path = cast(Path, place.path)
         self.metadata: dict[str, Any] = contents["metadata"]
         self.classes = contents["classes"]
+        self._place = place
         self._contents = contents
         self._selections: _Selections = ()
-        self._mapped: list[_Mapped] = []
+        self._arrays: list[tuple[str, StoredArray]] = []  # each with its field's label
 
         # A sample's pytree, with each field's number in place of its value.
-        entries = contents["fields"]
-        self._numbers = layout.assemble(contents["structure"], range(len(entries)))
-        _, numbered = layout.split(self._numbers)
-        opened = {
-            number: self._open_field(describe(name), str(number), entries[number])
-            for name, number in numbered
-        }
-        super().__init__(
-            jax.tree.map(opened.get, self._numbers),
-            _fingerprint(contents, self._numbers),
-        )
-        if contents["names"] is not None:
-            names = self._open_field("the list of names", "names", contents["names"])
-            self.names = cast(Sequence[str], names)
+        count = len(contents["parts"][0]["fields"])
+        self._numbers = layout.assemble(contents["structure"], range(count))
+        self._parts = [self._open_part(part) for part in contents["parts"]]
+        fields = [part.fields for part in self._parts]
+        tree = jax.tree.map(lambda *columns: joined(columns), *fields)
+        super().__init__(tree, _fingerprint(contents, self._numbers))
+        if names := [part.names for part in self._parts if part.names is not None]:
+            self.names = cast(Sequence[str], joined(names))
 
     def select(self, *fields: str | int) -> "Store":
         """Make a view of the store with only some of the fields.
@@ -82,14 +80,12 @@ class Store(Columns):
             KeyError: If there is no such field, or the samples are bare values.
             ValueError: If no field is named.
         """
-        # `copy.copy` would go through `__reduce__`, and open the path anew.
-        view = object.__new__(Store)
-        for name, value in vars(self).items():
-            setattr(view, name, value)
+        view = copy.copy(self)
         view._numbers = pick(self._numbers, fields)
+        view._parts = [OpenPart(pick(own, fields), names) for own, names in self._parts]
+        view._selections = (*self._selections, fields)
         known = _fingerprint(self._contents, view._numbers)
         Columns.__init__(view, pick(tree_of(self), fields), known)
-        view._selections = (*self._selections, fields)
         return view
 
     def verify(self) -> None:
@@ -99,19 +95,33 @@ class Store(Columns):
             ValueError: If any fields are damaged. It names them all.
         """
         damaged = []
-        for label, array, entry in self._mapped:
-            if not is_intact(array, entry) and label not in damaged:
+        for label, array in self._arrays:
+            if label not in damaged and not array.is_intact():
                 damaged.append(label)
         if damaged:
             listed = " and ".join(damaged)
             raise manifest.damaged(self.path, f"the checksum of {listed} is wrong")
 
+    def __copy__(self) -> "Store":
+        """Another handle on the same open data, whatever is at the path by now."""
+        view = object.__new__(Store)
+        vars(view).update(vars(self))
+        return view
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Store":
+        view = copy.copy(self)
+        view.metadata = copy.deepcopy(self.metadata, memo)
+        view.classes = copy.deepcopy(self.classes, memo)
+        return view
+
     def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[object, ...]]:
-        return _reopen, (str(self.path), self._selections, _identity(self._contents))
+        place = str(self.path) if isinstance(self._place, LocalPlace) else self._place
+        identity = _identity(self._contents)
+        return _reopen, (place, self._selections, identity, len(self._parts))
 
     def __repr__(self) -> str:
         fields = []
-        for name, entry in field_entries(self).items():
+        for name, (entry, *_) in field_entries(self).items():
             text = manifest.describe_type(entry)
             if name:
                 text = f"{name}: {text}"
@@ -119,36 +129,58 @@ class Store(Columns):
         listed = ", ".join(fields)
         return f"Store({str(self.path)!r}, {len(self):,} samples of {listed})"
 
-    def _open_field(self, label: str, folder_name: str, entry: FieldEntry) -> AnyColumn:
-        folder = self.path / self._contents["data"] / folder_name
+    def _open_part(self, part: Part) -> OpenPart:
+        opened = {}
+        for name, number in layout.split(self._numbers)[1]:
+            folder = f"{part['data']}/{number}"
+            entry = part["fields"][number]
+            opened[number] = self._open_field(describe(name), folder, entry)
+        names = None
+        if part["names"] is not None:
+            folder = f"{part['data']}/names"
+            names = self._open_field("the list of names", folder, part["names"])
+        fields = jax.tree.map(opened.get, self._numbers)
+        return OpenPart(fields, cast(VaryingColumn | None, names))
+
+    def _open_field(self, label: str, folder: str, entry: FieldEntry) -> AnyColumn:
+        damaged = partial(_damaged, self.path, label)
         arrays = {}
-        for part in ("values", "offsets", "shapes"):
-            if array_entry := entry["arrays"].get(part):
-                arrays[part] = self._open_array(label, folder / part, array_entry)
-        if entry["kind"] == "fixed":
-            return arrays["values"]
-        return VaryingColumn(entry, arrays)
-
-    def _open_array(self, label: str, folder: Path, entry: ArrayEntry) -> np.ndarray:
-        try:
-            array = open_array(folder, entry)
-        except FileNotFoundError as error:
-            fault = f"{label} lacks the file {error.filename}"
-            raise manifest.damaged(self.path, fault) from None
-        except ValueError as error:
-            raise manifest.damaged(self.path, f"{label} {error}") from None
-        self._mapped.append(_Mapped(label, array, entry))
-        return array
+        for role in ("values", "offsets", "shapes"):
+            if array_entry := entry["arrays"].get(role):
+                try:
+                    arrays[role] = self._place.array(f"{folder}/{role}", array_entry)
+                except ValueError as error:
+                    raise damaged(str(error)) from None
+                self._arrays.append((label, arrays[role]))
+        if entry["kind"] != "fixed":
+            return VaryingColumn(entry, arrays, damaged)
+        if isinstance(arrays["values"], RemoteArray):
+            return RemoteRows(arrays["values"])
+        return cast(MappedArray, arrays["values"]).array
 
 
-def field_entries(store: Store) -> dict[str, FieldEntry]:
-    """The manifest's entry for each field, by name."""
+def _damaged(path: Path, label: str, fault: str) -> Exception:
+    return manifest.damaged(path, f"{label} {fault}")
+
+
+def field_entries(store: Store) -> dict[str, list[FieldEntry]]:
+    """The manifest's entries for each field, by name: one from each part."""
     _, numbered = layout.split(store._numbers)
-    entries = store._contents["fields"]
-    return {name: entries[number] for name, number in numbered}
+    parts = store._contents["parts"]
+    return {name: [part["fields"][n] for part in parts] for name, n in numbered}
 
 
-def open_store(path: str | os.PathLike[str]) -> Store:
+def parts_of(store: Store) -> list[OpenPart]:
+    return store._parts
+
+
+def open_store(
+    path: str | os.PathLike[str],
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Store:
     """Open a store, read-only and in a time that does not depend on its size.
 
     ```python
@@ -157,46 +189,68 @@ def open_store(path: str | os.PathLike[str]) -> Store:
     ```
 
     Args:
-        path: The store's folder.
+        path: The store's folder, or its URL, such as `"s3://bucket/x"`. A URL needs the
+            `remote` extra. The other arguments matter only for one.
+        cache: The local folder for the bytes that are fetched, which processes share.
+            By default, `$XDG_CACHE_HOME` or `~/.cache`.
+        cache_size: The most bytes to keep there. By default, 8 GiB.
+        storage_options: fsspec's options for the URL, such as credentials.
 
     Returns:
-        The store. It keeps its data even if the folder is overwritten later.
+        The store. It keeps its samples if more are appended. One in a folder keeps them
+            even if that is overwritten.
 
     Raises:
         FileNotFoundError: If nothing is at `path`.
         ValueError: If it is not a store, is damaged, or needs a newer eqloader.
+        OSError: If a server still fails after some retries.
     """
-    path = local_path(path).resolve()
-    contents = manifest.read(path)
+    return open_at(place_of(path, cache, cache_size, storage_options))
+
+
+def open_at(place: Place, parts: int | None = None) -> Store:
+    """Open a store, or only its first so many parts."""
+    contents = place.contents()
     while True:
         try:
-            return Store(path, contents)
+            return Store(
+                place, Contents(contents | {"parts": contents["parts"][:parts]})
+            )
         except manifest.DamagedStoreError:
             # A writer may have replaced the store since we read its manifest.
-            latest = manifest.read(path)
-            if latest["data"] == contents["data"]:
+            latest = place.contents()
+            if latest["parts"] == contents["parts"]:
                 raise
             contents = latest
 
 
 def _fingerprint(contents: Contents, numbers: PyTree[int]) -> Fingerprint:
-    fields = [contents["fields"][number] for number in jax.tree.leaves(numbers)]
-    return fingerprint("store", [json.dumps(fields, sort_keys=True)])
+    """The checksums of stores that were cut into other parts cannot be compared."""
+    parts = contents["parts"]
+    cuts = [part["length"] for part in parts[:-1]]
+    fields = [part["fields"][n] for part in parts for n in jax.tree.leaves(numbers)]
+    return fingerprint(f"store {cuts}", [json.dumps(fields, sort_keys=True)])
 
 
 def _identity(contents: Contents) -> str:
     """It covers every field's checksum, so it is the same for the same samples."""
-    described = json.dumps([contents["structure"], contents["fields"]], sort_keys=True)
+    fields = [part["fields"] for part in contents["parts"]]
+    described = json.dumps([contents["structure"], *fields], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()
 
 
-def _reopen(path: str, selections: _Selections, identity: str | None = None) -> Store:
+def _reopen(
+    place: str | Place,
+    selections: _Selections,
+    identity: str | None = None,
+    parts: int = 1,
+) -> Store:
     """Unpickle a store. Pickles refer to this function by its module and name."""
-    store = open_store(path)
+    store = open_at(place_of(place) if isinstance(place, str) else place, parts)
     if identity not in (None, _identity(store._contents)):
         raise ValueError(
-            f"The store at {path} has been overwritten with other samples since it was "
-            "opened. Open it again, and make its views and loaders anew."
+            f"The store at {store.path} has been overwritten with other samples since "
+            "it was opened. Open it again, and make its views and loaders anew."
         )
     for fields in selections:
         store = store.select(*fields)

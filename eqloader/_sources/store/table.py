@@ -3,23 +3,24 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
 
 from ..._core.fields import describe
+from ..._core.skip import Skipped
 from .. import columns
 from . import layout
-from .feed import Json
+from .feed import Block, Json
 from .fields import FieldWriter
 from .layout import Layout, NamedValues
-from .manifest import Contents
+from .manifest import Contents, FieldEntry, Part
+from .varying import Flat
 
 _OBJECT_AND_TEXT_KINDS = "OUST"  # NumPy's objects, and its three kinds of string
-_GUESSED_BYTES = 64  # the size of a value that does not state its own
+_PLAIN_TYPES = {np.ndarray, int, float, bool, str, bytes, list, *np.sctypeDict.values()}
 
 
 class TableWriter:
@@ -28,15 +29,22 @@ class TableWriter:
     Args:
         folder: The data folder, which is empty.
         names: Each sample's file name. One is taken after each sample is added.
+        earlier: The store that the samples are to join, if there is one.
 
     Attributes:
         length: The number of samples so far.
+        structure: Their layout.
+        skipped: Each sample that was left out, by its index in the data.
     """
 
-    def __init__(self, folder: Path, names: Iterable[str] | None) -> None:
+    def __init__(
+        self, folder: Path, names: Iterable[str] | None, earlier: Contents | None
+    ) -> None:
         self.length = 0
+        self.structure: Layout = {}
+        self.skipped: dict[int, Skipped] = {}
         self._folder = folder
-        self._layout: Layout = {}
+        self._is_flat = False
         self._field_names: list[str] = []
         self._fields: list[FieldWriter] = []
         self._file_names = iter(())
@@ -44,95 +52,131 @@ class TableWriter:
         if names is not None:
             self._file_names = iter(names)
             self._file_name_field = FieldWriter(folder / "names")
+        if earlier is not None:
+            entries = earlier["parts"][0]["fields"]
+            numbers = layout.assemble(earlier["structure"], range(len(entries)))
+            self._begin(*layout.split(numbers), entries)
 
-    def add_sample(self, sample: PyTree) -> None:
-        for number, (name, value) in enumerate(self._split(sample)):
+    def add(self, item: PyTree | Block | Skipped) -> int:
+        """Add a sample or a block of them, and return the number of samples."""
+        if isinstance(item, Block):
+            self._add_block(item)
+            return item.length
+        if isinstance(item, Skipped):
+            self._take_file_names(1)
+            self.skipped[self._index] = item
+        else:
+            self._add_sample(item)
+        return 1
+
+    @property
+    def _index(self) -> int:
+        """That of the next sample, in the data."""
+        return self.length + len(self.skipped)
+
+    def _add_sample(self, sample: PyTree) -> None:
+        values = self._flat_values(sample)
+        if values is None:
+            values = [value for _, value in self._split(columns.plain(sample))]
+        for number, value in enumerate(values):
             try:
                 self._fields[number].append(value)
             except ValueError as error:
-                raise _cannot_store(name, self.length, error) from None
+                name = self._field_names[number]
+                raise _cannot_store(name, self._index, error) from None
         self._add_file_names(1)
         self.length += 1
 
-    def add_columns(self, tree: PyTree[np.ndarray], count: int) -> int:
-        """Add `count` samples, and return roughly how many bytes they hold."""
-        size = 0
-        for number, (name, column) in enumerate(self._split(tree)):
-            size += self._add_column(self._fields[number], name, column)
-        self._add_file_names(count)
-        self.length += count
-        return size
+    def _flat_values(self, sample: PyTree) -> Sequence[object] | None:
+        """The quick way for a bare value, or a flat dict or tuple like the others."""
+        kind = type(sample)
+        if not self._is_flat:
+            return None
+        if kind is dict and type(self.structure) is dict:
+            if sample.keys() != self.structure.keys():
+                return None
+            values = [sample[name] for name in self._field_names]
+        elif kind is tuple and type(self.structure) is list:
+            values = sample
+        elif self.structure == 0:
+            values = [sample]
+        else:
+            return None
+        is_plain = _PLAIN_TYPES.issuperset(map(type, values))
+        return values if is_plain and len(values) == len(self._fields) else None
 
-    def finish(self, classes: list[str] | None, metadata: dict[str, Any]) -> Contents:
-        """Make every field durable, and return the contents of the manifest."""
+    def _add_block(self, block: Block) -> None:
+        for number, (name, column) in enumerate(self._split(block.columns)):
+            self._add_column(self._fields[number], name, column)
+        if block.names is not None and self._file_name_field is not None:
+            self._file_name_field.extend_stored(block.names)
+        else:
+            self._add_file_names(block.length)
+        self.length += block.length
+
+    def finish(self) -> Part:
+        """Make every field durable, and return what the manifest says of them."""
         if self.length == 0:
             raise ValueError(
                 "There are no samples to store. If the data is a generator, it may "
                 "have been used up already."
             )
         if next(self._file_names, None) is not None:
-            raise ValueError(f"There are more `names` than the {self.length} samples.")
+            raise ValueError(f"There are more `names` than the {self._index} samples.")
         fields = [field.finish() for field in self._fields]
         names = None
         if self._file_name_field is not None:
             names = self._file_name_field.finish()
-        return Contents(
-            length=self.length,
-            structure=self._layout,
-            fields=fields,
-            names=names,
-            data=self._folder.name,
-            classes=classes,
-            metadata=metadata,
+        return Part(
+            length=self.length, fields=fields, names=names, data=self._folder.name
         )
 
-    def abandon(self) -> None:
-        """Close the files, whether or not the fields were finished."""
-        for field in self._fields:
-            field.abandon()
-        if self._file_name_field is not None:
-            self._file_name_field.abandon()
-
-    def _add_column(self, field: FieldWriter, name: str, column: np.ndarray) -> int:
-        index = self.length  # the sample to blame
+    def _add_column(
+        self, field: FieldWriter, name: str, column: np.ndarray | Flat
+    ) -> None:
+        index = self._index  # the sample to blame
         try:
-            if column.dtype.kind not in _OBJECT_AND_TEXT_KINDS:
+            if isinstance(column, Flat):
+                field.extend_stored(column)
+            elif column.dtype.kind not in _OBJECT_AND_TEXT_KINDS:
                 field.extend(column)
-                return column.nbytes
-            size = 0
-            is_json = isinstance(column, columns.JsonColumn)
-            for value in column:
-                field.append(Json(value) if is_json else columns.plain(value))
-                index += 1
-                size += getattr(value, "nbytes", _GUESSED_BYTES)
-            return size
+            else:
+                is_json = isinstance(column, columns.JsonColumn)
+                for value in column:
+                    field.append(Json(value) if is_json else columns.plain(value))
+                    index += 1
         except ValueError as error:
             raise _cannot_store(name, index, error) from None
 
     def _add_file_names(self, count: int) -> None:
-        if self._file_name_field is None:
-            return
+        if self._file_name_field is not None:
+            for name in self._take_file_names(count):
+                self._file_name_field.append(os.fsdecode(name))
+
+    def _take_file_names(self, count: int) -> list[str]:
         names = list(itertools.islice(self._file_names, count))
-        if len(names) < count:
+        if len(names) < count and self._file_name_field is not None:
             raise ValueError(
-                f"`names` ends after {self.length + len(names)}, before the samples do."
+                f"`names` ends after {self._index + len(names)}, before the samples do."
             )
-        for name in names:
-            self._file_name_field.append(os.fsdecode(name))
+        return names
 
     def _split(self, tree: PyTree) -> NamedValues:
         """The fields in `tree`, which must be those of the first sample."""
         try:
             found, fields = layout.split(tree)
         except ValueError as error:
-            raise ValueError(f"Cannot store sample {self.length}: {error}.") from None
-        if self.length == 0:
-            self._begin(found, [name for name, _ in fields])
-        elif found != self._layout:
+            raise ValueError(f"Cannot store sample {self._index}: {error}.") from None
+        if not self._fields:
+            self._begin(found, fields, [None] * len(fields))
+        elif found != self.structure:
             raise self._other_structure([name for name, _ in fields])
         return fields
 
-    def _begin(self, first: Layout, names: list[str]) -> None:
+    def _begin(
+        self, first: Layout, fields: NamedValues, like: Sequence[FieldEntry | None]
+    ) -> None:
+        names = [name for name, _ in fields]
         if not names:
             raise ValueError("Cannot store sample 0: it has no fields.")
         commonest, count = Counter(names).most_common(1)[0]
@@ -141,16 +185,17 @@ class TableWriter:
                 f"Cannot store sample 0: two fields are called {commonest!r}, since "
                 "the names of nested ones are joined with dots. Rename one."
             )
-        self._layout = first
+        self.structure = first
+        self._is_flat = layout.is_flat(first)
         self._field_names = names
-        for number in range(len(names)):
-            self._fields.append(FieldWriter(self._folder / str(number)))
+        for number, entry in enumerate(like):
+            self._fields.append(FieldWriter(self._folder / str(number), entry))
 
     def _other_structure(self, names: list[str]) -> ValueError:
         # The names can all agree, as those of a tuple and of `{"0": ...}` do.
         differing = sorted(set(names) ^ set(self._field_names)) or names
         return ValueError(
-            f"Cannot store sample {self.length}: it differs from earlier ones in "
+            f"Cannot store sample {self._index}: it differs from earlier ones in "
             f"{describe(differing[0])}. It has {names}, and they have "
             f"{self._field_names}. Every sample needs the same structure."
         )

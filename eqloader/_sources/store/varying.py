@@ -1,12 +1,14 @@
 """Reading a field of a store whose samples differ in size."""
 
+import dataclasses
 import json
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from ..._core.fields import UNKNOWN_TYPE, FieldType
 from ..._core.pool import SERIAL, Pool
@@ -14,27 +16,25 @@ from .. import columns
 from ..base import Indices, Lengths, checked_indices
 from ..column_tree import Column
 from ..cuts import Cuts
-from ..gather import copied, gather
+from ..gather import copied
 from ..read_ahead import read_spans_ahead
 from ..spans import cut_spans
-from .manifest import FieldEntry
+from .manifest import FieldEntry, Kind
+from .remote_array import RemoteArray
+from .stored import StoredArray
+
+Shapes = Int[np.ndarray, "rows axes"]
+
+_CHECKED_AT_ONCE = 1 << 20  # samples
 
 
-class VaryingColumn(Column, Sequence):
-    """A mapped field of ragged arrays, bytes, strings or JSON values.
+class ListedColumn(Column, Sequence):
+    """A column that users index.
 
     An integer gives one sample's value. A slice or a vector of indices gives a list.
     """
 
-    def __init__(self, entry: FieldEntry, arrays: dict[str, np.ndarray]) -> None:
-        self._kind = entry["kind"]
-        self._shape = tuple(entry["shape"])
-        self._values = arrays["values"]
-        self._offsets = arrays["offsets"]
-        self._shapes = arrays.get("shapes")  # only ragged arrays have these
-
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
+    kind: Kind
 
     def __getitem__(self, item: Any) -> Any:
         if isinstance(item, slice):
@@ -42,17 +42,99 @@ class VaryingColumn(Column, Sequence):
         if np.ndim(item) == 0:
             (value,) = self[[operator.index(item)]]
             return value
-        column = self._read(checked_indices(item, len(self)), SERIAL)
-        return list(columns.owned(column))
+        indices = checked_indices(item, len(self))
+        if len(indices) == 0:
+            return []
+        return list(columns.owned(self._read(indices, SERIAL)))
 
     def __repr__(self) -> str:
-        return f"<{self._kind} field of {len(self):,} samples>"
+        return f"<{self.kind} field of {len(self):,} samples>"
+
+
+@dataclasses.dataclass(frozen=True)
+class Flat:
+    """Some samples of a field, as spans of one flat array.
+
+    Attributes:
+        shapes: Those of ragged arrays. Other kinds have none.
+    """
+
+    kind: Kind
+    values: np.ndarray
+    starts: Indices
+    stops: Indices
+    shapes: Shapes | None
+
+    def column(self) -> np.ndarray:
+        """A column of views of `values`, or of strings or JSON values."""
+        spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
+        if self.shapes is None:
+            memory = self.values.data
+            values = [memory[start:stop] for start, stop in spans]
+            if self.kind == "json":
+                return columns.json_column([json.loads(bytes(v)) for v in values])
+            if self.kind == "str":
+                values = [str(value, "utf-8", "surrogatepass") for value in values]
+            return columns.objects(values)
+
+        flat = self.values
+        arrays = [flat[start:stop] for start, stop in spans]
+        if self.shapes.shape[1] > 1:
+            arrays = list(map(np.ndarray.reshape, arrays, self.shapes.tolist()))
+        return columns.objects(arrays)
+
+
+class _Places(NamedTuple):
+    """Where some samples lie in a field's values."""
+
+    starts: Indices
+    stops: Indices
+    shapes: Shapes | None
+
+
+class VaryingColumn(ListedColumn):
+    """A field of ragged arrays, bytes, strings or JSON values.
+
+    Args:
+        entry: What the manifest says of it.
+        arrays: Its arrays, by their names there.
+        damaged: Makes the error, from the rest of a sentence about the field.
+    """
+
+    def __init__(
+        self,
+        entry: FieldEntry,
+        arrays: Mapping[str, StoredArray],
+        damaged: Callable[[str], Exception],
+    ) -> None:
+        self.kind = entry["kind"]
+        self._shape = tuple(entry["shape"])
+        self._values = arrays["values"]
+        self._offsets = arrays["offsets"]
+        self._shapes = arrays.get("shapes")  # only ragged arrays have these
+        self._damaged = damaged
+        self._is_remote = isinstance(self._values, RemoteArray)
+
+    def __len__(self) -> int:
+        return self._offsets.size - 1
+
+    def flat(self, indices: Indices, pool: Pool) -> Flat:
+        """The samples at `indices`, with no Python for each."""
+        return self._located(self._places(indices, None, pool), pool)
+
+    def nbytes(self, indices: Indices) -> Lengths:
+        """The size of each of these samples."""
+        starts, stops, _ = self._places(indices, None, SERIAL)
+        return (stops - starts) * self._values.dtype.itemsize
 
     def _lengths(self, axis: int) -> Lengths:
         """The size of each sample's axis, or its number of bytes."""
-        if self._shapes is None:
-            return np.diff(self._offsets)
-        return self._shapes[:, axis]
+        lengths = np.empty(len(self), np.int64)
+        for first in range(0, len(self), _CHECKED_AT_ONCE):
+            indices = np.arange(first, min(first + _CHECKED_AT_ONCE, len(self)))
+            starts, stops, shapes = self._places(indices, None, SERIAL)
+            lengths[indices] = stops - starts if shapes is None else shapes[:, axis]
+        return lengths
 
     def _type(self) -> FieldType:
         if self._shapes is None:
@@ -60,40 +142,60 @@ class VaryingColumn(Column, Sequence):
         return FieldType(self._values.dtype, self._shape)
 
     def _read(self, indices: Indices, pool: Pool) -> np.ndarray:
-        """A column of views into the map, or of strings or JSON values."""
-        starts, ends = self._spans(indices)
-        read_spans_ahead(self._values, starts, ends)
-        return self._values_at(indices, starts, ends)
+        flat = self.flat(indices, pool)
+        read_spans_ahead(flat.values, flat.starts, flat.stops)
+        try:
+            return flat.column()
+        except ValueError:
+            raise self._damaged(f"holds bytes that are no {self.kind}") from None
 
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> np.ndarray:
-        starts, ends = self._spans(indices)
+        flat = self._located(self._places(indices, cuts, pool), pool)
+        cuts = cuts.from_first_row()
         item_shape = [side or 0 for side in self._shape[1:]]
         if 0 in item_shape:  # other axes vary too, or are empty
-            return copied(cuts.out_of(self._values_at(indices, starts, ends)))
-        items = self._values.reshape(-1, *item_shape)
-        return cut_spans(items, starts // math.prod(item_shape), cuts, pool)
+            return copied(cuts.out_of(flat.column()))
+        items = flat.values.reshape(-1, *item_shape)
+        return cut_spans(items, flat.starts // math.prod(item_shape), cuts, pool)
 
-    def _spans(self, indices: Indices) -> tuple[Indices, Indices]:
-        """Where each sample's values start, and where they end."""
-        read_spans_ahead(self._offsets, indices, indices + 2)
-        return self._offsets[indices], self._offsets[indices + 1]
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        indices = indices.astype(np.int64)
+        wanted = [(self._offsets, indices, indices + 2)]
+        if self._shapes is not None:
+            axes = len(self._shape)
+            wanted.append((self._shapes, axes * indices, axes * (indices + 1)))
+        shares = pool.map(lambda own: own[0].fetch(own[1], own[2], pool), wanted)
+        starts, stops, _ = self._places(indices, cuts, pool)
+        return sum(shares) + self._values.fetch(starts, stops, pool)
 
-    def _values_at(
-        self, indices: Indices, starts: Indices, ends: Indices
-    ) -> np.ndarray:
-        spans = zip(starts.tolist(), ends.tolist(), strict=True)
-        if self._shapes is None:
-            memory = self._values.data
-            values = [memory[start:end] for start, end in spans]
-            if self._kind == "json":
-                return columns.json_column([json.loads(bytes(v)) for v in values])
-            if self._kind == "str":
-                values = [str(value, "utf-8", "surrogatepass") for value in values]
-            return columns.objects(values)
+    def _located(self, places: _Places, pool: Pool) -> Flat:
+        values, starts = self._values.located(places.starts, places.stops, pool)
+        stops = starts + (places.stops - places.starts)
+        return Flat(self.kind, values, starts, stops, places.shapes)
 
-        flat = self._values
-        arrays = [flat[start:end] for start, end in spans]
-        if len(self._shape) > 1:
-            shapes = gather(self._shapes, indices, SERIAL).tolist()
-            arrays = list(map(np.ndarray.reshape, arrays, shapes))
-        return columns.objects(arrays)
+    def _places(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> _Places:
+        """Of the samples, or of the rows that `cuts` takes on their first axes."""
+        indices = indices.astype(np.int64)
+        offsets, at = self._offsets.located(indices, indices + 2, pool)
+        read_spans_ahead(offsets, at, at + 2)
+        shapes = None if self._shapes is None else self._shapes.rows(indices, pool)
+        places = _Places(offsets[at], offsets[at + 1], shapes)
+        self._check(places, indices)
+        if cuts is None or shapes is None:
+            return places
+        starts, stops = cuts.spans(places.starts, shapes[:, 1:].prod(axis=1))
+        shapes[:, 0] = cuts.lengths()
+        return _Places(starts, stops, shapes)
+
+    def _check(self, places: _Places, indices: Indices) -> None:
+        starts, stops, shapes = places
+        is_possible = (starts >= 0) & (starts <= stops) & (stops <= self._values.size)
+        if shapes is not None:
+            sizes = np.ones(len(indices))  # in floats, so that no product wraps
+            for sides, fixed in zip(shapes.T, self._shape, strict=True):
+                is_possible &= sides >= 0 if fixed is None else sides == fixed
+                sizes *= sides
+            is_possible &= sizes == stops - starts
+        if not is_possible.all():
+            index = indices[is_possible.argmin()]
+            raise self._damaged(f"has an impossible place or shape for sample {index}")

@@ -1,34 +1,35 @@
 """Writing a store."""
 
+import contextlib
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jaxtyping import PyTree
 from tqdm import tqdm
 
-from ..._core.checks import flag, local_path
-from ..._core.pool import SERIAL
-from .. import columns
+from ..._core.checks import flag, whole_number
+from ..._core.messages import warn
+from ..._core.skip import Skipped
+from ..._workers.pool import MAX_PROCESSES
 from ..adapters import as_source
 from ..base import Source
+from ..columns import listed
 from ..foreign import Data, is_indexable
 from ..reading import Reading
-from . import manifest
+from . import appending, manifest
 from .arrays import write_durably
 from .commit import staged
+from .copying import Stretch, column_blocks, stored_blocks, stretches_of
 from .feed import Block, Feed
-from .reader import Store, open_store
+from .manifest import Contents
+from .places import LocalPlace, RemotePlace, place_of
+from .preparing import Function, prepared
+from .reader import Store, open_at
 from .table import TableWriter
-
-# Columns are copied in pieces, which start at one sample and grow up to these limits.
-_PIECE_GROWTH = 4
-_MAX_PIECE_SAMPLES = 1 << 16
-_MAX_PIECE_BYTES = 1 << 24
-
-_Progress = Callable[[int], object]  # is told of each number of samples that went in
+from .upload import staged_for_upload
 
 
 def write_store(
@@ -39,6 +40,10 @@ def write_store(
     *,
     classes: Sequence[str] | None = None,
     names: Iterable[str] | None = None,
+    preprocess: Callable[..., PyTree] | None = None,
+    processes: int = 0,
+    append: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Store:
     """Write a memory-mapped store, and return it opened.
 
@@ -52,7 +57,7 @@ def write_store(
     ```
 
     Args:
-        path: The folder to make.
+        path: The folder to make, or a URL to upload to, as `open_store` takes it.
         data: Columns (an array, or a dict or tuple of them), any source that a loader
             takes, or any iterable of samples.
         overwrite: Replace a store at `path`. Any other folder is never replaced.
@@ -60,6 +65,14 @@ def write_store(
             default, that of `data` if it is a store.
         classes: The name of each class number. By default, those of `data`.
         names: Each sample's file name. By default, those of `data`.
+        preprocess: `preprocess(sample)` gives what is stored in a sample's place, or
+            raises `Skip` to leave it out. If it has a parameter `rng`, that gets a
+            NumPy generator seeded with the sample's index.
+        processes: Read a dataset and run `preprocess` in so many worker processes. The
+            store is the same for any number.
+        append: Add the samples to the store at `path`, or start one. They must fit its
+            fields. `metadata` updates its own, and `classes` may extend its own.
+        storage_options: fsspec's options for a URL, such as credentials.
 
     Returns:
         The new store, as `open_store` gives it.
@@ -72,24 +85,66 @@ def write_store(
         TypeError: If JSON cannot hold `metadata`, or `classes` is not a list of
             strings.
     """
-    path = local_path(path).resolve()
     overwrite = flag("overwrite", overwrite)
+    if flag("append", append) and overwrite:
+        raise ValueError("`append` keeps the samples that `overwrite` drops. Pass one.")
+    if preprocess is not None and not callable(preprocess):
+        raise TypeError(f"`preprocess` must be a function, but is {preprocess!r}.")
+    processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
+    place = place_of(path, storage_options=storage_options)
     if isinstance(data, str | os.PathLike) or is_indexable(data):
-        data = as_source(data)._adapted(Reading("store"))
-        if names is None:
-            names = data.names
-    metadata = _checked_metadata(metadata, data)
+        reading = Reading("store" if preprocess is None else "preprocess")
+        data = as_source(data)._adapted(reading)
+        reading.warn_of_lists()
+    own_metadata = _checked_metadata(metadata, data)
     class_list = _checked_classes(classes, data)
 
-    with staged(path, overwrite) as folder:
-        table = TableWriter(folder, names)
-        try:
-            _copy(data, table, f"Writing {path.name}")
-            contents = table.finish(class_list, metadata)
-        finally:
-            table.abandon()
+    with _staged(place, overwrite or append) as folder:
+        earlier = _earlier(place) if append else None
+        has_names = names is not None or _has_names(data)
+        if earlier is not None:
+            has_names = appending.has_names(earlier, names is not None, has_names)
+            class_list = appending.classes_after(earlier, class_list)
+            is_given = metadata is not None
+            own_metadata = appending.metadata_after(earlier, own_metadata, is_given)
+
+        stretches = None
+        if isinstance(data, Source) and preprocess is None:
+            stretches = stretches_of(data)
+        copies_names = has_names and names is None and stretches is not None
+        if has_names and names is None:
+            names = () if copies_names else data.names
+        table = TableWriter(folder, names, earlier)
+        items = _items(data, preprocess, processes, stretches, copies_names)
+        _fill(table, items, operator.length_hint(data), Path(place.path).name)
+        contents = Contents(
+            structure=table.structure,
+            parts=[*(earlier["parts"] if earlier else ()), table.finish()],
+            classes=class_list,
+            metadata=own_metadata,
+        )
         write_durably(folder.parent / manifest.FILE, manifest.encode(contents))
-    return open_store(path)
+    _warn_of_skipped(table.skipped)
+    return open_at(place)
+
+
+def _staged(
+    place: LocalPlace | RemotePlace, may_exist: bool
+) -> contextlib.AbstractContextManager[Path]:
+    if isinstance(place, RemotePlace):
+        return staged_for_upload(place, may_exist)
+    return staged(place.path, may_exist)
+
+
+def _earlier(place: LocalPlace | RemotePlace) -> Contents | None:
+    """The store to append to, if there is one."""
+    if isinstance(place, RemotePlace):
+        return None if place.manifest_text() is None else place.contents()
+    return place.contents() if manifest.is_store(place.path) else None
+
+
+def _has_names(data: object) -> bool:
+    return isinstance(data, Source) and data.names is not None
 
 
 def _checked_metadata(metadata: object, data: object) -> dict[str, Any]:
@@ -117,35 +172,45 @@ def _checked_classes(classes: Sequence[str] | None, data: object) -> list[str] |
     raise TypeError(f"`classes` must be a list of strings, not {classes!r}.")
 
 
-def _copy(data: Source | Iterable[PyTree], table: TableWriter, title: str) -> None:
-    """Add all of `data` to `table`, with a progress bar if there is a terminal."""
-    total = operator.length_hint(data) or None
-    with tqdm(desc=title, total=total, unit=" samples", disable=None) as bar:
-        if isinstance(data, Source) and data._vectorised:
-            _copy_columns(data, table, bar.update)
-        elif isinstance(data, Feed):
-            _copy_samples(data._to_store(), table, bar.update)
-        else:
-            _copy_samples(data, table, bar.update)
+def _items(
+    data: Source | Iterable[PyTree],
+    preprocess: Function | None,
+    processes: int,
+    stretches: list[Stretch] | None,
+    with_names: bool,
+) -> Generator[PyTree | Block | Skipped, None, None]:
+    """The samples of `data`, in the form that is quickest to write."""
+    if preprocess is not None:
+        yield from prepared(data, preprocess, processes)
+    elif stretches is not None:
+        yield from stored_blocks(stretches, with_names)
+    elif isinstance(data, Source) and data._vectorised:
+        yield from column_blocks(data)
+    elif isinstance(data, Source):
+        yield from prepared(data, None, processes)
+    elif isinstance(data, Feed):
+        yield from data._to_store()
+    else:
+        yield from data
 
 
-def _copy_samples(
-    samples: Iterable[PyTree], table: TableWriter, progress: _Progress
+def _fill(
+    table: TableWriter, items: Generator[PyTree, None, None], total: int, name: str
 ) -> None:
-    for sample in samples:
-        if isinstance(sample, Block):
-            table.add_columns(sample.columns, sample.length)
-            progress(sample.length)
-        else:
-            table.add_sample(columns.plain(sample))
-            progress(1)
+    """Add all the items, with a progress bar if there is a terminal."""
+    title = f"Writing {name}"
+    with (
+        tqdm(desc=title, total=total or None, unit=" samples", disable=None) as bar,
+        contextlib.closing(items),
+    ):
+        for item in items:
+            bar.update(table.add(item))
 
 
-def _copy_columns(source: Source, table: TableWriter, progress: _Progress) -> None:
-    count = 1
-    while table.length < len(source):
-        indices = np.arange(table.length, min(table.length + count, len(source)))
-        size = table.add_columns(source._columns(indices, SERIAL), len(indices))
-        progress(len(indices))
-        fitting = len(indices) * _MAX_PIECE_BYTES // max(size, 1)
-        count = min(_PIECE_GROWTH * count, _MAX_PIECE_SAMPLES, max(fitting, 1))
+def _warn_of_skipped(skipped: Mapping[int, Skipped]) -> None:
+    if skipped:
+        index, first = next(iter(skipped.items()))
+        warn(
+            f"The store leaves out the samples {listed(list(skipped))}, so later ones "
+            f"have moved up. {first.message(index)}"
+        )

@@ -3,7 +3,6 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,16 +20,11 @@ from ..base import Indices, Lengths, Source, first_sample
 from ..cuts import Cuts
 from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
+from ..parts import Parts
 from ..reading import Reading
 from ..store.feed import MEANINGS
 from ..store.reader import Store
 from .lookup import PADDING, LazyNames, batch_indices
-
-
-class _Request(NamedTuple):
-    part: Source
-    indices: Indices  # within the part
-    places: Int[np.ndarray, " rows"]  # of those samples, among all that are asked for
 
 
 class Concatenation(Source):
@@ -42,9 +36,10 @@ class Concatenation(Source):
 
     def __init__(self, parts: Sequence[Source]) -> None:
         self._parts = parts
-        self._starts = np.cumsum([0, *map(len, parts)])  # the last is the total length
+        self._whole = Parts([len(part) for part in parts])
         self._vectorised = all(part._vectorised for part in parts)
         self._by_sample = any(part._by_sample for part in parts)
+        self._is_remote = any(part._is_remote for part in parts)
         self._wider_dtypes = _wider_dtypes(parts)
         self._widens_samples = False
         if len({tuple(part.classes or ()) for part in parts}) == 1:
@@ -54,7 +49,7 @@ class Concatenation(Source):
 
     def __len__(self) -> int:
         """The number of samples in all the parts."""
-        return int(self._starts[-1])
+        return len(self._whole)
 
     def parts(self, indices: ArrayLike) -> Int[np.ndarray, "..."]:
         """Find the part that holds each sample.
@@ -69,8 +64,7 @@ class Concatenation(Source):
         Raises:
             IndexError: If an index is out of range, and is not `-1`.
         """
-        indices = batch_indices(indices, len(self))
-        return np.searchsorted(self._starts, indices, side="right") - 1
+        return self._whole.numbers(batch_indices(indices, len(self)))
 
     def rows(self, indices: ArrayLike) -> Int[np.ndarray, "..."]:
         """Find each sample within its part.
@@ -85,7 +79,7 @@ class Concatenation(Source):
             IndexError: If an index is out of range, and is not `-1`.
         """
         part_numbers = self.parts(indices)
-        in_part = np.asarray(indices) - self._starts[part_numbers]
+        in_part = np.asarray(indices) - self._whole.starts[part_numbers]
         return np.where(part_numbers == PADDING, PADDING, in_part)
 
     def select(self, *fields: str | int) -> "Concatenation":
@@ -108,34 +102,24 @@ class Concatenation(Source):
         assert part.names is not None
         return part.names[int(self.rows(index))]
 
-    def _group(
-        self, indices: Indices
-    ) -> tuple[list[_Request], Int[np.ndarray, " rows"]]:
-        """What to ask of each part, and the order that undoes this grouping."""
-        part_numbers = self.parts(indices)
-        in_part = self.rows(indices)
-        grouping = np.argsort(part_numbers, kind="stable")
-        numbers, firsts = np.unique(part_numbers[grouping], return_index=True)
-        requests = [
-            _Request(self._parts[number], in_part[places], places)
-            for number, places in zip(
-                numbers, np.split(grouping, firsts[1:]), strict=False
-            )
-        ]
-        return requests, np.argsort(grouping)
-
     def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        requests, order = self._group(indices)
-        trees = [part._columns(wanted, pool) for part, wanted, _ in requests]
+        requests, order = self._whole.group(indices)
+        trees = [self._parts[n]._columns(wanted, pool) for n, wanted, _ in requests]
         return self._joined(trees, order)
 
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
-        requests, order = self._group(indices)
+        requests, order = self._whole.group(indices)
         trees = [
-            part._cut(wanted, cuts.at(places), pool)
-            for part, wanted, places in requests
+            self._parts[number]._cut(wanted, cuts.at(places), pool)
+            for number, wanted, places in requests
         ]
         return self._joined(trees, order)
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        def fetch(number: int, wanted: Indices, own_cuts: Cuts | None) -> float:
+            return self._parts[number]._fetch(wanted, own_cuts, pool)
+
+        return self._whole.fetch(fetch, indices, cuts, pool)
 
     def _joined(self, trees: Sequence[PyTree], order: Indices) -> PyTree[np.ndarray]:
         def join(path: KeyPath, *pieces: np.ndarray) -> np.ndarray:
@@ -147,10 +131,10 @@ class Concatenation(Source):
         return jax.tree.map_with_path(join, *trees)
 
     def _samples(self, indices: Indices, pool: Pool) -> list[PyTree]:
-        requests, order = self._group(indices)
+        requests, order = self._whole.group(indices)
         samples = []
-        for part, wanted, _ in requests:
-            samples += part._samples(wanted, pool)
+        for number, wanted, _ in requests:
+            samples += self._parts[number]._samples(wanted, pool)
         if self._widens_samples:
             samples = [self._widened(sample) for sample in samples]
         return [samples[row] for row in order]
@@ -179,7 +163,7 @@ class Concatenation(Source):
         innermost = []
         for part in self._parts:
             innermost += part._partitions()[-1]
-        return [np.diff(self._starts).tolist(), innermost]
+        return [np.diff(self._whole.starts).tolist(), innermost]
 
     def _fingerprint(self) -> Fingerprint:
         parts = [part._fingerprint() for part in self._parts]
@@ -201,6 +185,13 @@ class Concatenation(Source):
         view._by_sample = any(part._by_sample for part in view._parts)
         view._widens_samples = reading.goal == "batch" and bool(self._wider_dtypes)
         return view
+
+
+def joined_unchanged(source: Source) -> Sequence[Source]:
+    """The parts of `source`, if it is a concatenation that widens none of them."""
+    if isinstance(source, Concatenation) and not source._wider_dtypes:
+        return source._parts
+    return []
 
 
 def concatenate(parts: Sequence[Data]) -> Concatenation:

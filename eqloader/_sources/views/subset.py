@@ -28,6 +28,7 @@ class Subset(Source):
         self._chosen = rows  # the index in `source` of each of our samples
         self._vectorised = source._vectorised
         self._by_sample = source._by_sample
+        self._is_remote = source._is_remote
         self.classes = source.classes
         if source.names is not None:
             self._source_names = source.names
@@ -82,6 +83,9 @@ class Subset(Source):
 
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
         return self._source._cut(self.rows(indices), cuts, pool)
+
+    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
+        return self._source._fetch(self.rows(indices), cuts, pool)
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         lengths = self._source._lengths(name, axis)

@@ -58,8 +58,15 @@ def test_a_second_writer_is_refused(tmp_path):
 
 @posix
 @pytest.mark.slow
-@pytest.mark.parametrize("earlier", [True, False])
-def test_killed_before_every_file_operation(earlier, tmp_path):
+@pytest.mark.parametrize(
+    "earlier, mode, after",
+    [
+        (True, "overwrite", ["new", "er"]),
+        (False, "overwrite", ["new", "er"]),
+        (True, "append", ["old", "new", "er"]),
+    ],
+)
+def test_killed_before_every_file_operation(earlier, mode, after, tmp_path):
     code = """
         import itertools, os, shutil, signal, sys
         import eqloader as eql
@@ -75,7 +82,7 @@ def test_killed_before_every_file_operation(earlier, tmp_path):
                     if on_files and next(events) == moment:
                         os.kill(os.getpid(), signal.SIGKILL)
                 sys.addaudithook(hook)
-                eql.write_store(path, iter(["new", "er"]), overwrite=True)
+                eql.write_store(path, iter(["new", "er"]), **{sys.argv[3]: True})
                 os._exit(0)
             status = os.waitpid(child, 0)[1]
             found = list(eql.open_store(path)) if os.path.exists(path) else None
@@ -87,9 +94,9 @@ def test_killed_before_every_file_operation(earlier, tmp_path):
                 break
             shutil.rmtree(path)
     """
-    seen = run_python(code, tmp_path, earlier).stdout.splitlines()
+    seen = run_python(code, tmp_path, earlier, mode).stdout.splitlines()
     assert len(seen) > 30
-    assert set(seen) == {"['old']" if earlier else "None", "['new', 'er']"}
+    assert set(seen) == {"['old']" if earlier else "None", str(after)}
 
 
 @posix

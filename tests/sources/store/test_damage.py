@@ -1,12 +1,14 @@
 """Stores that are damaged, or that this release cannot read."""
 
+import hashlib
+import json
 import shutil
 
+import numpy as np
 import pytest
 from helpers import ROOT
 
 import eqloader as eql
-from eqloader._sources.store import manifest
 
 PINNED = ROOT / "tests" / "data" / "store-v1"
 
@@ -20,7 +22,7 @@ def test_each_fault_has_its_own_error(write_example, path):
     write_example(path)
     text = (path / "manifest.json").read_text()
     for changed, message in [
-        (text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (text.replace('"version": 1', '"version": 3'), "version 3.*Upgrade"),
         (text.replace("cat", "rat"), "checksum"),
         (text[:200], "truncated"),
     ]:
@@ -52,12 +54,58 @@ def test_damage_to_any_file_is_found(path):
     [
         (lambda m: m["fields"][0].update(kind="zstd"), "kind 'zstd'.*Upgrade"),
         (lambda m: m.update(version=0), "no format version 0"),
+        (lambda m: m.update(data="../other"), "points outside"),
     ],
 )
 def test_what_a_reader_does_not_know_is_refused(change, message, tmp_path):
-    path = eql.write_store(tmp_path / "s", [b"a", b"b"]).path
-    contents = manifest.read(path)
+    file = eql.write_store(tmp_path / "s", [b"a", b"b"]).path / "manifest.json"
+    contents = json.loads(file.read_text())
+    del contents["sha256"]
     change(contents)
-    (path / manifest.FILE).write_bytes(manifest.encode(contents))
+    canonical = json.dumps(contents, sort_keys=True, separators=(",", ":"))
+    contents["sha256"] = hashlib.sha256(canonical.encode()).hexdigest()
+    file.write_text(json.dumps(contents))
     with pytest.raises(ValueError, match=message):
-        eql.open_store(path)
+        eql.open_store(file.parent)
+
+
+def change_number(file, at, change):
+    numbers = np.fromfile(file, "<i8")
+    numbers[at] = change(numbers[at])
+    numbers.tofile(file)
+
+
+@pytest.mark.parametrize("item", [(), (2,)])
+@pytest.mark.parametrize("array", ["offsets", "shapes"])
+@pytest.mark.parametrize("bit", [0, 2, 20, 62, 63])
+def test_impossible_places_and_shapes_are_not_served(item, array, bit, path):
+    eql.write_store(path, [np.full((3 + n % 4, *item), n) for n in range(16)])
+    (file,) = path.glob(f"data-*/0/{array}/data.ninja")
+    change_number(file, 5, lambda n: n ^ (np.int64(1) << bit))
+    store = eql.open_store(path)
+    loader = eql.Dataloader(store, 16, ragged=eql.Pad(8, truncate=True), prefetch=0)
+    for attempt in (lambda: loader.batch(None, 0), store.lengths):
+        with pytest.raises(ValueError, match=r"damaged.*impossible.*sample [245]"):
+            attempt()
+    assert (store[15] == 15).all()
+
+
+def test_text_that_is_damaged_says_so(path):
+    eql.write_store(path, ["é", "é", "é"])
+    (file,) = path.glob("data-*/0/offsets/data.ninja")
+    change_number(file, 1, lambda n: 1)
+    with pytest.raises(ValueError, match=r"damaged.*no str"):
+        eql.open_store(path)[0]
+    change_number(file, 1, lambda n: 7)
+    with pytest.raises(ValueError, match=r"damaged.*impossible"):
+        eql.open_store(path)[0]
+
+
+def test_verify_covers_the_page_checksums(path):
+    eql.write_store(path, np.arange(10_000))
+    (file,) = path.glob("data-*/0/values/pages.crc32")
+    file.write_bytes(b"x" + file.read_bytes()[1:])
+    with pytest.raises(ValueError, match="checksum of the only field"):
+        eql.open_store(path).verify()
+    file.unlink()  # as in a store from release 0.1
+    eql.open_store(path).verify()

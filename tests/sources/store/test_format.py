@@ -1,6 +1,7 @@
 """The files on disk, against a store that release 0.1 wrote."""
 
 import json
+import zlib
 
 import mmap_ninja
 import numpy as np
@@ -33,6 +34,28 @@ def test_the_writer_still_writes_the_pinned_bytes(write_example, path):
         }
 
     assert contents(write_example(path).path) == contents(PINNED)
+
+
+def test_a_grown_store_is_version_2():
+    store = eql.open_store(PINNED.with_name("store-v2"))
+    store.verify()
+    assert_same(store[:2], {"n": np.arange(2), "text": np.array(["", "é"], object)})
+    assert store["n"].tolist() == list(range(603))
+    assert list(store.names[599:]) == ["599", "a", "b", "c"]
+    assert store[602] == {"n": 602, "text": "猫"}
+    assert (store.classes, store.metadata) == (["x", "y"], {"day": 2})
+
+
+def test_the_page_checksums_follow_the_format(path):
+    data = np.arange(600_000).tobytes()
+    eql.write_store(path, np.arange(600_000))
+    crcs = [zlib.crc32(data[at : at + 4096]) for at in range(0, len(data), 4096)]
+    expected = b""
+    for number, first in enumerate(range(0, len(crcs), 1023)):
+        page = np.array(crcs[first : first + 1023], "<u4").tobytes()
+        expected += page + zlib.crc32(page, number).to_bytes(4, "little")
+    (file,) = path.glob("data-*/0/values/pages.crc32")
+    assert file.read_bytes() == expected
 
 
 def test_mmap_ninja_opens_every_array(write_example, sample, path):

@@ -1,0 +1,1 @@
+"""Files at a URL: requests, the cache of their ranges, and uploads."""

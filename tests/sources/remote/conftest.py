@@ -1,0 +1,107 @@
+"""Real servers on the loopback interface."""
+
+import contextlib
+import http.server
+import threading
+import time
+import urllib.parse
+
+import numpy as np
+import pytest
+
+import eqloader as eql
+from eqloader._sources.remote import server
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        web = self.server
+        name = urllib.parse.urlsplit(self.path).path.lstrip("/")
+        if not (web.folder / name).is_file():
+            return self.reply(404, b"")
+        contents = (web.folder / name).read_bytes()
+        start, stop = 0, len(contents)
+        if wanted := self.headers["Range"]:
+            start, last = map(int, wanted.removeprefix("bytes=").split("-"))
+            stop = last + 1
+        fault = web.fault(name, start)
+        web.log.append((name, start, stop, time.monotonic()))
+        web.seen.append((self.path, self.headers["Authorization"]))
+        time.sleep(1 if fault == "stall" else web.latency)
+        body = contents[start:stop]
+        if isinstance(fault, int):
+            return self.reply(fault, b"no")
+        body = {
+            "whole": contents,
+            "short": body[:-1],
+            "flipped": bytes([body[0] ^ 1]) + body[1:],
+            "shifted": contents[: stop - start],
+        }.get(fault, body)
+        is_partial = wanted and fault != "whole"
+        self.reply(206 if is_partial else 200, body, hang_up=fault == "cut")
+
+    def reply(self, status, body, hang_up=False):
+        with contextlib.suppress(ConnectionError):  # the client has stopped waiting
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body[: len(body) // 2] if hang_up else body)
+        self.close_connection = hang_up
+
+    def log_message(self, *args):
+        pass
+
+
+class Web(http.server.ThreadingHTTPServer):
+    """Serves a folder. `fault(name, start)` says what goes wrong with a request."""
+
+    request_queue_size = 128
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.folder = folder
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.fault = lambda name, start: None
+        self.latency = 0
+        self.log = []
+        self.seen = []
+
+    def handle_error(self, request, address):
+        """A client that hangs up is no fault."""
+
+    def publish(self, data, name="store", **options):
+        eql.write_store(self.folder / name, data, **options)
+        return f"{self.url}/{name}"
+
+    def spans(self, suffix="values/data.ninja"):
+        return [
+            (start, stop) for name, start, stop, _ in self.log if name.endswith(suffix)
+        ]
+
+    def bytes_sent(self):
+        return sum(stop - start for start, stop in self.spans(""))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """The default cache's own folder. Retries also pause less."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(server, "_FIRST_PAUSE", 0.002)
+    return tmp_path / "cache" / "eqloader-ranges"
+
+
+@pytest.fixture
+def web(tmp_path):
+    with Web(tmp_path / "www") as running:
+        threading.Thread(target=running.serve_forever, args=[0.01]).start()
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture
+def pages():
+    """256 samples that each fill one page."""
+    return np.arange(256 * 1024, dtype="i4").reshape(256, 1024)
