@@ -5,11 +5,14 @@ from . import (
     jpegs,
     large_rows,
     objects,
+    remote,
     sequences,
     shuffling,
     tables,
+    writing,
 )
 
 CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
-CASES |= jpegs.CASES | tables.CASES | sequences.CASES
+CASES |= jpegs.CASES | tables.CASES | sequences.CASES | remote.CASES
 MEASUREMENTS = host_cost.MEASUREMENTS | behaviour.MEASUREMENTS | sequences.MEASUREMENTS
+MEASUREMENTS |= writing.MEASUREMENTS | remote.MEASUREMENTS

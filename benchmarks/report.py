@@ -14,7 +14,7 @@ from .race import Result
 
 _PACKAGES = (
     "jax equinox numpy pillow cykooz-resizer nvidia-dali-cuda120 nvidia-dali-cuda130 "
-    "torch grain jax-dataloader cyreal spdl"
+    "torch grain jax-dataloader cyreal spdl litdata s3fs"
 )
 
 

@@ -144,7 +144,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     text = os.fspath(path)
     if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", text):
         raise ValueError(
-            f"{without_secrets(text)!r} is a URL. Only a store can be at one, which is "
-            "given as a `str`. Copy other files to or from a local folder."
+            f"{without_secrets(text)!r} is a URL, where a local path is needed. To "
+            "open or write a store at a URL, give that as a `str` and not as a `Path`."
         )
     return Path(text).expanduser()

@@ -49,7 +49,7 @@ def permute(key: Key, positions: Words, length: int) -> Words:
 
 
 def permute_each(
-    keys: PRNGKeyArray,
+    keys: Key,
     positions: UInt32[Array, " n"],
     lengths: Sequence[int],
     choices: Int32[Array, " n"],

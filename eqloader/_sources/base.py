@@ -105,6 +105,10 @@ class Source(abc.ABC):
         """What processes can compare, to see that they have the same samples."""
         return Fingerprint()
 
+    def _meanings(self) -> dict[str, object]:
+        """A store's metadata on what its numbers mean, such as its categories."""
+        return {}
+
     def _types(self) -> PyTree[FieldType]:
         """The type of each field, as far as it is known without reading."""
         return UNKNOWN_TYPE

@@ -43,7 +43,7 @@ class LazyArray(Column):
         self._splits_records = False
 
     @abc.abstractmethod
-    def _fetch(self, ascending: Indices) -> np.ndarray:
+    def _at(self, ascending: Indices) -> np.ndarray:
         """The values at indices that strictly ascend."""
 
     def _dtype(self) -> np.dtype:
@@ -61,7 +61,7 @@ class LazyArray(Column):
 
     def _read(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
         ascending, rows = np.unique(indices, return_inverse=True)
-        values = self._fetch(ascending)
+        values = self._at(ascending)
         if self._splits_records:
             return {name: values[name][rows] for name in values.dtype.names or ()}
         return values[rows]
@@ -95,12 +95,12 @@ def _type(dtype: np.dtype, shape: tuple[int, ...]) -> FieldType:
 
 
 class Hdf5Array(LazyArray):
-    def _fetch(self, ascending: Indices) -> np.ndarray:
+    def _at(self, ascending: Indices) -> np.ndarray:
         return self.array[ascending]
 
 
 class ZarrArray(LazyArray):
-    def _fetch(self, ascending: Indices) -> np.ndarray:
+    def _at(self, ascending: Indices) -> np.ndarray:
         return self.array.oindex[ascending]
 
 
@@ -111,12 +111,12 @@ class TensorStoreArray(LazyArray):
     def _dtype(self) -> np.dtype:
         return self.array.dtype.numpy_dtype
 
-    def _fetch(self, ascending: Indices) -> np.ndarray:
+    def _at(self, ascending: Indices) -> np.ndarray:
         return self.array[ascending].read().result()
 
 
 class XarrayVariable(LazyArray):
-    def _fetch(self, ascending: Indices) -> np.ndarray:
+    def _at(self, ascending: Indices) -> np.ndarray:
         return self.array[ascending].values
 
 

@@ -8,6 +8,7 @@ a rename and never changes, so readers need no lock, and a kill leaves nothing i
 import bisect
 import contextlib
 import os
+import re
 import threading
 import zlib
 from collections.abc import Iterator
@@ -20,6 +21,9 @@ CELL_BYTES = 1 << 21
 DEFAULT_SIZE = 1 << 33
 
 _OWN_FOLDER = "eqloader-ranges"  # nothing outside it is ever removed
+_EXTENT_NAME = re.compile("[0-9a-f]{12}-[0-9a-f]{12}-[0-9a-f]{8}")
+# What comes of a folder that is removed as it is used. `mkdir` can raise either.
+_CLEARED = (FileNotFoundError, FileExistsError)
 _LEAST_SIZE = 1 << 14
 _DISK_BLOCK = 4096
 _AFTER_EVICTION = 0.9  # the share of the size that is still in use
@@ -59,6 +63,10 @@ class Cache:
             size = DEFAULT_SIZE
         self.size = whole_number("cache_size", size, low=_LEAST_SIZE, high=2**63)
         self._folder = local_path(folder).absolute()
+        if self._folder.is_file():
+            raise NotADirectoryError(
+                f"`cache` must be a folder, but {folder} is a file."
+            )
         self._root = self._folder / _OWN_FOLDER
         self._listings: dict[str, list[str]] = {}  # sorted, by the cell's folder
         self._checked: set[str] = set()
@@ -85,7 +93,7 @@ class Cache:
                     return found
             with self._locked():
                 os.unlink(extent.path)
-        except FileNotFoundError:
+        except _CLEARED:
             pass
         self._forget(extent)
         return None
@@ -107,7 +115,7 @@ class Cache:
         cost = _on_disk(len(contents))
         if cost + _DISK_BLOCK > self.size:
             return
-        with self._locked() as ledger:
+        with contextlib.suppress(*_CLEARED), self._locked() as ledger:
             # The ledger is raised first, so a kill can only leave it too high.
             used = _read_ledger(ledger)
             if used is None or used + cost + _DISK_BLOCK > self.size:
@@ -132,7 +140,7 @@ class Cache:
 
     def _list(self, cell: str) -> list[str]:
         try:
-            names = sorted(os.listdir(cell))
+            names = sorted(filter(_EXTENT_NAME.fullmatch, os.listdir(cell)))
         except FileNotFoundError:
             return []
         if len(self._listings) > _MAX_LISTINGS:
@@ -177,8 +185,9 @@ class Cache:
         extents = []
         for cell in cells:
             for entry in os.scandir(cell):
-                status = entry.stat()
-                extents.append((status.st_mtime_ns, entry.path, status.st_size))
+                if _EXTENT_NAME.fullmatch(entry.name):
+                    status = entry.stat()
+                    extents.append((status.st_mtime_ns, entry.path, status.st_size))
         used = _DISK_BLOCK * len(cells) + sum(_on_disk(size) for *_, size in extents)
         for _, path, size in sorted(extents):
             if used <= most:

@@ -19,7 +19,13 @@ _FIRST_PAUSE = 0.2  # seconds. Each further one is twice as long.
 _POLL_SECONDS = 0.05
 _READ_TIMEOUT = 60.0
 _WORTH_RETRYING = (408, 429)  # among the statuses that blame the client
-_FINAL_ERRORS = (FileNotFoundError, PermissionError)
+# Those of botocore, for mistakes in its settings.
+_SETTINGS_ERRORS = (
+    "NoCredentialsError",
+    "ParamValidationError",
+    "PartialCredentialsError",
+    "ProfileNotFound",
+)
 
 
 class BadReply(Exception):
@@ -120,7 +126,11 @@ class Server:
 
     def remove_folder(self, name: str) -> None:
         def attempt() -> None:
-            self._system.rm(self._path(name), recursive=True)
+            if not self._system.async_impl:
+                self._system.rm(self._path(name), recursive=True)
+                return
+            for path in self._system.find(self._path(name)):  # `rm` expands wildcards
+                self._system.rm_file(path)
 
         self._retried(attempt, "remove", name)
 
@@ -141,7 +151,7 @@ class Server:
             # This is outside `except`, since the library's error may quote credentials.
             failure = f"Cannot {verb} {printable(self.label)}/{name}: {reason}."
             if kind is not None:
-                raise kind(f"{failure} Check the URL and the credentials.")
+                raise kind(f"{failure} Check the URL, the credentials and the options.")
             if attempts == _ATTEMPTS:
                 raise OSError(f"{failure} It was tried {attempts} times.")
             _pause(_FIRST_PAUSE * 2 ** (attempts - 1), run)
@@ -150,7 +160,7 @@ class Server:
         if isinstance(error, BadReply):
             return str(error)
         if isinstance(error, FileNotFoundError):
-            return "there is no such file"
+            return "there is no such file or bucket"
         if status := getattr(error, "status", None):
             return f"the server answered {status}"
         text = str(error)
@@ -184,12 +194,13 @@ def _file_system(url: str, scheme: str, options: dict[str, Any]) -> tuple[Any, s
 
 def _final_kind(error: Exception) -> type[OSError] | None:
     """What to raise, if another attempt would fare no better."""
-    for kind in _FINAL_ERRORS:
-        if isinstance(error, kind):
-            return kind
     status = getattr(error, "status", None) or getattr(error, "code", None)
-    if status in (401, 403) or type(error).__name__ == "NoCredentialsError":
+    if isinstance(error, FileNotFoundError):
+        return FileNotFoundError
+    if isinstance(error, PermissionError) or status in (401, 403):
         return PermissionError
+    if isinstance(error, TypeError) or type(error).__name__ in _SETTINGS_ERRORS:
+        return OSError
     if status in range(400, 500) and status not in _WORTH_RETRYING:
         return OSError
     return None

@@ -25,12 +25,10 @@ def classes_after(earlier: Contents, new: list[str] | None) -> list[str] | None:
 
 
 def metadata_after(
-    earlier: Contents, new: dict[str, Any], is_given: bool
+    earlier: Contents, new: dict[str, Any], given: dict[str, Any]
 ) -> dict[str, Any]:
-    """The store's metadata. Only what the user gives can update it."""
+    """The store's metadata, updated with what the user gives. `new` is the data's."""
     old = earlier["metadata"]
-    if is_given:
-        return old | new
     for key in MEANINGS:
         if key in old and key in new and old[key] != new[key]:
             raise ValueError(
@@ -38,7 +36,7 @@ def metadata_after(
                 "number would mean two things. Pack them with `classes=` set to the "
                 "store's path."
             )
-    return old
+    return old | given
 
 
 def has_names(earlier: Contents, are_given: bool, are_known: bool) -> bool:

@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-import struct
 from collections.abc import Sequence
 from pathlib import Path
 from types import NoneType
@@ -10,6 +9,7 @@ from types import NoneType
 import numpy as np
 
 from ..columns import is_numeric, to_array
+from ..pictures import Picture
 from .appending import REWRITE
 from .arrays import DATA, ArrayWriter, sync_folder
 from .casting import exactly_as, not_storable
@@ -19,7 +19,9 @@ from .varying import Flat
 
 _INT64 = np.dtype(np.int64)
 _UNTYPED = (bool, int, float, complex, list)  # Python's values, which have no dtype
-_SMALL_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 17
+_SHAPE_BYTES = 64  # of a tuple that is held
+_MAX_SMALL_SHAPES = 1 << 14
 _RECORDED_AT_ONCE = 1 << 16  # samples; this bounds the memory for becoming ragged
 
 
@@ -34,10 +36,14 @@ class FieldWriter:
     Args:
         folder: Where its arrays go.
         like: The field of a store that is growing. Its kind, dtype and shape then hold.
+
+    Attributes:
+        had_palette: Whether any value was the indices of a Pillow image's palette.
     """
 
     def __init__(self, folder: Path, like: FieldEntry | None = None) -> None:
         self._folder = folder
+        self.had_palette = False
         self._is_settled = like is not None
         self._start()
         if like is not None:
@@ -57,10 +63,13 @@ class FieldWriter:
         self._length = 0  # samples
         self._size = 0  # elements of the array of values
         self._leading_blanks = 0  # these wait for a value that sets the dtype
+        self._small_shapes: set[tuple[int, ...]] = set()  # of values so far
+        self._held_values = bytearray()
+        self._held_shapes: list[tuple[int, ...]] = []
 
     def append(self, value: object) -> None:
         """Add one sample's value."""
-        if type(value) is np.ndarray and self._append_if_alike(value):
+        if type(value) is np.ndarray and self._hold(value):
             return
         if isinstance(value, Json):
             self._append_json(value.value)
@@ -73,9 +82,12 @@ class FieldWriter:
         elif _is_blank(value):
             self._append_blank(value)
         else:
+            if isinstance(value, Picture) and value.palette is not None:
+                self.had_palette = True
             array = to_array(value)
-            if not self._append_if_alike(array):
+            if not self._hold(array):
                 self._append_column(array[None], type(value) in _UNTYPED)
+                self._note_shape(array)
 
     def extend(self, column: np.ndarray) -> None:
         """Add the values in a numeric column."""
@@ -90,6 +102,7 @@ class FieldWriter:
 
     def finish(self) -> FieldEntry:
         """Make the field durable, and return its entry in the manifest."""
+        self._release()
         if self._kind is None:
             self._begin(self._dtype, (0,))
         assert self._kind is not None
@@ -109,6 +122,7 @@ class FieldWriter:
         if flat.shapes is None:
             self._extend_texts(flat)
             return
+        self._release()
         changes = np.flatnonzero((flat.shapes[1:] != flat.shapes[:-1]).any(axis=1)) + 1
         # Runs of one shape go in until the field is ragged, and then all the rest.
         for first, end in itertools.pairwise([0, *changes.tolist(), len(flat.shapes)]):
@@ -143,22 +157,38 @@ class FieldWriter:
         self._length += len(flat.stops) - first
         self._size += stop - start
 
-    def _append_if_alike(self, array: np.ndarray) -> bool:
-        """The quick way for a small value that leaves the field's type as it is."""
-        if array.dtype != self._dtype or array.nbytes > _SMALL_BYTES:
-            return False
+    def _hold(self, array: np.ndarray) -> bool:
+        """Keep a value to write with others, if one just like it has been added."""
         shape = array.shape
-        if self._kind == "ragged" and self._shape[0] is None:
-            if not shape or shape[1:] != self._shape[1:]:
-                return False
-            self._arrays["offsets"].append(struct.pack("<q", self._size + array.size))
-            self._arrays["shapes"].append(struct.pack("<" + "q" * len(shape), *shape))
-        elif self._kind != "fixed" or shape != self._shape:
+        if shape not in self._small_shapes or array.dtype != self._dtype:
             return False
-        self._arrays["values"].append(array.tobytes())
-        self._length += 1
-        self._size += array.size
+        self._held_values += array.tobytes()
+        self._held_shapes.append(shape)
+        if (
+            len(self._held_values) + _SHAPE_BYTES * len(self._held_shapes)
+            > _SMALL_BYTES
+        ):
+            self._release()
         return True
+
+    def _note_shape(self, added: np.ndarray) -> None:
+        if added.nbytes < _SMALL_BYTES and len(self._small_shapes) < _MAX_SMALL_SHAPES:
+            self._small_shapes.add(added.shape)
+
+    def _release(self) -> None:
+        """Write what is held. Whatever else adds numbers has to call this first."""
+        if not self._held_shapes:
+            return
+        if self._kind == "ragged":
+            sides = np.fromiter(itertools.chain(*self._held_shapes), _INT64)
+            shapes = sides.reshape(len(self._held_shapes), -1)
+            self._arrays["shapes"].extend(shapes)
+            self._arrays["offsets"].extend(self._size + shapes.prod(axis=1).cumsum())
+        self._arrays["values"].append(self._held_values)
+        self._length += len(self._held_shapes)
+        self._size += len(self._held_values) // self._dtype.itemsize
+        self._held_values = bytearray()
+        self._held_shapes = []
 
     def _needs_json(self, value: object) -> bool:
         """Whether only JSON can hold `value`, and the field can still become JSON."""
@@ -224,6 +254,7 @@ class FieldWriter:
 
     def _append_column(self, column: np.ndarray, untyped: bool) -> None:
         """Add samples of one shape. `untyped` says that NumPy guessed their dtype."""
+        self._release()
         if not is_numeric(column.dtype):
             raise not_storable(column)
         shape = column.shape[1:]

@@ -49,9 +49,11 @@ def assemble(layout: Layout, values: Sequence[object]) -> PyTree:
     return values[layout]
 
 
-def is_flat(layout: Layout) -> bool:
-    """Whether no field is nested in another."""
+def flat_kind(layout: Layout) -> type | None:
+    """`dict`, `tuple` or, for a bare value, `object`. With nested fields, `None`."""
     if isinstance(layout, int):
-        return True
+        return object
     parts = layout.values() if isinstance(layout, dict) else layout
-    return all(isinstance(part, int) for part in parts)
+    if not all(isinstance(part, int) for part in parts):
+        return None
+    return dict if isinstance(layout, dict) else tuple

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypedDict, cast, get_args
+from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
 
 from ..._core.messages import either
 from .arrays import ArrayEntry
@@ -40,6 +40,7 @@ class Part(TypedDict):
     fields: list[FieldEntry]
     names: FieldEntry | None
     data: str  # the name of the folder that holds the arrays
+    page_checksums: NotRequired[bool]  # release 0.1 wrote none
 
 
 class Contents(TypedDict):
@@ -87,7 +88,7 @@ def resembles_store(path: Path) -> bool:
 def encode(contents: Contents) -> bytes:
     """The bytes of the manifest's file."""
     parts = contents["parts"]
-    length = sum(part["length"] for part in parts)
+    length = length_of(contents)
     manifest = {"format": FORMAT, "version": VERSION, "length": length, **contents}
     if len(parts) == 1:
         del manifest["parts"]
@@ -120,10 +121,15 @@ def decode(text: bytes, path: Path | str) -> Contents:
     if version < 1:
         raise damaged(path, f"there is no format version {version}")
     if version == 1:
-        manifest["parts"] = [{key: manifest[key] for key in Part.__annotations__}]
+        keys = [key for key in Part.__annotations__ if key in manifest]
+        manifest["parts"] = [{key: manifest[key] for key in keys}]
     for part in manifest["parts"]:
         _check_part(part, path)
     return cast(Contents, {key: manifest[key] for key in Contents.__annotations__})
+
+
+def length_of(contents: Contents) -> int:
+    return sum(part["length"] for part in contents["parts"])
 
 
 def data_folders(contents: Contents) -> list[str]:

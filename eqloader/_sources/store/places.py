@@ -13,7 +13,7 @@ from ..remote.cache import Cache
 from ..remote.server import BadReply, Server
 from . import manifest
 from .arrays import ArrayEntry
-from .manifest import Contents
+from .manifest import Contents, Part
 from .remote_array import RemoteArray
 from .stored import MappedArray, StoredArray
 
@@ -30,8 +30,8 @@ class Place(Protocol):
         """Read and check the manifest."""
         ...
 
-    def array(self, folder: str, entry: ArrayEntry) -> StoredArray:
-        """Open the array in a folder of the store.
+    def array(self, part: Part, name: str, entry: ArrayEntry) -> StoredArray:
+        """Open the array with this path in the folder of `part`.
 
         Raises:
             ValueError: With the rest of a sentence that starts with the field's name.
@@ -58,9 +58,13 @@ class LocalPlace:
     def contents(self) -> Contents:
         return manifest.read(self.path)
 
-    def array(self, folder: str, entry: ArrayEntry) -> StoredArray:
+    def has_traces(self) -> bool:
+        """Whether a store is here, or any part of one."""
+        return manifest.resembles_store(self.path)
+
+    def array(self, part: Part, name: str, entry: ArrayEntry) -> StoredArray:
         try:
-            return MappedArray(self.path / folder, entry)
+            return MappedArray(self.path / part["data"] / name, entry)
         except FileNotFoundError as error:
             raise ValueError(f"lacks the file {error.filename}") from None
 
@@ -91,13 +95,17 @@ class RemotePlace:
             )
         return manifest.decode(text, self.path)
 
+    def has_traces(self) -> bool:
+        """Whether a store is here, or any part of one."""
+        return bool(self.server.names())
+
     def manifest_text(self) -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
             return self.server.read(manifest.FILE, check=_check_whole)
         return None
 
-    def array(self, folder: str, entry: ArrayEntry) -> StoredArray:
-        return RemoteArray(self.server, self._cache, folder, entry)
+    def array(self, part: Part, name: str, entry: ArrayEntry) -> StoredArray:
+        return RemoteArray(self.server, self._cache, part, name, entry)
 
 
 def _check_whole(text: bytes) -> None:

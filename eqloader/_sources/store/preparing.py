@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import inspect
-import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -16,8 +15,6 @@ from ..base import Source, blame
 from ..snapshots import snapshot
 from .copying import Pace, size_of
 
-Function = Callable[..., PyTree]
-
 # The first sample's index, and the samples or, if a source has them, their count.
 _Piece = tuple[int, Sequence[PyTree] | int]
 
@@ -27,8 +24,32 @@ _PIECES_A_WORKER = 2  # in hand at once
 _LEAST_PIECES = 8  # for each worker, so that they all end at about the same time
 
 
+class Preprocess:
+    """A user's function. Sample `i` gets the seed `first_seed + i`, if it takes one."""
+
+    def __init__(self, function: Callable[..., PyTree], first_seed: int) -> None:
+        self._function = function
+        self._first_seed = first_seed
+        self._takes_rng = _takes_rng(function)
+
+    def __call__(self, index: int, sample: PyTree) -> PyTree:
+        if isinstance(sample, Skipped):
+            return sample
+        options = {}
+        if self._takes_rng:
+            options["rng"] = np.random.default_rng(self._first_seed + index)
+        with blame(f"preprocessing sample {index}"):
+            try:
+                result = self._function(sample, **options)
+            except Skip as skip:
+                return Skipped(str(skip))
+            if result is None:
+                raise TypeError("`preprocess` returned None, and not a sample.")
+            return snapshot(result)
+
+
 def prepared(
-    data: Source | Iterable[PyTree], function: Function | None, processes: int
+    data: Source | Iterable[PyTree], function: Preprocess | None, processes: int
 ) -> Generator[PyTree, None, None]:
     """What `function` makes of each sample. It is `Skipped` where either says so."""
     source = data if isinstance(data, Source) else None
@@ -55,19 +76,26 @@ def _pieces(data: Source | Iterable[PyTree], pace: Pace) -> Iterator[_Piece]:
             yield first, count
             first += count
         return
-    snapshots = map(snapshot, data)  # a generator may refill one buffer
-    while samples := list(itertools.islice(snapshots, pace.count)):
+    samples = []
+    nbytes = 0
+    for sample in map(snapshot, data):  # a generator may refill one buffer
+        samples.append(sample)
+        nbytes += size_of(sample)
+        if len(samples) >= pace.count or nbytes > _MAX_PIECE_BYTES:
+            yield first, samples
+            first += len(samples)
+            samples = []
+            nbytes = 0
+    if samples:
         yield first, samples
-        first += len(samples)
 
 
 class _Work:
     """Makes the samples of a piece, and estimates the bytes that it had in hand."""
 
-    def __init__(self, source: Source | None, function: Function | None) -> None:
+    def __init__(self, source: Source | None, function: Preprocess | None) -> None:
         self._source = source
         self._function = function
-        self._takes_rng = function is not None and _takes_rng(function)
 
     def __call__(self, piece: _Piece) -> tuple[Sequence[PyTree], int]:
         first, samples = piece
@@ -76,25 +104,11 @@ class _Work:
             samples = self._source._samples(np.arange(first, first + samples), SERIAL)
         nbytes = size_of(samples[-1])
         if self._function is not None:
-            samples = [self._made(*pair) for pair in enumerate(samples, first)]
+            samples = [self._function(*pair) for pair in enumerate(samples, first)]
         return samples, len(samples) * max(nbytes, size_of(samples[-1]))
 
-    def _made(self, index: int, sample: PyTree) -> PyTree:
-        assert self._function is not None
-        if isinstance(sample, Skipped):
-            return sample
-        options = {"rng": np.random.default_rng(index)} if self._takes_rng else {}
-        with blame(f"preprocessing sample {index}"):
-            try:
-                result = self._function(sample, **options)
-            except Skip as skip:
-                return Skipped(str(skip))
-            if result is None:
-                raise TypeError("`preprocess` returned None, and not a sample.")
-            return snapshot(result)
 
-
-def _takes_rng(function: Function) -> bool:
+def _takes_rng(function: Callable[..., PyTree]) -> bool:
     try:
         return "rng" in inspect.signature(function).parameters
     except ValueError:  # some compiled functions do not say

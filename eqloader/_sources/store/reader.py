@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -17,6 +17,7 @@ from ..base import pick
 from ..column_tree import AnyColumn, Columns, tree_of
 from ..fingerprints import Fingerprint, fingerprint
 from . import layout, manifest
+from .feed import MEANINGS
 from .joined import joined
 from .manifest import Contents, FieldEntry, Part
 from .places import LocalPlace, Place, place_of
@@ -102,6 +103,9 @@ class Store(Columns):
             listed = " and ".join(damaged)
             raise manifest.damaged(self.path, f"the checksum of {listed} is wrong")
 
+    def _meanings(self) -> dict[str, object]:
+        return {key: self.metadata[key] for key in MEANINGS if key in self.metadata}
+
     def __copy__(self) -> "Store":
         """Another handle on the same open data, whatever is at the path by now."""
         view = object.__new__(Store)
@@ -114,10 +118,11 @@ class Store(Columns):
         view.classes = copy.deepcopy(self.classes, memo)
         return view
 
-    def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[object, ...]:
         place = str(self.path) if isinstance(self._place, LocalPlace) else self._place
         identity = _identity(self._contents)
-        return _reopen, (place, self._selections, identity, len(self._parts))
+        arguments = (place, self._selections, identity, len(self._parts))
+        return _reopen, arguments, {"classes": self.classes, "metadata": self.metadata}
 
     def __repr__(self) -> str:
         fields = []
@@ -132,23 +137,25 @@ class Store(Columns):
     def _open_part(self, part: Part) -> OpenPart:
         opened = {}
         for name, number in layout.split(self._numbers)[1]:
-            folder = f"{part['data']}/{number}"
             entry = part["fields"][number]
-            opened[number] = self._open_field(describe(name), folder, entry)
+            opened[number] = self._open_field(describe(name), part, str(number), entry)
         names = None
         if part["names"] is not None:
-            folder = f"{part['data']}/names"
-            names = self._open_field("the list of names", folder, part["names"])
+            names = self._open_field("the list of names", part, "names", part["names"])
         fields = jax.tree.map(opened.get, self._numbers)
         return OpenPart(fields, cast(VaryingColumn | None, names))
 
-    def _open_field(self, label: str, folder: str, entry: FieldEntry) -> AnyColumn:
+    def _open_field(
+        self, label: str, part: Part, folder: str, entry: FieldEntry
+    ) -> AnyColumn:
         damaged = partial(_damaged, self.path, label)
         arrays = {}
         for role in ("values", "offsets", "shapes"):
             if array_entry := entry["arrays"].get(role):
                 try:
-                    arrays[role] = self._place.array(f"{folder}/{role}", array_entry)
+                    arrays[role] = self._place.array(
+                        part, f"{folder}/{role}", array_entry
+                    )
                 except ValueError as error:
                     raise damaged(str(error)) from None
                 self._arrays.append((label, arrays[role]))
@@ -212,10 +219,10 @@ def open_at(place: Place, parts: int | None = None) -> Store:
     """Open a store, or only its first so many parts."""
     contents = place.contents()
     while True:
+        wanted = contents.copy()
+        wanted["parts"] = contents["parts"][:parts]
         try:
-            return Store(
-                place, Contents(contents | {"parts": contents["parts"][:parts]})
-            )
+            return Store(place, wanted)
         except manifest.DamagedStoreError:
             # A writer may have replaced the store since we read its manifest.
             latest = place.contents()
@@ -234,7 +241,7 @@ def _fingerprint(contents: Contents, numbers: PyTree[int]) -> Fingerprint:
 
 def _identity(contents: Contents) -> str:
     """It covers every field's checksum, so it is the same for the same samples."""
-    fields = [part["fields"] for part in contents["parts"]]
+    fields = [[part["fields"], part["names"]] for part in contents["parts"]]
     described = json.dumps([contents["structure"], *fields], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()
 

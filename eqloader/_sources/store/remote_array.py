@@ -19,21 +19,21 @@ from ..remote.file import PAGE_BYTES, Check, RemoteFile, Span
 from ..remote.server import BadReply, Server
 from . import manifest, page_checksums
 from .arrays import DATA, EMPTY_DATA, ArrayEntry, size_in_bytes
+from .manifest import Part
 from .page_checksums import Bytes
 from .stored import StoredArray
 
-# Without the right to list a bucket, S3 calls a missing file forbidden.
-_ABSENT = (FileNotFoundError, PermissionError)
 _WRONG = "the bytes do not match their checksum. Run `eqloader verify` on the store"
 
 
 class RemoteArray(StoredArray):
-    """The array in `folder` on a server."""
+    """The array with the path `name` in the folder of `part`, on a server."""
 
     def __init__(
-        self, server: Server, cache: Cache, folder: str, entry: ArrayEntry
+        self, server: Server, cache: Cache, part: Part, name: str, entry: ArrayEntry
     ) -> None:
         super().__init__(entry)
+        folder = f"{part['data']}/{name}"
         self._label = server.label
         self._nbytes = max(size_in_bytes(entry), len(EMPTY_DATA))
         file = partial(RemoteFile, server, cache, version=entry["sha256"])
@@ -43,7 +43,7 @@ class RemoteArray(StoredArray):
             page_checksums.file_size(self._nbytes),
             checker=_seal_checks,
         )
-        self._has_checksums = True  # release 0.1 wrote none
+        self._has_checksums = part.get("page_checksums") and self._nbytes > PAGE_BYTES
 
     def rows(self, indices: Indices, pool: Pool) -> np.ndarray:
         values, _ = self.located(*self.spans_of(indices), pool)
@@ -72,33 +72,24 @@ class RemoteArray(StoredArray):
             yield from self._data.uncached()
 
     def _page_checksums(self) -> Iterator[Bytes]:
-        with contextlib.suppress(*_ABSENT):
-            yield from self._checksums.uncached()
+        if self._has_checksums:
+            with self._explaining():
+                yield from self._checksums.uncached()
 
     def _checks(self, spans: Sequence[Span], run: Pool) -> list[Check]:
-        if self._nbytes <= PAGE_BYTES:
-            return [self._check_whole]
-        pages = [
-            np.arange(start, stop, PAGE_BYTES) // PAGE_BYTES for start, stop in spans
-        ]
-        crcs = self._crcs(np.concatenate(pages), run)
-        if crcs is None:
+        if not self._has_checksums:
             return [self._check_whole] * len(spans)
+        pages = [np.arange(*span, PAGE_BYTES) // PAGE_BYTES for span in spans]
+        starts = page_checksums.places_of(np.concatenate(pages))
+        stops = starts + page_checksums.CRC.itemsize
+        crcs = np.frombuffer(
+            self._checksums.read(starts, stops, run), page_checksums.CRC
+        )
         by_span = np.split(crcs, np.cumsum([len(own) for own in pages])[:-1])
         return [partial(_check_pages, expected) for expected in by_span]
 
-    def _crcs(self, pages: Indices, run: Pool) -> np.ndarray | None:
-        if self._has_checksums:
-            starts = page_checksums.places_of(pages)
-            stops = starts + page_checksums.CRC.itemsize
-            with contextlib.suppress(*_ABSENT):
-                contents = self._checksums.read(starts, stops, run)
-                return np.frombuffer(contents, page_checksums.CRC)
-        return None
-
     def _check_whole(self, contents: bytes) -> None:
         """The manifest's checksum can judge a reply only if that is the whole array."""
-        self._has_checksums = False  # the data is there, so they are not just forbidden
         is_whole = len(contents) == self._nbytes
         if is_whole and hashlib.sha256(contents).hexdigest() != self.entry["sha256"]:
             raise BadReply(_WRONG)

@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ..._core.fields import describe
+from ..._core.messages import warn
 from ..._core.skip import Skipped
 from .. import columns
-from . import layout
+from . import layout, page_checksums
 from .feed import Block, Json
 from .fields import FieldWriter
 from .layout import Layout, NamedValues
@@ -44,7 +45,7 @@ class TableWriter:
         self.structure: Layout = {}
         self.skipped: dict[int, Skipped] = {}
         self._folder = folder
-        self._is_flat = False
+        self._flat_kind: type | None = None
         self._field_names: list[str] = []
         self._fields: list[FieldWriter] = []
         self._file_names = iter(())
@@ -59,14 +60,25 @@ class TableWriter:
 
     def add(self, item: PyTree | Block | Skipped) -> int:
         """Add a sample or a block of them, and return the number of samples."""
-        if isinstance(item, Block):
-            self._add_block(item)
-            return item.length
-        if isinstance(item, Skipped):
-            self._take_file_names(1)
-            self.skipped[self._index] = item
-        else:
-            self._add_sample(item)
+        values = self._flat_values(item)
+        if values is None:
+            if isinstance(item, Block):
+                self._add_block(item)
+                return item.length
+            if isinstance(item, Skipped):
+                self._take_file_names(1)
+                self.skipped[self._index] = item
+                return 1
+            values = [value for _, value in self._split(columns.plain(item))]
+        for number, value in enumerate(values):
+            try:
+                self._fields[number].append(value)
+            except ValueError as error:
+                name = self._field_names[number]
+                raise _cannot_store(name, self._index, error) from None
+        if self._file_name_field is not None:
+            self._add_file_names(1)
+        self.length += 1
         return 1
 
     @property
@@ -74,36 +86,19 @@ class TableWriter:
         """That of the next sample, in the data."""
         return self.length + len(self.skipped)
 
-    def _add_sample(self, sample: PyTree) -> None:
-        values = self._flat_values(sample)
-        if values is None:
-            values = [value for _, value in self._split(columns.plain(sample))]
-        for number, value in enumerate(values):
-            try:
-                self._fields[number].append(value)
-            except ValueError as error:
-                name = self._field_names[number]
-                raise _cannot_store(name, self._index, error) from None
-        self._add_file_names(1)
-        self.length += 1
-
     def _flat_values(self, sample: PyTree) -> Sequence[object] | None:
         """The quick way for a bare value, or a flat dict or tuple like the others."""
         kind = type(sample)
-        if not self._is_flat:
+        if self._flat_kind is None:
             return None
-        if kind is dict and type(self.structure) is dict:
-            if sample.keys() != self.structure.keys():
-                return None
-            values = [sample[name] for name in self._field_names]
-        elif kind is tuple and type(self.structure) is list:
-            values = sample
-        elif self.structure == 0:
-            values = [sample]
-        else:
+        if self._flat_kind is object:
+            return [sample] if kind in _PLAIN_TYPES else None
+        if kind is not self._flat_kind or len(sample) != len(self._fields):
             return None
-        is_plain = _PLAIN_TYPES.issuperset(map(type, values))
-        return values if is_plain and len(values) == len(self._fields) else None
+        values = sample
+        if kind is dict:
+            values = list(map(sample.get, self._field_names))  # `None` is not plain
+        return values if _PLAIN_TYPES.issuperset(map(type, values)) else None
 
     def _add_block(self, block: Block) -> None:
         for number, (name, column) in enumerate(self._split(block.columns)):
@@ -116,6 +111,8 @@ class TableWriter:
 
     def finish(self) -> Part:
         """Make every field durable, and return what the manifest says of them."""
+        if self.length == 0 and self.skipped:
+            raise ValueError(f"Every sample is skipped. {self.skipped[0].message(0)}")
         if self.length == 0:
             raise ValueError(
                 "There are no samples to store. If the data is a generator, it may "
@@ -123,13 +120,23 @@ class TableWriter:
             )
         if next(self._file_names, None) is not None:
             raise ValueError(f"There are more `names` than the {self._index} samples.")
+        for name, field in zip(self._field_names, self._fields, strict=True):
+            if field.had_palette:
+                warn(
+                    f"Images in {describe(name)} have a palette, and the store holds "
+                    "its indices with no colours. For pictures, `convert('RGB')` them "
+                    "first. For label maps, pass `np.asarray(image)`."
+                )
         fields = [field.finish() for field in self._fields]
         names = None
         if self._file_name_field is not None:
             names = self._file_name_field.finish()
-        return Part(
+        part = Part(
             length=self.length, fields=fields, names=names, data=self._folder.name
         )
+        if any(self._folder.glob(f"*/*/{page_checksums.FILE}")):
+            part["page_checksums"] = True
+        return part
 
     def _add_column(
         self, field: FieldWriter, name: str, column: np.ndarray | Flat
@@ -186,7 +193,7 @@ class TableWriter:
                 "the names of nested ones are joined with dots. Rename one."
             )
         self.structure = first
-        self._is_flat = layout.is_flat(first)
+        self._flat_kind = layout.flat_kind(first)
         self._field_names = names
         for number, entry in enumerate(like):
             self._fields.append(FieldWriter(self._folder / str(number), entry))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..._core.messages import printable
 from ..._core.pool import ThreadPool
+from ..remote.server import Server
 from . import manifest
 from .commit import drafted_folders, exists_already, new_data_folder, not_a_store
 from .places import RemotePlace
@@ -35,6 +36,7 @@ def staged_for_upload(place: RemotePlace, overwrite: bool) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory(prefix="eqloader-") as draft:
         data = new_data_folder(Path(draft))
+        _try_writing(server, data)
         yield data
         files = [path for path in data.rglob("*") if path.is_file()]
         with contextlib.closing(ThreadPool(_PARALLEL_FILES)) as pool:
@@ -54,3 +56,12 @@ def staged_for_upload(place: RemotePlace, overwrite: bool) -> Iterator[Path]:
         for name in sorted(set(folders) - set(drafted_folders(data))):
             with contextlib.suppress(OSError):  # the next write tries again
                 server.remove_folder(name)
+
+
+def _try_writing(server: Server, data: Path) -> None:
+    """Find a wrong bucket or missing rights now, and not after hours of work."""
+    trial = data.parent / "trial"
+    trial.touch()
+    server.upload(trial, f"{data.name}/{trial.name}")
+    with contextlib.suppress(OSError):  # the right to write need not include that
+        server.remove_folder(data.name)

@@ -26,7 +26,7 @@ from .copying import Stretch, column_blocks, stored_blocks, stretches_of
 from .feed import Block, Feed
 from .manifest import Contents
 from .places import LocalPlace, RemotePlace, place_of
-from .preparing import Function, prepared
+from .preparing import Preprocess, prepared
 from .reader import Store, open_at
 from .table import TableWriter
 from .upload import staged_for_upload
@@ -66,8 +66,9 @@ def write_store(
         classes: The name of each class number. By default, those of `data`.
         names: Each sample's file name. By default, those of `data`.
         preprocess: `preprocess(sample)` gives what is stored in a sample's place, or
-            raises `Skip` to leave it out. If it has a parameter `rng`, that gets a
-            NumPy generator seeded with the sample's index.
+            raises `Skip` to leave it out. Pillow's images come to it as arrays. If it
+            has a parameter `rng`, that gets a NumPy generator, seeded with the sample's
+            index plus the length of the store that it joins.
         processes: Read a dataset and run `preprocess` in so many worker processes. The
             store is the same for any number.
         append: Add the samples to the store at `path`, or start one. They must fit its
@@ -105,8 +106,8 @@ def write_store(
         if earlier is not None:
             has_names = appending.has_names(earlier, names is not None, has_names)
             class_list = appending.classes_after(earlier, class_list)
-            is_given = metadata is not None
-            own_metadata = appending.metadata_after(earlier, own_metadata, is_given)
+            meanings = _checked_metadata(None, data)
+            own_metadata = appending.metadata_after(earlier, meanings, metadata or {})
 
         stretches = None
         if isinstance(data, Source) and preprocess is None:
@@ -115,7 +116,11 @@ def write_store(
         if has_names and names is None:
             names = () if copies_names else data.names
         table = TableWriter(folder, names, earlier)
-        items = _items(data, preprocess, processes, stretches, copies_names)
+        if preprocess is not None:
+            first_seed = manifest.length_of(earlier) if earlier else 0
+            items = prepared(data, Preprocess(preprocess, first_seed), processes)
+        else:
+            items = _items(data, processes, stretches, copies_names)
         _fill(table, items, operator.length_hint(data), Path(place.path).name)
         contents = Contents(
             structure=table.structure,
@@ -137,10 +142,14 @@ def _staged(
 
 
 def _earlier(place: LocalPlace | RemotePlace) -> Contents | None:
-    """The store to append to, if there is one."""
-    if isinstance(place, RemotePlace):
-        return None if place.manifest_text() is None else place.contents()
-    return place.contents() if manifest.is_store(place.path) else None
+    """The store to append to. What is left of a damaged one is not built upon."""
+    if not place.has_traces():
+        return None
+    try:
+        open_at(place)
+    except FileNotFoundError:
+        raise manifest.damaged(place.path, f"{manifest.FILE} is missing") from None
+    return place.contents()
 
 
 def _has_names(data: object) -> bool:
@@ -152,7 +161,7 @@ def _checked_metadata(metadata: object, data: object) -> dict[str, Any]:
         metadata = {}
         if isinstance(data, Store):
             metadata = data.metadata
-        elif isinstance(data, Feed):
+        elif isinstance(data, Feed | Source):
             metadata = data._meanings()
     if not isinstance(metadata, dict):
         raise TypeError(f"`metadata` must be a dict, but is {metadata!r}.")
@@ -174,15 +183,12 @@ def _checked_classes(classes: Sequence[str] | None, data: object) -> list[str] |
 
 def _items(
     data: Source | Iterable[PyTree],
-    preprocess: Function | None,
     processes: int,
     stretches: list[Stretch] | None,
     with_names: bool,
 ) -> Generator[PyTree | Block | Skipped, None, None]:
     """The samples of `data`, in the form that is quickest to write."""
-    if preprocess is not None:
-        yield from prepared(data, preprocess, processes)
-    elif stretches is not None:
+    if stretches is not None:
         yield from stored_blocks(stretches, with_names)
     elif isinstance(data, Source) and data._vectorised:
         yield from column_blocks(data)

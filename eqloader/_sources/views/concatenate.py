@@ -22,8 +22,6 @@ from ..fingerprints import Fingerprint, fingerprint
 from ..foreign import Data
 from ..parts import Parts
 from ..reading import Reading
-from ..store.feed import MEANINGS
-from ..store.reader import Store
 from .lookup import PADDING, LazyNames, batch_indices
 
 
@@ -169,6 +167,10 @@ class Concatenation(Source):
         parts = [part._fingerprint() for part in self._parts]
         return fingerprint("concatenation", [], parts)
 
+    def _meanings(self) -> dict[str, object]:
+        found = _meanings_by_key(self._parts)
+        return {key: own[0] for key, own in found.items() if _are_equal(own)}
+
     def _types(self) -> PyTree[FieldType]:
         trees = [part._types() for part in self._parts if len(part) > 0]
         if len({jax.tree.structure(tree) for tree in trees}) != 1:
@@ -268,11 +270,21 @@ def _check_same_classes(parts: Sequence[Source]) -> None:
         )
 
 
+def _meanings_by_key(parts: Sequence[Source]) -> dict[str, list[object]]:
+    found = defaultdict(list)
+    for part in parts:
+        for key, meaning in part._meanings().items():
+            found[key].append(meaning)
+    return found
+
+
+def _are_equal(values: Sequence[object]) -> bool:
+    return all(value == values[0] for value in values)
+
+
 def _warn_of_other_meanings(parts: Sequence[Source]) -> None:
-    stores = [part for part in parts if isinstance(part, Store)]
-    for key in MEANINGS:
-        found = [store.metadata[key] for store in stores if key in store.metadata]
-        if any(own != found[0] for own in found):
+    for key, found in _meanings_by_key(parts).items():
+        if not _are_equal(found):
             warn(
                 f"The parts differ in `metadata[{key!r}]`, so one number may mean two "
                 f"things. Pack them together, or with the same {option('classes')}."

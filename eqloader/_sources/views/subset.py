@@ -99,6 +99,9 @@ class Subset(Source):
             return fingerprint("slice", [self._chosen], parts)
         return fingerprint("subset", [np.asarray(self._chosen, np.int64)], parts)
 
+    def _meanings(self) -> dict[str, object]:
+        return self._source._meanings()
+
     def _types(self) -> PyTree[FieldType]:
         return self._source._types()
 

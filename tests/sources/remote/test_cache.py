@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import threading
 import time
 
 import numpy as np
@@ -54,6 +55,29 @@ def test_a_cache_that_was_harmed_mends_itself(harm, web, pages, cache):
     if harm == "cleared":
         shutil.rmtree(cache)
     assert_same(eql.open_store(url)[:20], pages[:20])
+
+
+def test_it_may_be_cleared_at_any_time(web, pages, cache):
+    store = eql.open_store(web.publish(pages))
+    done = threading.Event()
+
+    def clear():
+        while not done.wait(0.001):
+            shutil.rmtree(cache, ignore_errors=True)
+
+    threading.Thread(target=clear).start()
+    try:
+        assert all((store[n] == pages[n]).all() for n in range(100))
+    finally:
+        done.set()
+
+
+def test_a_stray_file_is_ignored(web, pages, cache):
+    store = eql.open_store(web.publish(pages))
+    store[0]
+    for cell in cache.glob("*-*"):
+        (cell / ".nfs0001").touch()
+    assert_same(store[:9], pages[:9])
 
 
 def test_the_users_own_files_are_left_alone(web, pages, tmp_path):

@@ -9,6 +9,7 @@ from helpers import assert_same
 
 import eqloader as eql
 from eqloader._sources.remote import server
+from eqloader._sources.store import manifest
 
 FAULTS = [500, 503, 429, 408, "cut", "short", "whole", "flipped", "shifted"]
 
@@ -89,8 +90,24 @@ def test_a_loader_gives_the_steps_before_the_fault(web, pages):
 def test_a_store_without_page_checksums_still_has_its_lengths_checked(web, pages):
     url = web.publish(pages)
     next(web.folder.rglob("pages.crc32")).unlink()
+    with pytest.raises(ValueError, match=r"damaged.*pages.crc32"):
+        eql.open_store(url)[3]
+
+    contents = manifest.read(web.folder / "store")
+    del contents["parts"][0]["page_checksums"]  # as release 0.1 wrote it
+    (web.folder / "store" / manifest.FILE).write_bytes(manifest.encode(contents))
     web.fault = twice("short", "data.ninja")
     assert_same(eql.open_store(url)[[3, 9]], pages[[3, 9]])
+    eql.open_store(url).verify()
+
+
+def test_no_fault_turns_the_checks_off(web, pages):
+    store = eql.open_store(web.publish(pages))
+    web.fault = lambda name, start: 403 if name.endswith("crc32") else "flipped"
+    with pytest.raises(PermissionError):
+        store[3]
+    web.fault = twice("flipped", "data.ninja")
+    assert_same(store[3], pages[3])
 
 
 def test_what_cannot_be_opened(web):

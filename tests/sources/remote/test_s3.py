@@ -49,7 +49,7 @@ def top_of(client, bucket):
 
 
 def test_write_grow_replace_and_load(client, bucket, pages, key):
-    url = f"s3://{bucket}/store"
+    url = f"s3://{bucket}/store[1]"
     options = {"endpoint_url": client.meta.endpoint_url}
     first = eql.write_store(url, pages[:200], storage_options=options)
     with pytest.raises(FileExistsError, match="overwrite=True"):
@@ -84,6 +84,15 @@ def test_other_objects_are_never_replaced(name, client, bucket):
     client.put_object(Bucket=bucket, Key=name, Body=b"mine")
     with pytest.raises(FileExistsError, match="not a store"):
         eql.write_store(f"s3://{bucket}/store", [1], overwrite=True)
+
+
+def test_mistakes_show_before_any_sample_is_made(client, bucket):
+    samples = iter([1, 2])
+    with pytest.raises(FileNotFoundError, match="no such file or bucket"):
+        eql.write_store("s3://no-such-bucket/store", samples)
+    with pytest.raises(OSError, match="Check the URL, the credentials and the options"):
+        eql.write_store(f"s3://{bucket}/x", samples, storage_options={"regoin": "a"})
+    assert list(samples) == [1, 2]
 
 
 @pytest.mark.slow

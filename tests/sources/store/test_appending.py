@@ -107,8 +107,27 @@ def test_names_and_meanings_must_carry_on(tmp_path):
     with pytest.raises(ValueError, match="pass those of the new samples"):
         write("named", ["a"], append=True)
     write("plain", ["a"])
-    with pytest.raises(ValueError, match="mean two things"):
-        eql.write_store(tmp_path / "plain", write("other", ["b"]), append=True)
+    other = write("other", ["b"])
+    merged = eql.write_store(tmp_path / "merged", eql.concatenate([other, other]))
+    for data in (other, eql.subset(other, [0]), merged):
+        with pytest.raises(ValueError, match="mean two things"):
+            eql.write_store(tmp_path / "plain", data, metadata={"day": 2}, append=True)
+
+
+@pytest.mark.parametrize("lost", ["manifest.json", "data.ninja"])
+def test_a_damaged_store_is_left_as_it_is(lost, path):
+    eql.write_store(path, [1, 2])
+    next(path.rglob(lost)).unlink()
+    before = files_of(path)
+    with pytest.raises(ValueError, match="damaged"):
+        eql.write_store(path, [3], append=True)
+    assert files_of(path) == before
+
+
+def test_a_pickle_keeps_its_classes(path):
+    pickled = pickle.dumps(eql.write_store(path, [0, 1], classes=["a", "b"]))
+    eql.write_store(path, [0, 1], overwrite=True, classes=["b", "a"])
+    assert pickle.loads(pickled).classes == ["a", "b"]
 
 
 def test_a_mixture_brings_new_samples_in_with_no_repeats(key, path):

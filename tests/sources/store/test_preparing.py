@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+from helpers import photo
 
 import eqloader as eql
 
@@ -75,6 +76,7 @@ def test_buffers_that_are_refilled_are_stored_as_they_were(path):
     [
         ({"preprocess": "tokenise"}, "must be a function"),
         ({"preprocess": lambda sample: None}, "returned None"),
+        ({"preprocess": lambda sample: tokenise("", rng=None)}, "Every sample.*empty"),
         ({"processes": -1}, "at least 0"),
     ],
 )
@@ -82,3 +84,16 @@ def test_mistakes(options, message, path):
     with pytest.raises((TypeError, ValueError), match=message):
         eql.write_store(path, [1], **options)
     assert not path.exists()
+
+
+def test_an_append_gets_draws_of_its_own(path):
+    for _ in range(2):
+        store = eql.write_store(
+            path, [0, 0], preprocess=lambda _, rng: rng.random(), append=True
+        )
+    assert store[:].tolist() == [np.random.default_rng(n).random() for n in range(4)]
+
+
+def test_a_palette_is_not_dropped_silently(path):
+    with pytest.warns(UserWarning, match="field 'image' have a palette"):
+        eql.write_store(path, [{"image": photo(4, 4).convert("P")}])

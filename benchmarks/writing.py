@@ -1,0 +1,117 @@
+"""Writing stores, and merging them."""
+
+import os
+import shutil
+import time
+import zlib
+
+import numpy as np
+
+import eqloader as eql
+
+from .case import verdict
+
+DOCUMENTS = 100_000
+ROUNDS = 5
+
+
+def medians(jobs, target, rounds=ROUNDS):
+    """The seconds of each job, which take turns at writing to `target`."""
+    seconds = []
+    for job in list(jobs) * rounds:
+        start = time.perf_counter()
+        job(target)
+        seconds.append(time.perf_counter() - start)
+        shutil.rmtree(target)
+    return np.median(np.reshape(seconds, (rounds, -1)), axis=0)
+
+
+def sync(file):
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def documents(count, longest):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, longest, count)
+    tokens = rng.integers(0, 50_000, lengths.sum(), np.uint16)
+    return np.split(tokens, np.cumsum(lengths)[:-1])
+
+
+def short_documents(paths):
+    tokens = documents(DOCUMENTS, 400)
+
+    def raw(folder):
+        folder.mkdir()
+        with (
+            open(folder / "values", "wb") as values,
+            open(folder / "ends", "wb") as ends,
+        ):
+            end = 0
+            for document in tokens:
+                end += values.write(document)
+                ends.write(end.to_bytes(8, "little"))
+            sync(values)
+            sync(ends)
+
+    def ours(folder):
+        eql.write_store(folder, ({"tokens": document} for document in tokens))
+
+    floor, own = medians([raw, ours], paths.scratch / "written")
+    return (
+        f"{DOCUMENTS:,} documents of 200 tokens take {own:.2f} s from a generator, and "
+        f"{floor:.2f} s as raw writes. That is {own / floor:.1f} x, and the target of "
+        f"4 x is {verdict(own <= 4 * floor)}."
+    )
+
+
+def merging(paths):
+    parts = [paths.scratch / "parts" / str(number) for number in range(4)]
+    eql.write_store(parts[0], iter(documents(250_000, 500)))
+    for part in parts[1:]:
+        shutil.copytree(parts[0], part)
+    os.sync()
+
+    def copy(folder):
+        shutil.copytree(paths.scratch / "parts", folder)
+        for file in folder.rglob("data.ninja"):
+            with open(file, "ab") as copied:
+                sync(copied)
+
+    def ours(folder):
+        eql.write_store(folder, eql.concatenate(parts))
+
+    floor, own = medians([copy, ours], paths.scratch / "merged")
+    shutil.rmtree(paths.scratch / "parts")
+    return (
+        f"Merging 4 stores with a million documents, 516 MB in all, takes {own:.2f} s. "
+        f"Copying their files takes {floor:.2f} s, so that is {own / floor:.2f} x."
+    )
+
+
+def _busy(index):
+    """About a millisecond of Python."""
+    numbers = [zlib.crc32(b"%d" % (index + n)) % 50_000 for n in range(4000)]
+    return np.uint16(numbers[:200])
+
+
+def on_every_core(paths):
+    cores = len(os.sched_getaffinity(0))
+    jobs = [
+        lambda folder, n=n: eql.write_store(
+            folder, np.arange(20_000), preprocess=_busy, processes=n
+        )
+        for n in (0, cores)
+    ]
+    alone, together = medians(jobs, paths.scratch / "prepared", rounds=1)
+    return (
+        f"20,000 samples with a busy `preprocess` take {alone:.1f} s in the caller, "
+        f"and {together:.1f} s with `processes={cores}`, their start included."
+    )
+
+
+MEASUREMENTS = {
+    "writing": ("Writing short documents", short_documents),
+    "merging": ("Merging stores", merging),
+    "preparing": ("Writing on every core", on_every_core),
+}
