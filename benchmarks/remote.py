@@ -62,16 +62,17 @@ def prepare(paths):
         writer.merge()
 
 
-def loader_with(cache, lanes=1, sharding=None):
+def loader_with(cache, sharding=None, **blocks):
     store = eql.open_store("s3://bucket/store", cache=cache, cache_size=BYTES // 4)
-    sampler = eql.BlockShuffle(LENGTH, lanes=lanes, batch_size=BATCH)
+    sampler = eql.BlockShuffle(LENGTH, batch_size=BATCH, **blocks)
     return eql.Dataloader(store, BATCH, sampler=sampler, sharding=sharding)
 
 
-def ours(paths):
+def ours(block, window, paths):
     import s3fs  # noqa: F401
 
-    return lambda: streaming(loader_with(paths.scratch / "our-cache"))
+    cache = paths.scratch / f"our-cache-{block}"
+    return lambda: streaming(loader_with(cache, block=block, window=window))
 
 
 def with_litdata(size, workers, paths):
@@ -121,7 +122,7 @@ def _one_epoch(rank, world, port, cache):
         )
     rows = jax.NamedSharding(jax.make_mesh((4,), ("data",)), jax.P("data"))
     count = jax.jit(lambda batch: batch.count)  # a collective keeps the hosts in step
-    batches = loader_with(cache, 4, rows)(jax.random.key(0))
+    batches = loader_with(cache, rows, lanes=4)(jax.random.key(0))
     assert sum(int(count(batch)) for batch in batches) == LENGTH
 
 
@@ -159,7 +160,7 @@ def mixing(paths):
     length = 1_281_167
     labels = np.arange(length) * 1000 // length
     samplers = {"a full shuffle": None}
-    for block, window in [(256, 64), (64, 256), (256, 1024)]:
+    for block, window in [(256, 64), (64, 256), (256, 1024), (2560, 6)]:
         name = f"`block={block}, window={window}`"
         samplers[name] = eql.BlockShuffle(length, block, window)
     lines = [
@@ -185,11 +186,15 @@ LITDATA = {
     for size in CHUNK_MEGABYTES
     for workers in (0, 2)
 }
+OURS = {
+    "eqloader": partial(ours, 256, 64),
+    "eqloader, blocks of 8 MB": partial(ours, 2560, 6),
+}
 CASES = {
     "remote": Case(
         "An epoch from S3: 200,000 images of 3 kB, with 30 ms a request",
-        {"eqloader": ours, **LITDATA},
-        [Target("eqloader", peer, 1.2) for peer in LITDATA],
+        OURS | LITDATA,
+        [Target(name, peer, 1.2) for name in OURS for peer in LITDATA],
         prepare,
         rounds=3,
     ),

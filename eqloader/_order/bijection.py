@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int32, PRNGKeyArray, UInt32
+from jaxtyping import Array, Int32, UInt32
 
 from .keys import Key, namespace, random_words
 
@@ -62,7 +62,7 @@ def permute_each(
     largest_ranked = max((n for n in lengths if n <= _LARGEST_RANKED), default=0)
     pairs = [_round_pairs(n) if n > _LARGEST_RANKED else 0 for n in lengths]
 
-    def permute_one(key: PRNGKeyArray, position: Array, choice: Array) -> Array:
+    def permute_one(key: Key, position: Array, choice: Array) -> Array:
         length, *grid = jnp.asarray(table)[choice]
         own_pairs = jnp.asarray(pairs)[choice]
         value = position

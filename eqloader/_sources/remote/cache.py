@@ -10,14 +10,16 @@ import contextlib
 import os
 import re
 import threading
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._core.checks import local_path, whole_number
+import numpy as np
 
-CELL_BYTES = 1 << 21
+from ..._core.checks import local_path, whole_number
+from ..._core.maps import mapped
+
+CELL_BYTES = 1 << 23
 DEFAULT_SIZE = 1 << 33
 
 _OWN_FOLDER = "eqloader-ranges"  # nothing outside it is ever removed
@@ -34,10 +36,10 @@ _MAX_CHECKED = 1 << 18
 class Extent(NamedTuple):
     """A file of the cache, with the bytes from `start` to `stop` of a remote one."""
 
-    path: str
     start: int
     stop: int
     crc: int
+    path: str
 
 
 class Piece(NamedTuple):
@@ -68,7 +70,7 @@ class Cache:
                 f"`cache` must be a folder, but {folder} is a file."
             )
         self._root = self._folder / _OWN_FOLDER
-        self._listings: dict[str, list[str]] = {}  # sorted, by the cell's folder
+        self._listings: dict[str, list[Extent]] = {}  # sorted, by the cell's folder
         self._checked: set[str] = set()
         self._writing = threading.Lock()
 
@@ -78,23 +80,21 @@ class Cache:
     def pieces(self, key: str, start: int, stop: int) -> list[Piece]:
         """Cut a range within one cell of the file `key` into extents and gaps."""
         cell = self._cell(key, start)
-        pieces = list(_cut(cell, self._listings.get(cell, []), start, stop))
+        pieces = list(_cut(self._listings.get(cell, []), start, stop))
         if all(piece.extent for piece in pieces):
             return pieces
-        return list(_cut(cell, self._list(cell), start, stop))
+        return list(_cut(self._list(cell), start, stop))
 
-    def read(self, extent: Extent, start: int, stop: int) -> bytes | None:
-        """Some of an extent's bytes, unless it has been evicted or damaged."""
-        try:
-            if self._is_intact(extent):
-                with open(extent.path, "rb", buffering=0) as file:
-                    found = os.pread(file.fileno(), stop - start, start - extent.start)
-                if len(found) == stop - start:
-                    return found
+    def read(self, extent: Extent) -> memoryview | None:
+        """A map of an extent, unless it has been evicted or damaged."""
+        size = extent.stop - extent.start
+        with contextlib.suppress(*_CLEARED):
+            if os.path.getsize(extent.path) == size:
+                contents = mapped(extent.path, np.dtype(np.uint8), (size,)).data
+                if self._is_intact(extent, contents):
+                    return contents
             with self._locked():
                 os.unlink(extent.path)
-        except _CLEARED:
-            pass
         self._forget(extent)
         return None
 
@@ -110,7 +110,7 @@ class Cache:
     def put(self, key: str, start: int, contents: bytes) -> None:
         """Add some bytes within one cell, unless they exceed the whole cache."""
         cell = self._cell(key, start)
-        crc = zlib.crc32(contents)
+        crc = _crc_of(contents)
         path = f"{cell}/{start:012x}-{start + len(contents):012x}-{crc:08x}"
         cost = _on_disk(len(contents))
         if cost + _DISK_BLOCK > self.size:
@@ -138,24 +138,25 @@ class Cache:
     def _cell(self, key: str, offset: int) -> str:
         return f"{self._root}/{key}-{offset // CELL_BYTES:x}"
 
-    def _list(self, cell: str) -> list[str]:
+    def _list(self, cell: str) -> list[Extent]:
         try:
             names = sorted(filter(_EXTENT_NAME.fullmatch, os.listdir(cell)))
         except FileNotFoundError:
             return []
+        extents = [_extent(cell, name) for name in names]
         if len(self._listings) > _MAX_LISTINGS:
             self._listings.clear()
-        self._listings[cell] = names
-        return names
+        self._listings[cell] = extents
+        return extents
 
     def _forget(self, extent: Extent) -> None:
         self._listings.pop(os.path.dirname(extent.path), None)
         self._checked.discard(extent.path)
 
-    def _is_intact(self, extent: Extent) -> bool:
+    def _is_intact(self, extent: Extent, contents: memoryview) -> bool:
         """Extents are not synced, so a power cut may have spoilt another process's."""
         if extent.path not in self._checked:
-            if zlib.crc32(Path(extent.path).read_bytes()) != extent.crc:
+            if _crc_of(contents) != extent.crc:
                 return False
             self._note_intact(extent.path)
         return True
@@ -181,10 +182,10 @@ class Cache:
 
     def _evict(self, most: int) -> int:
         """Remove extents until at most so many bytes are in use. Say how many are."""
-        cells = [entry.path for entry in os.scandir(self._root) if entry.is_dir()]
+        cells = [entry.path for entry in list(os.scandir(self._root)) if entry.is_dir()]
         extents = []
         for cell in cells:
-            for entry in os.scandir(cell):
+            for entry in list(os.scandir(cell)):
                 if _EXTENT_NAME.fullmatch(entry.name):
                     status = entry.stat()
                     extents.append((status.st_mtime_ns, entry.path, status.st_size))
@@ -200,15 +201,15 @@ class Cache:
         return used
 
 
-def _cut(cell: str, names: list[str], start: int, stop: int) -> Iterator[Piece]:
-    """`names` are sorted, which puts their extents in the order of their starts."""
+def _cut(extents: list[Extent], start: int, stop: int) -> Iterator[Piece]:
+    """`extents` are in the order of their starts."""
     while start < stop:
-        later = bisect.bisect_left(names, f"{start + 1:012x}")
-        extent = _extent(cell, names[later - 1]) if later > 0 else None
-        if extent is not None and extent.stop > start:
+        later = bisect.bisect_left(extents, (start + 1,))
+        if later > 0 and extents[later - 1].stop > start:
+            extent = extents[later - 1]
             piece = Piece(start, min(stop, extent.stop), extent)
-        elif later < len(names):
-            piece = Piece(start, min(stop, _extent(cell, names[later]).start), None)
+        elif later < len(extents):
+            piece = Piece(start, min(stop, extents[later].start), None)
         else:
             piece = Piece(start, stop, None)
         yield piece
@@ -217,7 +218,13 @@ def _cut(cell: str, names: list[str], start: int, stop: int) -> Iterator[Piece]:
 
 def _extent(cell: str, name: str) -> Extent:
     start, stop, crc = name.split("-")
-    return Extent(f"{cell}/{name}", int(start, 16), int(stop, 16), int(crc, 16))
+    return Extent(int(start, 16), int(stop, 16), int(crc, 16), f"{cell}/{name}")
+
+
+def _crc_of(contents: bytes | memoryview) -> int:
+    from zlib_ng.zlib_ng import crc32
+
+    return crc32(contents)
 
 
 def _read_ledger(ledger: int) -> int | None:

@@ -6,21 +6,28 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import UInt8
 
 from ..._core.pool import Pool, ThreadPool
 from ..fingerprints import digest
-from .cache import CELL_BYTES, Cache
+from .cache import CELL_BYTES, Cache, Extent
 from .server import PARALLEL_REQUESTS, Server
+from .stretches import Offsets, Stretches
 
 PAGE_BYTES = 4096  # what is fetched and checked as one
+PIECE_BYTES = 1 << 21  # of a file that is read whole
 
-Offsets = Int[np.ndarray, " spans"]
 Span = tuple[int, int]
 Check = Callable[[bytes], None]  # it raises `BadReply`
 Checker = Callable[[Sequence[Span], Pool], list[Check]]
 
 _KEY_DIGITS = 24
+_MAX_MAPS = 1 << 12  # of all files together
+_NOTHING = Stretches()
+
+# Extents stay mapped between reads, since each system call would wait for the GIL while
+# other threads download.
+_mapped: dict[object, Stretches] = {}
 
 
 class RemoteFile:
@@ -50,28 +57,49 @@ class RemoteFile:
         self._size = size
         self._key = digest([name, version])[:_KEY_DIGITS]
         self._checker = checker
+        self._token = object()
 
-    def read(self, starts: Offsets, stops: Offsets, run: Pool) -> bytearray:
+    def read(
+        self, starts: Offsets, stops: Offsets, run: Pool
+    ) -> UInt8[np.ndarray, " bytes"]:
         """The bytes of the spans, end to end."""
-        runs = self._runs(starts, stops)
-        found: dict[Span, bytes | None] = {}
+        at_hand = _mapped.get(self._token, _NOTHING)
+        lacking = at_hand.lack(starts, stops)
+        if lacking.any():
+            runs = self._runs(starts[lacking], stops[lacking])
+            at_hand = self._with_runs(at_hand, runs, run)
+        return at_hand.read(starts, stops)
+
+    def _with_runs(self, mapped: Stretches, runs: list[Span], run: Pool) -> Stretches:
+        """Add what the cache has of `runs`, and download the rest."""
+        found: dict[Extent, memoryview | None] = {}
+        gaps = []
         for span in runs:
             for start, stop, extent in self._cache.pieces(self._key, *span):
-                found[start, stop] = extent and self._cache.read(extent, start, stop)
-        if gaps := [span for span, contents in found.items() if contents is None]:
+                if extent is not None and extent not in found:
+                    found[extent] = self._cache.read(extent)
+                if extent is None or found[extent] is None:
+                    gaps.append((start, stop))
+        stretches = mapped.items.copy()
+        stretches += [(extent.start, own) for extent, own in found.items() if own]
+        if gaps:
             with _threads() as pool:
-                found.update(zip(gaps, self._download(gaps, pool, run), strict=True))
+                replies = self._download(gaps, pool, run)
+            for (start, _), reply in zip(gaps, replies, strict=True):
+                stretches.append((start, memoryview(reply)))
+        at_hand = Stretches(stretches)
 
-        # Runs that a cell's edge has parted are next to each other here.
-        pages = memoryview(b"".join(filter(None, found.values())))
-        run_starts, run_stops = np.array(runs or [(0, 0)]).T
-        places = np.cumsum(run_stops - run_starts) - run_stops
-        shifts = places[np.searchsorted(run_starts, starts, side="right") - 1]
-        spans = zip((starts + shifts).tolist(), (stops + shifts).tolist(), strict=True)
-        return bytearray().join([pages[start:stop] for start, stop in spans])
+        held = [at_hand, *_mapped.copy().values()]
+        is_few = sum(len(own.items) for own in held) <= _MAX_MAPS
+        if gaps or not is_few or at_hand.nbytes > self._cache.size:
+            _mapped.clear()
+        else:
+            _mapped[self._token] = at_hand
+        return at_hand
 
     def fetch(self, starts: Offsets, stops: Offsets, pool: Pool) -> float:
         """Bring spans into the cache, as far as they fit. Return their share of it."""
+        _mapped.clear()  # a map holds the disk space of an evicted extent
         total = 0
         gaps = []
         for span in self._runs(starts, stops):
@@ -83,7 +111,7 @@ class RemoteFile:
 
     def uncached(self) -> Iterator[bytes]:
         """The whole file in pieces, straight from the server and unchecked."""
-        edges = [*range(0, self._size, CELL_BYTES), self._size]
+        edges = [*range(0, self._size, PIECE_BYTES), self._size]
         spans = list(itertools.pairwise(edges))
         read = partial(self._server.read, self._name)
         with _threads() as pool:

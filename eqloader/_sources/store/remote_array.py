@@ -61,7 +61,7 @@ class RemoteArray(StoredArray):
         with self._explaining():
             contents = self._data.read(starts * width, stops * width, pool)
         sizes = stops - starts
-        return np.frombuffer(contents, self.dtype), np.cumsum(sizes) - sizes
+        return contents.view(self.dtype), np.cumsum(sizes) - sizes
 
     def fetch(self, starts: Indices, stops: Indices, pool: Pool) -> float:
         width = self.dtype.itemsize
@@ -82,9 +82,7 @@ class RemoteArray(StoredArray):
         pages = [np.arange(*span, PAGE_BYTES) // PAGE_BYTES for span in spans]
         starts = page_checksums.places_of(np.concatenate(pages))
         stops = starts + page_checksums.CRC.itemsize
-        crcs = np.frombuffer(
-            self._checksums.read(starts, stops, run), page_checksums.CRC
-        )
+        crcs = self._checksums.read(starts, stops, run).view(page_checksums.CRC)
         by_span = np.split(crcs, np.cumsum([len(own) for own in pages])[:-1])
         return [partial(_check_pages, expected) for expected in by_span]
 

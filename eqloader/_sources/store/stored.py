@@ -11,7 +11,7 @@ import numpy as np
 from ..._core.pool import Pool
 from ..base import Indices
 from ..gather import gather
-from ..remote.cache import CELL_BYTES
+from ..remote.file import PIECE_BYTES
 from . import page_checksums
 from .arrays import EMPTY_DATA, ArrayEntry, checked_dtype, open_array
 from .page_checksums import Bytes
@@ -92,13 +92,13 @@ class MappedArray(StoredArray):
         contents = memoryview(EMPTY_DATA)
         if self.size > 0:
             contents = self.array.reshape(-1).view(np.uint8).data
-        for start in range(0, len(contents), CELL_BYTES):
-            yield contents[start : start + CELL_BYTES]
+        for start in range(0, len(contents), PIECE_BYTES):
+            yield contents[start : start + PIECE_BYTES]
 
     def _page_checksums(self) -> Iterator[Bytes]:
         try:
             with open(self._folder / page_checksums.FILE, "rb") as file:
-                yield file.read(CELL_BYTES)  # an empty file counts too
-                yield from iter(lambda: file.read(CELL_BYTES), b"")
+                yield file.read(PIECE_BYTES)  # an empty file counts too
+                yield from iter(lambda: file.read(PIECE_BYTES), b"")
         except FileNotFoundError:
             return

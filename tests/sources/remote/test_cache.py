@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import eqloader as eql
 from eqloader._core.urls import without_secrets
+from eqloader._sources.remote.stretches import Stretches
 
 
 def size_of(cache):
@@ -22,7 +23,7 @@ def size_of(cache):
 def test_any_reads_are_right_and_stay_within_the_limit(web, cache):
     rng = np.random.default_rng(0)
     blobs = [
-        rng.bytes(size) for size in [0, 1, 4096, 2_200_000, *rng.integers(0, 9000, 60)]
+        rng.bytes(size) for size in [0, 1, 4096, 8_500_000, *rng.integers(0, 9000, 60)]
     ]
     store = eql.open_store(web.publish(blobs), cache_size=100_000)
 
@@ -34,6 +35,22 @@ def test_any_reads_are_right_and_stay_within_the_limit(web, cache):
 
     check()
     assert size_of(cache) > 0
+
+
+spans = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40)).map(sorted))
+
+
+@given(spans, spans)
+def test_stretches_that_overlap_or_touch_read_as_the_file(held, wanted):
+    file = bytes(range(1, 41))
+    stretches = Stretches((a, memoryview(file[a:b])) for a, b in held)
+    present = {place for span in held for place in range(*span)}
+    starts, stops = np.array(wanted, np.int64).reshape(-1, 2).T
+
+    lacking = stretches.lack(starts, stops)
+    assert lacking.tolist() == [not present >= set(range(*span)) for span in wanted]
+    expected = b"".join(file[a:b] for a, b in np.c_[starts, stops][~lacking])
+    assert stretches.read(starts[~lacking], stops[~lacking]).tobytes() == expected
 
 
 def test_another_reader_fetches_only_the_gaps(web, pages):
