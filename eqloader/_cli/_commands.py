@@ -13,6 +13,7 @@ from .._core.messages import printable
 from .._core.urls import as_shown
 from .._show import show as draw
 from .._sources.store.reader import open_store
+from ..formats._images import Storing
 from ..formats._layouts import LAYOUTS
 from ..formats._pack import pack_and_report
 from ._summary import as_text, how_it_was_read, summarise
@@ -73,6 +74,9 @@ def pack(
     short_side: Annotated[
         int | None, Option(min=1, help="Shrink larger images to this short side.")
     ] = None,
+    raw: Annotated[
+        bool, Option("--raw", help="Store images decoded, which is larger and faster.")
+    ] = False,
     skip_broken: Annotated[
         bool, Option("--skip-broken", help="Leave broken images out.")
     ] = False,
@@ -95,7 +99,7 @@ def pack(
         "categorical": _parse_names(categorical),
     }
     store, reading = pack_and_report(
-        source, dest, overwrite, skip_broken, short_side, options
+        source, dest, overwrite, skip_broken, Storing(short_side, raw), options
     )
     print(as_text(summarise(store), dest, how_it_was_read(reading)))
 

@@ -112,18 +112,16 @@ def is_torn(data: Encoded) -> bool:
     return codes.translate(None, _CODES_IN_A_SCAN)[:1] != JPEG_END[1:]
 
 
-def top_rows(data: Encoded, rows: int) -> Encoded:
-    """An ordinary file with the same first rows, whose decoder stops soon after."""
-    if data[:_MARKER_BYTES] != JPEG_START:
-        return data
+def top_rows(data: Encoded, rows: int) -> tuple[Encoded, int]:
+    """An ordinary JPEG with the same first rows and few others, and its height."""
     places = _places(data)
     at = max(places.get(marker, 0) for marker in _FRAMES) + _CONTENT_OFFSET
     bits, height, width, channels = _FRAME.unpack_from(data, at)
     rows += _ROWS_OF_CONTEXT
     if rows >= height:
-        return data
+        return data, height
     frame = _FRAME.pack(bits, rows, width, channels)
-    return b"".join([data[:at], frame, data[at + _FRAME.size :]])
+    return b"".join([data[:at], frame, data[at + _FRAME.size :]]), rows
 
 
 def _places(data: Encoded) -> dict[int, int]:

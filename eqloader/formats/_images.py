@@ -1,10 +1,10 @@
-"""Checking the images of a stream, and shrinking them."""
+"""Checking the images of a stream, and shrinking or decoding them."""
 
 import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from PIL import Image
@@ -27,19 +27,32 @@ class Broken(TypedDict):
     reason: str
 
 
+class Storing(NamedTuple):
+    """What becomes of images. `pack` explains the attributes."""
+
+    short_side: int | None
+    raw: bool
+
+    def changing_option(self) -> str | None:
+        """The name of an option that changes images, if one is given."""
+        if self.short_side is not None:
+            return "short_side"
+        return "raw" if self.raw else None
+
+
 def checked_records(
-    stream: Stream, short_side: int | None, broken: list[Broken]
+    stream: Stream, storing: Storing, broken: list[Broken]
 ) -> Iterator[Record]:
     """The good records, in order. The others are described in `broken`."""
 
     def check(numbered: tuple[int, Record]) -> Record | Broken:
         number, (name, sample) = numbered
-        if short_side is not None:
-            _check_has_no_coordinates(sample, stream)
+        if changing := storing.changing_option():
+            _check_has_no_coordinates(sample, stream, changing)
         images = {}
         for field in stream.image_fields:
             try:
-                images[field] = _checked(contents(sample[field]), short_side)
+                images[field] = _checked(contents(sample[field]), storing)
             except (MemoryError, DamagedFileError):
                 raise
             except Exception as error:  # each of Pillow's plugins has errors of its own
@@ -60,7 +73,7 @@ def checked_records(
         pool.close()
 
 
-def _check_has_no_coordinates(sample: Sample, stream: Stream) -> None:
+def _check_has_no_coordinates(sample: Sample, stream: Stream, changing: str) -> None:
     fields = [
         name
         for name, value in sample.items()
@@ -70,15 +83,19 @@ def _check_has_no_coordinates(sample: Sample, stream: Stream) -> None:
     ]
     if fields:
         raise ValueError(
-            f"{option('short_side')} would leave {fields} at the old scale, if they "
-            f"are boxes or maps. Drop it, or leave them out with {option('fields')}."
+            f"{option(changing)} would leave {fields} at the old scale and "
+            "orientation, if they are boxes or maps. Drop it, or leave them out with "
+            f"{option('fields')}."
         )
 
 
-def _checked(data: bytes, short_side: int | None) -> bytes:
-    """Decode an image, and return its bytes, or those of a smaller copy."""
+def _checked(data: bytes, storing: Storing) -> bytes | np.ndarray:
+    """Decode an image, and return what is to be stored of it."""
+    short_side, raw = storing
     header = read_header(data, MAX_PIXELS)
     if short_side is None or min(header.size) <= short_side:
+        if raw:
+            return np.asarray(files.to_rgb(files.load(data, header.orientation)))
         files.load(data, 1, at_least=1)
         return data
     image = files.load(data, header.orientation, at_least=2 * short_side)
@@ -86,6 +103,8 @@ def _checked(data: bytes, short_side: int | None) -> bytes:
         round(side * short_side / min(header.size)) for side in header.size
     )
     small = files.to_rgb(image).resize((width, height), Image.Resampling.LANCZOS)
+    if raw:
+        return np.asarray(small)
     small.info.clear()
     file = io.BytesIO()
     small.save(file, "JPEG", quality=_QUALITY)

@@ -14,7 +14,7 @@ from .._sources.base import Source
 from .._sources.store.feed import with_json_marked
 from .._sources.store.reader import Store
 from .._sources.store.writer import write_store
-from ._images import Broken, checked_records
+from ._images import Broken, Storing, checked_records
 from ._read import Reading, start_reading
 from ._stream import Record, SampleStream, Stream
 
@@ -26,6 +26,7 @@ def pack(
     overwrite: bool = False,
     skip_broken: bool = False,
     short_side: int | None = None,
+    raw: bool = False,
     **options: Any,
 ) -> Store:
     """Convert files to a store, as `eqloader pack` does.
@@ -49,6 +50,7 @@ def pack(
         overwrite: Replace a store at `dest`.
         skip_broken: Leave broken images out, in place of listing them and failing.
         short_side: Shrink and re-encode the images whose shorter side is longer.
+        raw: Store upright RGB pixels, which take more room and need no decoding.
         **options: The other arguments of `read`.
 
     Returns:
@@ -58,10 +60,11 @@ def pack(
         FileNotFoundError: If nothing is at `source`.
         FileExistsError: If something is at `dest` that may not be replaced.
         ValueError: If `read` refuses the files, if images are broken and `skip_broken`
-            is off, or if `short_side` does not suit the data. `dest` keeps what it had.
+            is off, or if `short_side` or `raw` does not suit the data. `dest` keeps
+            what it had.
     """
     store, _ = pack_and_report(
-        source, dest, overwrite, skip_broken, short_side, options
+        source, dest, overwrite, skip_broken, Storing(short_side, raw), options
     )
     return store
 
@@ -71,25 +74,28 @@ def pack_and_report(
     dest: str | os.PathLike[str],
     overwrite: bool,
     skip_broken: bool,
-    short_side: int | None,
+    storing: Storing,
     options: dict[str, Any],
 ) -> tuple[Store, Reading]:
     """`pack`, with how the files were read, for the command's summary."""
+    short_side = storing.short_side
     if short_side is not None:
         short_side = whole_number("short_side", short_side)
+    storing = Storing(short_side, flag("raw", storing.raw))
     skip_broken = flag("skip_broken", skip_broken)
     if not is_url(dest):
         dest = local_path(dest)
     reading = start_reading(source, **options)
     data = reading.data
     stream = data if isinstance(data, Stream) else _as_stream(data)
-    if short_side is not None and (stream is None or len(stream.image_fields) != 1):
+    changing = storing.changing_option()
+    if changing and (stream is None or len(stream.image_fields) != 1):
         raise ValueError(
-            f"{option('short_side')} needs data with one field of encoded images, and "
+            f"{option(changing)} needs data with one field of encoded images, and "
             "no label maps. Leave it out."
         )
     if stream is not None:
-        return _write(stream, dest, overwrite, skip_broken, short_side), reading
+        return _write(stream, dest, overwrite, skip_broken, storing), reading
     metadata = None if reading.download is None else reading.download.metadata
     return write_store(dest, data, overwrite, metadata), reading
 
@@ -99,11 +105,11 @@ def _write(
     dest: str | os.PathLike[str],
     overwrite: bool,
     skip_broken: bool,
-    short_side: int | None,
+    storing: Storing,
 ) -> Store:
     metadata = dict(stream.metadata)
-    if short_side is not None:
-        metadata["short_side"] = short_side
+    if storing.short_side is not None:
+        metadata["short_side"] = storing.short_side
     broken: list[Broken] = []
     if skip_broken:
         metadata["skipped"] = broken  # it is filled before the store's manifest is made
@@ -112,7 +118,7 @@ def _write(
     def records() -> Iterator[Record]:
         good = stream.records()
         if stream.image_fields:
-            good = checked_records(stream, short_side, broken)
+            good = checked_records(stream, storing, broken)
         for name, sample in good:
             if skip_broken or not broken:
                 latest_name.append(name)

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
 
 from .._pixels import depth, files, jpeg
 from .._sources.pictures import Picture, white_of_dtype
 from ._faults import NoImageError
 from ._header_table import HeaderReader
 from ._recipe import Plan
+from ._region import Region, decoded_region
 
 _MAX_CHANNELS = 4
 _GREY = 128  # stands in for a skipped image, alike on every topology
@@ -61,30 +61,36 @@ class ImageColumn:
         self._report(row, error)
         self._broken.add(row)
 
-    def region(
-        self, row: int, partly: bool = False
-    ) -> UInt8[np.ndarray, "height width 3"]:
+    def is_ordinary_jpeg(self, row: int) -> bool:
+        start = self.values[row][: len(files.JPEG_START)]
+        return self.headers[row].ordinary and start == files.JPEG_START
+
+    def region(self, row: int, partly: bool = False, reduction: int = 1) -> Region:
         """The planned region of an image, decoded by Pillow.
 
-        With `partly`, what lies below it may be left out. That would hide damage in a
-        file that DALI has failed at.
+        With `partly`, an ordinary JPEG is decoded only down to the region's bottom, and
+        `reduction` times smaller. That would hide damage in a file that DALI has failed
+        at.
         """
         top, left = self.plan.start[row].tolist()
         height, width = self.plan.shape[row].tolist()
         value = self.values[row]
         if isinstance(value, np.ndarray):
-            return value[top : top + height, left : left + width]
-        header = self.headers[row]
-        if partly and header.ordinary and header.orientation == files.UPRIGHT:
-            value = jpeg.top_rows(value, top + height)
+            return Region(value[top : top + height, left : left + width])
         if row not in self._broken:
+            header = self.headers[row]
+            if not (partly and self.is_ordinary_jpeg(row)):
+                reduction = 1
+            elif header.orientation == files.UPRIGHT:
+                value, rows = jpeg.top_rows(value, top + height)
+                header = header._replace(stored=(rows, header.stored[1]))
             try:
-                image = files.load(value, header.orientation)
-                image = image.crop((left, top, left + width, top + height))
-                return np.asarray(files.to_rgb(image))
+                return decoded_region(
+                    value, header, (top, left), (height, width), reduction
+                )
             except Exception as error:  # Pillow's plugins raise all kinds
                 self._fail(row, error)
-        return np.full((height, width, 3), _GREY, np.uint8)
+        return Region(np.full((height, width, 3), _GREY, np.uint8))
 
 
 def _file_or_pixels(value: Any) -> Any:

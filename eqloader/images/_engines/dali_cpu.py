@@ -9,13 +9,15 @@ import numpy as np
 from ..._core.pool import Pool, cpu_count
 from .._column import ImageColumn
 from .._recipe import Plan
+from .._region import Region, Rgb, reductions
 from . import device_names
 from .base import Setup, Views
 from .dali_pipelines import Pipelines
 from .device_queues import DeviceQueues, finished
-from .host_resize import Rgb, resample
+from .host_resize import resample
 
 _PIXELS_OF_A_THREAD = 1 << 23  # it decodes so many, or one image, before they shrink
+_MOST_PIXELS_FOR_PILLOW = 89_000_000  # it warns of more, and then refuses them
 
 
 class CpuEngine:
@@ -57,12 +59,22 @@ class CpuEngine:
                 total = 0
 
     def _resized(self, column: ImageColumn, rows: range, pool: Pool) -> list[list[Rgb]]:
-        """Each view of each image. Pillow decodes those that DALI has not."""
+        """Each view of each image.
+
+        Pillow decodes the JPEGs that may come out smaller, and all that DALI has not.
+        """
         ordinary = column.headers.ordinary
-        regions = self._decoded(column, [row for row in rows if ordinary[row]], pool)
+        is_huge = column.headers.sizes.prod(axis=1) > _MOST_PIXELS_FOR_PILLOW
+        reduction = np.where(is_huge, 1, reductions(column.plan)).tolist()
+        reduced = {r for r in rows if reduction[r] > 1 and column.is_ordinary_jpeg(r)}
+        for_dali = [row for row in rows if ordinary[row] and row not in reduced]
+        decoded = self._decoded(column, for_dali, pool)
 
         def resize(row: int) -> list[Rgb]:
-            region = regions[row] if row in regions else column.region(row)
+            if row in decoded:
+                region = Region(decoded[row])
+            else:
+                region = column.region(row, row in reduced, reduction[row])
             views = zip(self._setup.recipe.views, column.plan.views, strict=True)
             return [resample(region, view.crop, own.window, row) for view, own in views]
 

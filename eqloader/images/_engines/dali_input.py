@@ -29,7 +29,7 @@ class DaliInput:
 
     def _decode_with_pillow(self, row: int) -> None:
         """Replace a file by a bitmap of its planned region."""
-        self._images[row] = files.to_bitmap(self._column.region(row))
+        self._images[row] = files.to_bitmap(self._column.region(row).pixels)
         self._plan.start[row] = 0
 
     def through(self, run: Run, rows: range) -> Views:

@@ -6,17 +6,15 @@ the platforms that it has no wheels for.
 """
 
 import numpy as np
-from jaxtyping import UInt8
 from PIL import Image
 
 from .._ops.base import AbstractCrop, Interpolation, Window
+from .._region import Region, Rgb
 
 try:
     import cykooz_resizer as simd
 except ImportError:
     simd = None
-
-Rgb = UInt8[np.ndarray, "height width 3"]
 
 _PILLOW_FILTERS = {
     "bilinear": Image.Resampling.BILINEAR,
@@ -24,14 +22,10 @@ _PILLOW_FILTERS = {
 }
 
 
-def resample(region: Rgb, crop: AbstractCrop, window: Window, row: int) -> Rgb:
+def resample(region: Region, crop: AbstractCrop, window: Window, row: int) -> Rgb:
     """One view of the planned region of the image in `row`, in new memory."""
-    top, left = window.start[row].tolist()
-    height, width = window.shape[row].tolist()
-    pixels = region[top : top + height, left : left + width]
-
-    low = window.low[row].tolist()
-    high = window.high[row].tolist()
+    pixels, low, high = region.under(window, row)
+    height, width, _ = pixels.shape
     scaled = window.scaled[row].tolist()
     is_whole = low == [0, 0] and high == [height, width]
     if is_whole and scaled == [height, width]:

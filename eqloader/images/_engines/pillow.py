@@ -10,9 +10,10 @@ from ..._sources import columns
 from .._column import ImageColumn
 from .._ops.base import AbstractEdit, AbstractNumpyEdit, Pixels
 from .._recipe import View, ViewPlan
+from .._region import Region, reductions
 from .base import INSTALL_DALI, Setup, Views
 from .device_queues import DeviceQueues, finished
-from .host_resize import Rgb, resample
+from .host_resize import resample
 
 
 class PillowEngine:
@@ -32,9 +33,10 @@ class PillowEngine:
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Views]]:
         """Each group's pixels, which are finished on return."""
+        reduction = reductions(column.plan).tolist()
 
         def render(row: int) -> list[Pixels]:
-            region = column.region(row, partly=True)
+            region = column.region(row, partly=True, reduction=reduction[row])
             pairs = zip(self._renderers, column.plan.views, strict=True)
             return [renderer.render(region, plan, row) for renderer, plan in pairs]
 
@@ -53,7 +55,7 @@ class _Renderer:
         self._crop = view.crop
         self._edits = [_with_numpy_form(edit) for edit in view.edits]
 
-    def render(self, region: Rgb, plan: ViewPlan, row: int) -> Pixels:
+    def render(self, region: Region, plan: ViewPlan, row: int) -> Pixels:
         pixels = resample(region, self._crop, plan.window, row)
         for edit, drawn in zip(self._edits, plan.parameters, strict=True):
             # Through the class, since Equinox is slow to bind a method.
