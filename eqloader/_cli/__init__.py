@@ -13,6 +13,7 @@ from ._commands import app
 _USER_ERRORS = (OSError, ValueError, TypeError, ImportError)
 _SIGNAL_EXIT_BASE = 128  # shells report death by signal `n` as the code 128 + `n`
 _RETRY_SECONDS = 1
+_QUICK_RETRY_SECONDS = 0.01
 
 _finished = threading.Event()
 
@@ -20,6 +21,7 @@ _finished = threading.Event()
 def main() -> None:
     """Run a command. Users' mistakes get one line, and our own a traceback."""
     warnings.showwarning = _show_warning
+    sys.unraisablehook = _report_dropped
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     for stream in (sys.stdout, sys.stderr):
@@ -40,17 +42,35 @@ def main() -> None:
 def _stop(number: int, frame: FrameType | None) -> None:
     """Unwind, so that no partial store is left.
 
-    Python drops an exception that lands in a finaliser or in the garbage collector's
-    callback, so this tries again until the command has ended.
+    A library may swallow the exception, so this tries again until the command has
+    ended.
     """
     if _finished.is_set():
         return
-    retry = threading.Timer(_RETRY_SECONDS, signal.raise_signal, [number])
-    retry.daemon = True
-    retry.start()
+    _signal_after(_RETRY_SECONDS, number)
     is_unwinding = isinstance(sys.exception(), SystemExit)
     if not is_unwinding:
-        sys.exit(_SIGNAL_EXIT_BASE + number)
+        raise _Stopped(number)
+
+
+class _Stopped(SystemExit):
+    def __init__(self, number: int) -> None:
+        super().__init__(_SIGNAL_EXIT_BASE + number)
+        self.number = number
+
+
+def _report_dropped(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that lands in a finaliser or a weak reference."""
+    if isinstance(dropped.exc_value, _Stopped):
+        _signal_after(_QUICK_RETRY_SECONDS, dropped.exc_value.number)
+    else:
+        sys.__unraisablehook__(dropped)
+
+
+def _signal_after(seconds: float, number: int) -> None:
+    timer = threading.Timer(seconds, signal.raise_signal, [number])
+    timer.daemon = True
+    timer.start()
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

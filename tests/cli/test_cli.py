@@ -142,3 +142,26 @@ def test_classes_that_share_a_name_are_counted_apart(eqloader, tmp_path):
         ("crane", 1),
         (None, 1),
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_a_signal_that_lands_in_a_finaliser_still_stops_the_command():
+    code = """if True:
+        import signal, time
+        from eqloader import _cli
+
+        class Doomed:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+
+        @_cli.app.command()
+        def linger():
+            Doomed()
+            for _ in range(50):
+                time.sleep(0.01)
+
+        _cli.main()
+    """
+    ended = subprocess.run(python_command(code, "linger"), capture_output=True)
+    assert (ended.returncode, ended.stderr) == (128 + signal.SIGTERM, b"")
