@@ -12,16 +12,16 @@ from eqloader import transforms
 
 from .case import (
     Case,
+    Ratio,
     Skip,
-    Target,
     consume,
     consuming,
     from_torch,
     scanning,
     streaming,
 )
+from .peers import BATCH, PEERS
 
-BATCH = 128
 MEAN, STD = (0.49, 0.48, 0.45), (0.25, 0.24, 0.26)
 
 
@@ -51,56 +51,10 @@ def resident_loop(paths):
     return lambda: streaming(eql.ArrayDataloader(data, BATCH))
 
 
-def bare(paths):
-    """No loader at all: the consumer gets NumPy arrays, and nothing is padded."""
+def peer(name, paths):
+    build = PEERS[name]()
     data = _fashion(paths)
-
-    def batches(number):
-        order = np.random.default_rng(number).permutation(len(data["label"]))
-        for first in range(0, len(order), BATCH):
-            rows = order[first : first + BATCH]
-            yield data["image"].take(rows, axis=0), data["label"].take(rows)
-
-    return lambda: consuming(batches)
-
-
-def jax_dataloader(paths):
-    import jax_dataloader as jdl
-
-    data = _fashion(paths)
-
-    def build():
-        dataset = jdl.ArrayDataset(data["image"], data["label"])
-        loader = jdl.DataLoader(dataset, "jax", batch_size=BATCH, shuffle=True)
-        return consuming(lambda _: iter(loader))
-
-    return build
-
-
-def torch_loader(by_batch, paths):
-    """Both are fastest with no workers, whose queues cost more than these rows."""
-    import torch
-    from torch.utils import data
-
-    torch.set_num_threads(1)
-    dataset = data.TensorDataset(*map(torch.from_numpy, _fashion(paths).values()))
-    batches = data.BatchSampler(data.RandomSampler(dataset), BATCH, drop_last=False)
-    if by_batch:
-        return lambda: from_torch(data.DataLoader(dataset, None, sampler=batches))
-    return lambda: from_torch(data.DataLoader(dataset, BATCH, shuffle=True))
-
-
-def grain_loader(paths):
-    import grain
-
-    samples = list(zip(*_fashion(paths).values(), strict=True))
-    options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)  # best in memory
-
-    def batches(number):
-        dataset = grain.MapDataset.source(samples).shuffle(number).batch(BATCH)
-        return iter(dataset.to_iter_dataset(options))
-
-    return lambda: consuming(batches)
+    return lambda: consuming(build(data["image"], data["label"]))
 
 
 def cyreal(paths):
@@ -174,32 +128,50 @@ def augment_in_torch(paths):
     )
 
 
-SCAN, STORE = "eqloader, scan", "eqloader, store"
+def augment_batches_in_torch(paths):
+    """A whole batch at a call, and each image still has its own crop and flip."""
+    import torch
+
+    pixels, labels = map(torch.from_numpy, _cifar_sized())
+    mean, std = (255 * torch.tensor(x).repeat(32) for x in (MEAN, STD))
+
+    def batches(_):
+        for rows in torch.randperm(len(pixels)).split(BATCH):
+            count = len(rows)
+            padded = torch.nn.functional.pad(pixels[rows], (0, 0, 4, 4, 4, 4))
+            crops = padded.flatten(2).unfold(1, 32, 1).unfold(2, 96, 3)
+            image = crops[torch.arange(count), *torch.randint(9, (2, count))]
+            image = image.reshape(count, 32, 32, 3)
+            flips = torch.rand(count) < 0.5
+            image[flips] = image[flips].flip(2)
+            image = image.flatten(2).float().sub_(mean).div_(std)
+            yield image.view(count, 32, 32, 3).numpy(), labels[rows].numpy()
+
+    return lambda: consuming(batches)
+
+
+SCAN = "eqloader, scan"
+STORE = "eqloader, store"
+LOOP = "eqloader, in memory, loop"
+AUGMENTING = {
+    "torch, 2 workers": augment_in_torch,
+    "torch, by the batch": augment_batches_in_torch,
+}
 CASES = {
     "fashion": Case(
         "A Fashion-MNIST epoch, batch 128",
         {
             SCAN: scan,
             STORE: store,
-            "eqloader, in memory, loop": resident_loop,
-            "np.take": bare,
-            "jax-dataloader": jax_dataloader,
-            "torch": partial(torch_loader, False),
-            "torch, indexed by the batch": partial(torch_loader, True),
+            LOOP: resident_loop,
+            **{name: partial(peer, name) for name in PEERS},
             "cyreal": cyreal,
-            "Grain": grain_loader,
         },
         [
-            Target(SCAN, "jax-dataloader", 6),
-            Target(SCAN, "torch", 25),
-            Target(SCAN, "torch, indexed by the batch", 25),
-            Target(SCAN, "cyreal", 1),
-            Target(STORE, "jax-dataloader", 1.5),
-            Target(STORE, "torch", 7),
-            Target(STORE, "torch, indexed by the batch", 7),
-            Target(STORE, "Grain", 20),
-            Target(STORE, "np.take", None),
-            Target(SCAN, "torch", 20, "gpu"),
+            *(Ratio(SCAN, name, on_gpu=name == "torch") for name in PEERS),
+            Ratio(SCAN, "cyreal"),
+            *(Ratio(STORE, name) for name in PEERS),
+            Ratio(LOOP, "np.take"),
         ],
         pack_fashion,
         rounds=15,
@@ -207,8 +179,8 @@ CASES = {
     ),
     "augment": Case(
         "Pad, crop, flip and normalise 50,000 images of 32 x 32",
-        {SCAN: augment_in_scan, "torch, 2 workers": augment_in_torch},
-        [Target(SCAN, "torch, 2 workers", 5)],
+        {SCAN: augment_in_scan, **AUGMENTING},
+        [Ratio(SCAN, name) for name in AUGMENTING],
         rounds=5,
         chart=True,
     ),

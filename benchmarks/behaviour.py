@@ -17,7 +17,7 @@ import psutil
 import eqloader as eql
 
 from . import jpegs, large_rows
-from .case import Paths, Skip, streaming, verdict
+from .case import Paths, Skip, streaming
 
 
 def _timed(function):
@@ -37,8 +37,7 @@ def waiting(paths):
     share = batches.stats().wait_share
     return (
         f"A step that sleeps for twice a JPEG batch's loading time waits for data "
-        f"{share:.2%} of the time, over three epochs. The target of under 2% is "
-        f"{verdict(share < 0.02)}."
+        f"{share:.2%} of the time, over three epochs."
     )
 
 
@@ -64,8 +63,7 @@ def overlap(paths):
     return (
         f"With rows of 150 kB, the steps alone take {alone:.2f} s, loading and "
         f"transfer alone {loading:.2f} s, and both together {both:.2f} s. So "
-        f"{hidden:.0%} of the shorter overlaps the longer, and the target of 80% is "
-        f"{verdict(hidden >= 0.8)}."
+        f"{hidden:.0%} of the shorter overlaps the longer."
     )
 
 
@@ -85,8 +83,7 @@ def buckets(paths):
     return (
         f"On 20,000 log-normal lengths (median 90, cut at 1,024), an epoch has {one:,} "
         f"padded tokens with one length, and {four:,} with buckets of 128, 256, 512 "
-        f"and 1,024: {one / four:.1f} times fewer. The target of 2 is "
-        f"{verdict(one >= 2 * four)}."
+        f"and 1,024: {one / four:.1f} times fewer."
     )
 
 

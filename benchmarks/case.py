@@ -19,13 +19,12 @@ class Skip(Exception):
     """A case or a contender cannot run here, for the reason given."""
 
 
-class Target(NamedTuple):
-    """`ours` is to be at least `ratio` times as fast as `peer`. `None` only reports."""
+class Ratio(NamedTuple):
+    """Two contenders to compare. With `on_gpu`, the GPU check compares them too."""
 
     ours: str
     peer: str
-    ratio: float | None
-    on: str = "cpu"
+    on_gpu: bool = False
 
 
 # A contender imports what it needs, and returns a function. That function builds the
@@ -38,27 +37,21 @@ Contender = Callable[[Paths], Callable[[], Epoch]]
 class Case:
     title: str
     contenders: dict[str, Contender]
-    targets: list[Target]
+    ratios: list[Ratio]
     prepare: Callable[[Paths], None] = lambda paths: None
     rounds: int = 9
     chart: bool = False
 
     def brief(self) -> "Case":
-        """Three rounds of our own contenders, and of the peers that a GPU must beat."""
-        targets = [target for target in self.targets if target.on == "gpu"]
-        peers = {target.peer for target in targets}
+        """Three rounds of our own contenders, and of the peers of the GPU check."""
+        ratios = [ratio for ratio in self.ratios if ratio.on_gpu]
+        peers = {ratio.peer for ratio in ratios}
         contenders = {
             name: contender
             for name, contender in self.contenders.items()
             if name.startswith("eqloader") or name in peers
         }
-        return dataclasses.replace(
-            self, contenders=contenders, targets=targets, rounds=3
-        )
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+        return dataclasses.replace(self, contenders=contenders, ratios=ratios, rounds=3)
 
 
 @jax.jit

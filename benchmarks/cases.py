@@ -1,10 +1,12 @@
 from . import (
     arrays,
     behaviour,
+    cold_start,
     host_cost,
     jpegs,
     large_rows,
     objects,
+    photographs,
     remote,
     sequences,
     shuffling,
@@ -13,6 +15,8 @@ from . import (
 )
 
 CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
-CASES |= jpegs.CASES | tables.CASES | sequences.CASES | remote.CASES
-MEASUREMENTS = host_cost.MEASUREMENTS | behaviour.MEASUREMENTS | sequences.MEASUREMENTS
+CASES |= jpegs.CASES | photographs.CASES | tables.CASES
+CASES |= sequences.CASES | remote.CASES
+MEASUREMENTS = cold_start.MEASUREMENTS | host_cost.MEASUREMENTS
+MEASUREMENTS |= behaviour.MEASUREMENTS | sequences.MEASUREMENTS
 MEASUREMENTS |= writing.MEASUREMENTS | remote.MEASUREMENTS

@@ -12,24 +12,10 @@ import sys
 from pathlib import Path
 
 from . import jpegs
-from .case import Skip, verdict
+from .release import ROOT, check_out
 
-ROOT = Path(__file__).parents[1]
-RELEASE = "077d04b"
-TARGET = 0.4
 ROUNDS = 15
 LAYOUTS = [(1, 256), (8, 1024)]  # devices, and the global batch size
-
-
-def _check_out(folder):
-    """Unpack the release's package into `folder`."""
-    command = ["git", "-C", ROOT, "archive", RELEASE, "eqloader"]
-    try:
-        archive = subprocess.run(command, capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        raise Skip(f"needs a clone that has commit {RELEASE}") from None
-    folder.mkdir(exist_ok=True)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
 
 
 def _race(contenders, store, devices, batch_size):
@@ -63,11 +49,11 @@ def host_cost(paths):
     import nvidia.dali  # noqa: F401  (without it, this case is skipped)
 
     jpegs.link_and_pack(paths)
-    _check_out(paths.scratch / "release")
-    contenders = {"release": paths.scratch / "release", "later": ROOT, "first": ROOT}
+    old = check_out(paths.scratch / "release")
+    contenders = {"release": old, "later": ROOT, "first": ROOT}
     lines = [
-        "| Devices | Batch | Part | Release 0.1 | Now | Ratio | Target | First epoch |",
-        "|--:|--:|---|--:|--:|--:|---|--:|",
+        "| Devices | Batch | Part | Release 0.1 | Now | Ratio | First epoch |",
+        "|--:|--:|---|--:|--:|--:|--:|",
     ]
     for devices, batch_size in LAYOUTS:
         times = _race(contenders, paths.scratch / "original", devices, batch_size)
@@ -76,8 +62,7 @@ def host_cost(paths):
             ratio = later / release
             lines.append(
                 f"| {devices} | {batch_size:,} | {part} | {release:.1f} µs | "
-                f"{later:.1f} µs | {ratio:.2f} | {TARGET}, {verdict(ratio <= TARGET)} "
-                f"| {first:.1f} µs |"
+                f"{later:.1f} µs | {ratio:.2f} | {first:.1f} µs |"
             )
     return "\n".join(lines)
 

@@ -1,8 +1,9 @@
-"""ImageNet JPEGs: a random resized crop to 224, and a flip. All give uint8 HWC."""
+"""ImageNet JPEGs: a random resized crop to 224, and a flip."""
 
 import math
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -12,9 +13,11 @@ from PIL import Image
 import eqloader as eql
 from eqloader import images
 
-from .case import Case, Skip, Target, consuming, from_torch, streaming
+from .case import Case, Ratio, Skip, consuming, from_torch, streaming
 
 COUNT, BATCH, SIZE = 1024, 64, 224
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 THREADS = os.cpu_count() or 1
 
 
@@ -31,25 +34,30 @@ def link_and_pack(paths):
     for n in range(COUNT):
         (folder / f"{n}.jpg").symlink_to(paths.images / names[n * len(names) // COUNT])
     formats.pack(folder.parent, paths.scratch / "original")
-    formats.pack(folder.parent, paths.scratch / "short", short_side=256)
+    formats.pack(folder.parent, paths.scratch / "raw", short_side=256, raw=True)
+    short = formats.pack(folder.parent, paths.scratch / "short", short_side=256)
+    (folder := paths.scratch / "short-jpegs" / "class").mkdir(parents=True)
+    for n, contents in enumerate(short["image"]):
+        (folder / f"{n}.jpg").write_bytes(contents)
 
 
-def loader(paths, store="original", engine="auto", sharding=None):
-    decode = images.Decode(
-        images.RandomResizedCrop(SIZE), images.RandomFlip(), engine=engine
-    )
+def loader(paths, store="original", engine="auto", sharding=None, normalise=False):
+    operations = [images.RandomResizedCrop(SIZE), images.RandomFlip()]
+    if normalise:
+        operations += [images.Normalize(MEAN, STD), images.ChannelsFirst()]
+    decode = images.Decode(*operations, engine=engine)
     return eql.Dataloader(
         paths.scratch / store, BATCH, decode=decode, sharding=sharding
     )
 
 
-def ours(store, engine, paths):
+def ours(paths, engine="auto", **options):
     if engine == "auto":
         import nvidia.dali  # noqa: F401  (imports are not timed for the peers either)
-    return lambda: streaming(loader(paths, store, engine))
+    return lambda: streaming(loader(paths, engine=engine, **options))
 
 
-def _pipeline(paths):
+def _pipeline(paths, folder="jpegs", normalise=False):
     from nvidia.dali import fn, pipeline_def
 
     on_gpu = jax.default_backend() == "gpu"
@@ -59,7 +67,7 @@ def _pipeline(paths):
         batch_size=BATCH, num_threads=THREADS, device_id=0 if on_gpu else None
     )
     def graph():
-        root = str(paths.scratch / "jpegs")
+        root = str(paths.scratch / folder)
         data, label = fn.readers.file(file_root=root, shuffle_after_epoch=True)
         image = fn.decoders.image_random_crop(
             data,
@@ -69,9 +77,13 @@ def _pipeline(paths):
             **(our_settings if on_gpu else {}),
         )
         image = fn.resize(image, size=(SIZE, SIZE))
-        return fn.flip(
-            image, horizontal=fn.random.coin_flip()
-        ), label.gpu() if on_gpu else label
+        flips = fn.random.coin_flip()
+        if normalise:
+            mean, std = (255 * np.array([MEAN, STD])).tolist()
+            image = fn.crop_mirror_normalize(image, mean=mean, std=std, mirror=flips)
+        else:
+            image = fn.flip(image, horizontal=flips)
+        return image, label.gpu() if on_gpu else label
 
     return graph
 
@@ -86,8 +98,8 @@ def _epochs(pipeline, batch):
     return consuming(batches)
 
 
-def dali(paths):
-    graph = _pipeline(paths)
+def dali(paths, **options):
+    graph = _pipeline(paths, **options)
 
     def build():
         pipeline = graph()
@@ -136,21 +148,39 @@ def with_pillow(path):
     return np.array(image), 0
 
 
-def _files(paths):
-    return sorted(map(str, (paths.scratch / "jpegs").rglob("*.jpg")))
+def files_in(folder):
+    return sorted(map(str, folder.rglob("*.jpg")))
 
 
-def torch_loader(paths):
+def entropy_decoding(paths):
+    """The floor for whole files: at 1/8 scale, a decoder has little else to do."""
+    files = files_in(paths.scratch / "jpegs")
+    pool = ThreadPoolExecutor(THREADS)
+
+    def decode(path):
+        with Image.open(path) as image:
+            image.draft(None, (1, 1))
+            image.load()
+
+    return lambda: lambda _: pool.map(decode, files)
+
+
+def torch_loader(paths, folder="jpegs", normalise=False):
     import torch
 
-    files = _files(paths)
+    files = files_in(paths.scratch / folder)
+    mean, std = 255 * torch.tensor([MEAN, STD])[..., None, None]
 
     class Photos(torch.utils.data.Dataset):
         def __len__(self):
             return len(files)
 
         def __getitem__(self, index):
-            return with_pillow(files[index])
+            image, label = with_pillow(files[index])
+            if normalise:
+                image = torch.from_numpy(image).permute(2, 0, 1).contiguous()
+                image = image.float().sub_(mean).div_(std)
+            return image, label
 
     options = {"shuffle": True, "num_workers": THREADS, "persistent_workers": True}
     return lambda: from_torch(torch.utils.data.DataLoader(Photos(), BATCH, **options))
@@ -160,7 +190,7 @@ def grain_loader(paths):
     """Threads, since Pillow releases the GIL, and processes start anew each epoch."""
     import grain
 
-    files = _files(paths)
+    files = files_in(paths.scratch / "jpegs")
     options = grain.ReadOptions(num_threads=THREADS, prefetch_buffer_size=2 * BATCH)
 
     def batches(number):
@@ -174,7 +204,7 @@ def spdl_loader(paths):
     import spdl.io
     from spdl.pipeline import PipelineBuilder
 
-    files, labels = _files(paths), np.zeros(BATCH, np.int32)
+    files, labels = files_in(paths.scratch / "jpegs"), np.zeros(BATCH, np.int32)
 
     try:
         spdl.io.demux_image(files[0])
@@ -205,30 +235,54 @@ def spdl_loader(paths):
     return lambda: consuming(batches)
 
 
+OURS = "eqloader"
+PILLOW = "eqloader, Pillow engine"
 SHORT = "eqloader, short side 256"
+RAW = "eqloader, short side 256, raw"
+DALI = "DALI by hand"
+TORCH = "torch with Pillow"
+FLOOR = "decoding whole files at 1/8 scale"
 CASES = {
     "jpegs": Case(
         f"{COUNT:,} ImageNet JPEGs, random resized crop to 224 and flip",
         {
-            "eqloader": partial(ours, "original", "auto"),
-            SHORT: partial(ours, "short", "auto"),
-            "eqloader, Pillow engine": partial(ours, "original", "pillow"),
-            "DALI by hand": dali,
+            OURS: ours,
+            PILLOW: partial(ours, engine="pillow"),
+            SHORT: partial(ours, store="short"),
+            RAW: partial(ours, store="raw"),
+            DALI: dali,
+            f"{DALI}, short side 256": partial(dali, folder="short-jpegs"),
             "DALI's JAX iterator": dali_plugin,
-            "torch with Pillow": torch_loader,
+            TORCH: torch_loader,
+            f"{TORCH}, short side 256": partial(torch_loader, folder="short-jpegs"),
             "Grain with Pillow": grain_loader,
             "SPDL": spdl_loader,
+            FLOOR: entropy_decoding,
         },
         [
-            Target("eqloader", "DALI by hand", 0.95),
-            Target("eqloader", "torch with Pillow", 1.4),
-            Target(SHORT, "torch with Pillow", 2.3),
-            Target("eqloader, Pillow engine", "torch with Pillow", 1.3),
-            Target("eqloader", "Grain with Pillow", None),
-            Target("eqloader", "SPDL", None),
-            Target("eqloader", "DALI's JAX iterator", 0.95, "gpu"),
+            Ratio(OURS, DALI),
+            Ratio(OURS, TORCH),
+            Ratio(OURS, "Grain with Pillow"),
+            Ratio(OURS, "SPDL"),
+            Ratio(OURS, FLOOR),
+            Ratio(OURS, "DALI's JAX iterator", on_gpu=True),
+            Ratio(PILLOW, TORCH),
+            Ratio(SHORT, f"{DALI}, short side 256"),
+            Ratio(SHORT, f"{TORCH}, short side 256"),
+            Ratio(RAW, OURS),
         ],
         link_and_pack,
         chart=True,
-    )
+    ),
+    "normalise": Case(
+        "The same, normalised and with channels first",
+        {
+            OURS: partial(ours, normalise=True),
+            PILLOW: partial(ours, engine="pillow", normalise=True),
+            DALI: partial(dali, normalise=True),
+            TORCH: partial(torch_loader, normalise=True),
+        },
+        [Ratio(OURS, DALI), Ratio(OURS, TORCH), Ratio(PILLOW, TORCH)],
+        link_and_pack,
+    ),
 }

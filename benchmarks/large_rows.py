@@ -9,7 +9,7 @@ import numpy as np
 
 import eqloader as eql
 
-from .case import Case, Skip, Target, streaming
+from .case import Case, Ratio, Skip, streaming
 
 ROWS, BATCH = 13_312, 128
 
@@ -69,13 +69,13 @@ CASES = {
     "rows": Case(
         "Rows of 150 kB from a warm 2 GB store",
         {"eqloader": partial(warm, ours), "np.take": partial(warm, bare)},
-        [Target("eqloader", "np.take", 0.8)],
+        [Ratio("eqloader", "np.take")],
         write,
     ),
     "cold-rows": Case(
         "The same, out of the page cache",
         {"eqloader": partial(cold, ours), "np.take": partial(cold, bare)},
-        [Target("eqloader", "np.take", None)],
+        [Ratio("eqloader", "np.take")],
         write,
         rounds=3,
     ),

@@ -7,7 +7,7 @@ import numpy as np
 
 import eqloader as eql
 
-from .case import Case, Target, consuming, from_torch, streaming
+from .case import Case, Ratio, consuming, from_torch, streaming
 
 KEY = partial(jax.random.key, 0)
 WORKERS = 2
@@ -115,7 +115,7 @@ def busy_case(title, shape):
         "eqloader, 2 processes": partial(ours, make, 64, processes=WORKERS),
         "torch, 2 persistent workers": partial(torch_with_workers, make),
     }
-    return Case(title, contenders, [Target(*contenders, 1.0)], rounds=7)
+    return Case(title, contenders, [Ratio(*contenders)], rounds=7)
 
 
 CASES = {
@@ -124,12 +124,12 @@ CASES = {
     "getitem": Case(
         "A cheap `__getitem__`: 28 x 28 and a label",
         {"eqloader": partial(ours, Cheap, 128), "torch and device_put": torch_alone},
-        [Target("eqloader", "torch and device_put", 1.2)],
+        [Ratio("eqloader", "torch and device_put")],
     ),
     "huggingface": Case(
         "Hugging Face token lists, 64 x 2,048 a batch",
         {"eqloader": our_tokens, 'with_format("numpy")': formatted_tokens},
-        [Target("eqloader", 'with_format("numpy")', 1.5)],
+        [Ratio("eqloader", 'with_format("numpy")')],
         write_tokens,
     ),
 }

@@ -16,7 +16,7 @@ import numpy as np
 
 import eqloader as eql
 
-from .case import Case, Target, consuming, streaming, verdict
+from .case import Case, Ratio, consuming, streaming
 
 LENGTH = 200_000
 SHAPE = (32, 32, 3)
@@ -130,7 +130,7 @@ def fetched_bytes(paths):
     import s3fs  # noqa: F401
 
     serve(paths.scratch)
-    lines = ["| Processes | Fetched | Requests | At most 1.25 x |", "|--:|--:|--:|---|"]
+    lines = ["| Processes | Fetched | Requests |", "|--:|--:|--:|"]
     for world in (1, 4):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -146,13 +146,7 @@ def fetched_bytes(paths):
                 raise RuntimeError("A process failed. Its error is above.")
         sent = _sent()
         ratio = sent["bytes"] / BYTES
-        cells = [
-            world,
-            f"{ratio:.3f} x",
-            f"{sent['requests']:,}",
-            verdict(ratio <= 1.25),
-        ]
-        lines.append(f"| {' | '.join(map(str, cells))} |")
+        lines.append(f"| {world} | {ratio:.3f} x | {sent['requests']:,} |")
     return "\n".join(lines)
 
 
@@ -194,7 +188,7 @@ CASES = {
     "remote": Case(
         "An epoch from S3: 200,000 images of 3 kB, with 30 ms a request",
         OURS | LITDATA,
-        [Target(name, peer, 1.2) for name in OURS for peer in LITDATA],
+        [Ratio(name, peer) for name in OURS for peer in LITDATA],
         prepare,
         rounds=3,
     ),

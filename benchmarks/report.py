@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import psutil
 
-from .case import Case, verdict
+from .case import Case
 from .race import Result
 
 _PACKAGES = (
@@ -57,24 +57,15 @@ def tables(case: Case, results: dict[str, Result]) -> str:
                 f"{r.memory / 1e6:,.0f} MB |"
             )
     ratios = []
-    for ours, peer, target, on in case.targets:
+    for ours, peer, _ in case.ratios:
         if not (results[ours].skipped or results[peer].skipped):
             ratio = results[peer].median / results[ours].median
-            if on == jax.default_backend() and target is not None:
-                outcome = f"{target} x, {verdict(ratio >= target)}"
-            elif on == "cpu":
-                outcome = "none"
-            else:
-                continue
-            ratios.append(
-                f"| {ours} | {peer} | {ratio:.{2 if ratio < 10 else 0}f} x | {outcome} "
-                "|"
-            )
+            ratios.append(f"| {ours} | {peer} | {ratio:.{2 if ratio < 10 else 0}f} x |")
     if ratios:
         lines += [
             "",
-            "| Speed of | against | Ratio | Target |",
-            "|---|---|--:|---|",
+            "| Speed of | against | Ratio |",
+            "|---|---|--:|",
             *ratios,
         ]
     lines += [

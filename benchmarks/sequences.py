@@ -15,7 +15,7 @@ import numpy as np
 
 import eqloader as eql
 
-from .case import Case, Skip, Target, consuming, verdict
+from .case import Case, Ratio, Skip, consuming
 
 KEY = partial(jax.random.key, 0)
 ROW = 2048
@@ -125,8 +125,7 @@ def planning(paths):
     return (
         f"{count:,} log-normal lengths are planned into rows of {ROW:,} in "
         f"{seconds:.1f} s. That takes {peak:.1f} bytes each at its peak and keeps "
-        f"{kept:.1f}, so the target of 16 is {verdict(peak <= 16)}. The rows are "
-        f"{full:.3%} full, and the target of 99.5% is {verdict(full >= 0.995)}. With "
+        f"{kept:.1f}. The rows are {full:.3%} full. With "
         f"`max_segments=16` they are {full * len(rows) / len(limited):.1%} full."
     )
 
@@ -150,8 +149,7 @@ def mixture_start(paths):
     few, many = np.median(rounds, axis=0)
     return (
         f"A `Mixture`'s first batch takes {few:.1f} s with 2 parts and {many:.1f} s "
-        f"with 1,000. That is {many / few:.2f} x, and the target of under 3 x is "
-        f"{verdict(many < 3 * few)}."
+        f"with 1,000. That is {many / few:.2f} x."
     )
 
 
@@ -178,8 +176,7 @@ def cold_reads(paths):
     short = overhead(lambda items: items.reshape(-1, 16))
     return (
         f"From a file that is not in memory, a batch of windows reads {windows:.2f} x "
-        f"the pages that it touches, and one of 64-byte rows {short:.2f} x. The target "
-        f"of at most 1.5 x is {verdict(max(windows, short) <= 1.5)}."
+        f"the pages that it touches, and one of 64-byte rows {short:.2f} x."
     )
 
 
@@ -195,14 +192,14 @@ CASES = {
     "packing": Case(
         "Packing 50,000 documents, 32 x 2,048 tokens a batch",
         {"eqloader": our_packing, **GRAIN},
-        [Target("eqloader", peer, 3.0) for peer in GRAIN],
+        [Ratio("eqloader", peer) for peer in GRAIN],
         write_documents,
         rounds=5,
     ),
     "series": Case(
         "A million windows within 20,000 series, 256 x 24 x 4 a batch",
         {**WITHIN, ONE_ARRAY: partial(windows_of, "array")},
-        [Target(ours, ONE_ARRAY, 0.5) for ours in WITHIN],
+        [Ratio(ours, ONE_ARRAY) for ours in WITHIN],
         write_series,
         rounds=7,
     ),

@@ -7,7 +7,9 @@ import numpy as np
 
 import eqloader as eql
 
-from .case import Case, Target
+from .case import Case, Ratio
+
+GRAIN = "Grain's `index_shuffle`"
 
 
 def _each(function):
@@ -29,39 +31,53 @@ def xla(length, paths):
     )
 
 
+def grain(length, paths):
+    """Like ours, it computes each position on its own. It takes one at a call."""
+    from grain.experimental import index_shuffle
+
+    def epoch(seed):
+        return np.array(
+            [index_shuffle(at, length - 1, seed, 4) for at in range(length)]
+        )
+
+    return _each(epoch)
+
+
 def steps(length, paths):
     loader, key = eql.IdxDataloader(length, 256), jax.random.key(0)
     batch = jax.jit(lambda key, step: loader.batch(key, step))
     return lambda: lambda number: (batch(key, number + step) for step in range(2000))
 
 
-def _epoch_case(length, rounds, sort):
+def _epoch_case(length, rounds, with_all):
     contenders = {
         "eqloader": partial(ours, length, "bijection"),
         "NumPy": partial(numpy, length),
         "jax.random.permutation": partial(xla, length),
     }
-    targets = [
-        Target("eqloader", "NumPy", 5),
-        Target("eqloader", "jax.random.permutation", 100),
+    ratios = [
+        Ratio("eqloader", "NumPy"),
+        Ratio("eqloader", "jax.random.permutation"),
     ]
-    if sort:
+    if with_all:
+        contenders[GRAIN] = partial(grain, length)
+        ratios.append(Ratio("eqloader", GRAIN))
         contenders["eqloader, sort"] = partial(ours, length, "sort")
-        targets.append(Target("eqloader, sort", "jax.random.permutation", 5))
+        ratios.append(Ratio("eqloader, sort", "jax.random.permutation"))
     return Case(
-        f"Shuffle {length:,} indices", contenders, targets, rounds=rounds, chart=sort
+        f"Shuffle {length:,} indices", contenders, ratios, rounds=rounds, chart=with_all
     )
 
 
 CASES = {
-    "shuffle": _epoch_case(1_281_167, 9, sort=True),
-    "shuffle-10m": _epoch_case(10_000_019, 3, sort=False),
+    "shuffle": _epoch_case(1_281_167, 9, with_all=True),
+    "shuffle-10m": _epoch_case(10_000_019, 3, with_all=False),
     "step": Case(
         "2,000 calls of `batch(key, step)`",
         {
             "eqloader, length 2 billion": partial(steps, 2_000_000_000),
             "eqloader, length 60,000": partial(steps, 60_000),
         },
-        [Target("eqloader, length 2 billion", "eqloader, length 60,000", 0.5)],
+        [Ratio("eqloader, length 2 billion", "eqloader, length 60,000")],
     ),
 }

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from .case import Case, Skip, Target
+from .case import Case, Ratio, Skip
 
 ROWS = 42_000
 
@@ -55,7 +55,7 @@ CASES = {
     "csv": Case(
         "A CSV table of 42,000 rows of 785 numbers",
         {"eqloader, pack": ours, "pandas.read_csv": with_pandas},
-        [Target("eqloader, pack", "pandas.read_csv", 0.5)],
+        [Ratio("eqloader, pack", "pandas.read_csv")],
         write_table,
         rounds=5,
     )

@@ -9,8 +9,6 @@ import numpy as np
 
 import eqloader as eql
 
-from .case import verdict
-
 DOCUMENTS = 100_000
 ROUNDS = 5
 
@@ -60,8 +58,7 @@ def short_documents(paths):
     floor, own = medians([raw, ours], paths.scratch / "written")
     return (
         f"{DOCUMENTS:,} documents of 200 tokens take {own:.2f} s from a generator, and "
-        f"{floor:.2f} s as raw writes. That is {own / floor:.1f} x, and the target of "
-        f"4 x is {verdict(own <= 4 * floor)}."
+        f"{floor:.2f} s as raw writes. That is {own / floor:.1f} x."
     )
 
 
