@@ -1,6 +1,7 @@
 """A jitted function that makes a batch at every step."""
 
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import jax
 from jax.core import Tracer
@@ -10,26 +11,29 @@ from .._core.batch import Batch
 from .._core.programs import Program
 from .placement import Placement
 
+Batches = TypeVar("Batches", Batch, list[Batch])
 
-class BatchFunction:
-    """A `Program` whose batch has the very shardings of `placement`.
+
+class BatchFunction(Generic[Batches]):
+    """A `Program` whose batches have the very shardings of `placement`.
 
     Left alone, `jit` may answer with an equivalent one that is spelt otherwise, and a
     step that has seen one spelling compiles again for the other.
     """
 
     def __init__(
-        self, function: Callable[..., Batch], placement: Placement, *fixed: PyTree
+        self, function: Callable[..., Batches], placement: Placement, *fixed: PyTree
     ) -> None:
         self._program = Program(function, *fixed)
         self._placement = placement
         self._is_placed = not placement.leaves
 
-    def __call__(self, *args: PyTree) -> Batch:
+    def __call__(self, *args: PyTree) -> Batches:
         if not self._is_placed and not is_traced((self._program.arrays, args)):
-            batch = self._program.eval_shape(*args)
-            shardings = self._placement.shardings(batch)
-            self._program.place_results(jax.tree.structure(batch), shardings)
+            result = self._program.eval_shape(*args)
+            batches = jax.tree.leaves(result, lambda node: isinstance(node, Batch))
+            shardings = sum(map(self._placement.shardings, batches), ())
+            self._program.place_results(jax.tree.structure(result), shardings)
             self._is_placed = True
         return self._program(*args)
 

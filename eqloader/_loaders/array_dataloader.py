@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
-from .._core.chunk import Chunk
+from .._core.chunk import Chunk, Slots
 from .._core.pool import SERIAL
 from .._core.programs import Filtered
 from .._core.settings import Settings
@@ -25,7 +25,7 @@ from .._host.jax_ready import jax_ready
 from .._host.padder import Padder
 from .._host.rules import Ragged, Rules
 from .._host.skipping import Blank, WarnOfSkipped
-from .._order.base import Order
+from .._order.base import Order, numbers_of
 from .._order.choice import make_indexer
 from .._order.idx_dataloader import checked_key
 from .._order.keys import Key, host_key
@@ -40,7 +40,7 @@ from .._sources.reading import Reading
 from .gather import Resident, batch_at, gathered_chunks
 from .iterator import BatchIterator
 from .pipeline import Pipeline
-from .scan import as_carry, scan
+from .scan import as_carry, is_quicker_on_host, scan
 from .stats import Meter
 
 Carry = TypeVar("Carry")
@@ -256,17 +256,12 @@ class ArrayDataloader(eqx.Module):
             first = jnp.asarray(epoch) * len(self) + start
         else:
             first = counter("step", int(epoch) * len(self) + int(start))
-            if not self._placement.is_local and not is_traced((self, key, carry)):
-                numbers = range(int(first), int(first) + steps)
-                words = host_key(usable_key)
-                check_agreement(
-                    self._placement,
-                    _host_order(self),
-                    self._fingerprint,
-                    words,
-                    numbers,
-                )
-        return scan(resident, step_fn, as_carry(carry), usable_key, first, steps)
+        carry = as_carry(carry)
+        slots = None
+        if not is_traced((self, key, carry, first)):
+            numbers = range(int(first), int(first) + steps)
+            slots = _begin_scan(self, resident, usable_key, numbers)
+        return scan(resident, step_fn, carry, usable_key, first, steps, slots)
 
 
 # These are not methods, since Equinox takes 0.1 ms to bind one.
@@ -301,14 +296,30 @@ def _iterate(
     return BatchIterator(pipeline, steps, meter, endless)
 
 
+def _begin_scan(
+    loader: ArrayDataloader, resident: Resident, key: Key | None, steps: range
+) -> Slots | None:
+    """Outside `jit`, compare the processes, and give the slots if that is quicker."""
+    from_host = is_quicker_on_host(resident.indexer, len(steps))
+    if loader._placement.is_local and not from_host:
+        return None
+    words = host_key(key)
+    order = _host_order(loader)
+    check_agreement(loader._placement, order, loader._fingerprint, words, steps)
+    if not from_host:
+        return None
+    return order.slots(words, numbers_of(steps))
+
+
 def _host_order(loader: ArrayDataloader) -> Order:
     """The indexer's order on the host. `batch` and `scan` can follow no other."""
-    with Settings().applied():
-        indexer = jax.device_get(loader._indexer).tree()
+    indexer = loader._indexer.tree()
     seeded = loader._transform.tree() is not None
-    if indexer.sampler is not None:
-        return SampledOrder(indexer, seeded)
-    return ShuffledOrder(indexer, loader._shuffle, seeded)
+    if indexer.sampler is None:
+        return ShuffledOrder(indexer, loader._shuffle, seeded)
+    with Settings().applied():
+        on_host = jax.device_get(loader._indexer).tree()
+    return SampledOrder(on_host, seeded)
 
 
 def _usable_key(resident: Resident, key: PRNGKeyArray | None) -> Key | None:

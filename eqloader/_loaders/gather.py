@@ -22,8 +22,8 @@ from .._order.keys import HostKey, Key
 from .._pixels.resampling import take
 from .stats import Meter
 
-_MOST_STEPS_AHEAD = 8
-_MOST_BYTES_AHEAD = 1 << 20
+_MOST_ARRAYS_TOGETHER = 64
+_MOST_BYTES_TOGETHER = 1 << 21
 
 
 @jax.tree_util.register_dataclass
@@ -92,10 +92,11 @@ def gathered_chunks(
     """
     placement = resident.placement
     keyed = key is not None
-    draw = BatchFunction(_batch_of_block, placement, resident, keyed)
+    draw = BatchFunction(_batches_of_block, placement, resident, keyed)
     enough_for_an_epoch = 2 * floor_power_of_two(len(order))
     size = min(steps_at_once(placement.batch_size), enough_for_an_epoch)
-    together = _steps_to_draw_together(resident)
+    together = min(size, _steps_to_draw_together(resident))
+    offsets = [placement.replicate(np.array(n, np.int32)) for n in range(together)]
     is_skipped = jax.device_get(resident.skipped)
     for block in cut(steps, size):
         on_host = order.slots(key, repeat_last(numbers_of(block), size))
@@ -104,9 +105,11 @@ def gathered_chunks(
         for rows in cut(range(len(block)), together):
             drawn = block[rows.start : rows.stop]
             with meter.timing("read", drawn):
-                batches = [DeviceBatch(draw(*placed, np.int32(at))) for at in rows]
+                batches = draw(*placed, np.int32(rows.start), offsets)
+            # The last block repeats its last step, so drop what lies past its end.
+            on_device = [DeviceBatch(batch) for batch in batches[: len(drawn)]]
             wanted = end_to_end(on_host.at(slice(rows.start, rows.stop)))
-            chunk = Chunk(drawn, wanted, keyed, on_device=batches)
+            chunk = Chunk(drawn, wanted, keyed, on_device=on_device)
             yield chunk if is_skipped is None else _noting_skipped(chunk, is_skipped)
 
 
@@ -119,20 +122,29 @@ def _noting_skipped(chunk: Chunk, is_skipped: Bool[np.ndarray, " length"]) -> Ch
 
 
 def _steps_to_draw_together(resident: Resident) -> int:
-    """Small batches share the cost of a chunk, which is near that of gathering one."""
+    """A power of two. One call costs several times as much as a small batch does."""
     if resident.transform is not None:
         return 1  # it may make a batch large, or fail at one step
     columns = jax.tree.leaves(resident.data)
     row_bytes = sum(column.nbytes // len(column) for column in columns)
     batch_bytes = max(1, row_bytes * resident.placement.batch_size)
-    return max(1, min(_MOST_STEPS_AHEAD, _MOST_BYTES_AHEAD // batch_bytes))
+    arrays = len(columns) + 2  # with `indices` and `step`
+    fitting = min(_MOST_ARRAYS_TOGETHER // arrays, _MOST_BYTES_TOGETHER // batch_bytes)
+    return floor_power_of_two(fitting)
 
 
-def _batch_of_block(
+def _batches_of_block(
     resident: Resident,
     keyed: bool,
     block: Slots,
     first: Int32[Array, ""],
     at: Int32[Array, ""],
-) -> Batch:
-    return resident.gather(block.at(at), first + at, keyed)
+    offsets: list[Int32[Array, ""]],
+) -> list[Batch]:
+    """With the offsets as arguments, the batches share kernels and compile fast."""
+
+    @jax.jit  # so it is traced once
+    def draw(offset: Int32[Array, ""]) -> Batch:
+        return resident.gather(block.at(at + offset), first + at + offset, keyed)
+
+    return [draw(offset) for offset in offsets]

@@ -10,11 +10,13 @@ from jaxtyping import Array, Int32, PyTree
 from .._core.batch import Batch
 from .._core.chunk import Slots
 from .._core.programs import Program
+from .._order.idx_dataloader import IdxDataloader
 from .._order.keys import Key
 from .._order.steps import Counter
 from .gather import Resident
 
 _MAX_SLOTS_AHEAD = 1 << 22  # up to this size, the order is computed before the loop
+_MAX_SLOTS_FROM_HOST = 1 << 18  # for more, an accelerator might wait for the host
 
 
 def as_carry(carry: PyTree) -> PyTree:
@@ -28,6 +30,15 @@ def as_carry(carry: PyTree) -> PyTree:
     return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
 
 
+def is_quicker_on_host(indexer: IdxDataloader, count: int) -> bool:
+    """Whether NumPy should compute the order of `count` steps.
+
+    XLA takes longer to compile a shuffle than the rest of a small scan.
+    """
+    is_short = 0 < count * indexer.batch_size <= _MAX_SLOTS_FROM_HOST
+    return is_short and indexer.sampler is None
+
+
 def scan(
     resident: Resident,
     step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
@@ -35,9 +46,11 @@ def scan(
     key: Key | None,
     first: Counter,
     count: int,
+    slots_ahead: Slots | None,
 ) -> tuple[PyTree, PyTree]:
     """The last carry and the stacked outputs of `count` steps from `first`."""
-    leaves, outputs = Program(_scan, resident, step_fn, carry, count)(key, first)
+    program = Program(_scan, resident, step_fn, carry, count)
+    leaves, outputs = program(key, first, slots_ahead)
     arrays, static = eqx.partition(carry, eqx.is_array)
     return eqx.combine(jax.tree.structure(arrays).unflatten(leaves), static), outputs
 
@@ -49,6 +62,7 @@ def _scan(
     count: int,
     key: Key | None,
     first: Counter,
+    slots_ahead: Slots | None,
 ) -> tuple[list[Array], PyTree]:
     arrays, static = eqx.partition(carry, eqx.is_array)
 
@@ -74,8 +88,7 @@ def _scan(
         return arrays, output
 
     steps = first + jnp.arange(count, dtype=jnp.int32)
-    slots_ahead = None
-    if count * resident.indexer.batch_size <= _MAX_SLOTS_AHEAD:
+    if slots_ahead is None and count * resident.indexer.batch_size <= _MAX_SLOTS_AHEAD:
         slots_ahead = jax.vmap(lambda step: resident.slots(key, step))(steps)
     arrays, outputs = jax.lax.scan(body, arrays, (steps, slots_ahead))
     return jax.tree.leaves(arrays), outputs

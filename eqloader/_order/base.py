@@ -46,7 +46,10 @@ class Order(Protocol):
         ...
 
     def slots(self, key: HostKey | None, steps: Int32[np.ndarray, " steps"]) -> Slots:
-        """The slots of at most `steps_at_once` steps, with shape `(steps, batch)`."""
+        """The slots of some steps, with shape `(steps, batch)`.
+
+        An order that has to be compiled takes at most `steps_at_once` steps.
+        """
         ...
 
 

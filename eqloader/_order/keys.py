@@ -68,7 +68,7 @@ def host_key(key: Key | None) -> HostKey | None:
         )
     if key is None:
         return None
-    with jax.set_mesh(None):
+    with jax.ensure_compile_time_eval():  # a jitted function may close over the key
         return np.array(jax.device_get(words(key)))
 
 

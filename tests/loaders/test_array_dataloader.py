@@ -46,6 +46,38 @@ def test_a_long_scan_computes_its_order_as_it_goes(key):
     assert firsts[1099] == loader.batch(key, 1099).data[0]
 
 
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_scan_is_the_same_wherever_its_order_is_computed(key, shuffle):
+    data = {"x": np.arange(50)}
+    loader = eql.ArrayDataloader(data, 8, shuffle=shuffle, transform=noise)
+
+    def run(key):
+        return loader.scan(lambda c, batch: (c, batch), None, key, 1, 5, steps=12)[1]
+
+    expected = jax.jit(run)(key)
+    assert_same(run(key), expected)
+    assert_same(jax.jit(lambda: run(key))(), expected)
+
+
+def test_a_scan_whose_step_alone_is_traced(key):
+    loader = eql.ArrayDataloader(np.arange(10.0), 4)
+
+    def total(weight):
+        return loader.scan(lambda c, b: (c + weight * b.sum(b.data), None), 0.0, key)[0]
+
+    assert jax.grad(total)(1.0) == 45
+
+
+def test_batches_that_are_drawn_together_are_apart(key):
+    loader = eql.ArrayDataloader({"x": np.arange(1201)}, 2)
+    _, expected = loader.scan(lambda c, batch: (c, batch), None, key, 1, 3, steps=610)
+    seen = []
+    for batch in loader.stream(key, start=604, stop=1214):
+        seen.append(jax.tree.map(np.array, batch))
+        jax.tree.map(lambda leaf: leaf.delete(), batch)
+    assert_same(jax.tree.map(lambda *xs: np.stack(xs), *seen), expected)
+
+
 def test_the_data_is_an_argument_and_a_copy(key):
     data = np.zeros((100_000, 4), np.float32)
     loader = eql.ArrayDataloader(data, 8)
