@@ -32,6 +32,7 @@ _METADATA = 0xFFE1  # EXIF or XMP
 _FILL = 0xFFFF  # a byte of filling before a marker
 _FRAME = struct.Struct(">BHHB")  # the bits, height, width and channels
 _ROWS_OF_CONTEXT = 8  # colour is stored more coarsely, and blended with the rows below
+_MOST_ROWS_WORTH_A_COPY = 7 / 8  # with more, copying the file costs what it saves
 
 _EXIF = b"Exif\0\0"
 _XMP_TURN = re.compile(rb'tiff:Orientation(?:="|>)[2-8]')
@@ -118,10 +119,11 @@ def top_rows(data: Encoded, rows: int) -> tuple[Encoded, int]:
     at = max(places.get(marker, 0) for marker in _FRAMES) + _CONTENT_OFFSET
     bits, height, width, channels = _FRAME.unpack_from(data, at)
     rows += _ROWS_OF_CONTEXT
-    if rows >= height:
+    if rows >= _MOST_ROWS_WORTH_A_COPY * height:
         return data, height
     frame = _FRAME.pack(bits, rows, width, channels)
-    return b"".join([data[:at], frame, data[at + _FRAME.size :]]), rows
+    view = memoryview(data)
+    return b"".join([view[:at], frame, view[at + _FRAME.size :]]), rows
 
 
 def _places(data: Encoded) -> dict[int, int]:

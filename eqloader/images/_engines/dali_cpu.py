@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Future
+from functools import partial
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from ..._core.pool import Pool, cpu_count
 from .._column import ImageColumn
@@ -35,20 +37,25 @@ class CpuEngine:
     def start(
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Views]]:
+        reduction = _reductions(column)
+        for_dali = column.headers.ordinary & (reduction == 1)
+        areas = column.headers.sizes.prod(axis=1)
         pixels = []
         for rows, device in self._setup.groups:
             by_row = []
-            for few in self._few_at_a_time(column, rows):
-                by_row += self._resized(column, few, pool)
+            for few in self._few_at_a_time((areas * for_dali).tolist(), rows):
+                decoded = self._decoded(column, [r for r in few if for_dali[r]], pool)
+                resize = partial(self._resized, column, decoded, reduction.tolist())
+                by_row += pool.map(resize, few)
+                del decoded, resize  # before the next few are decoded
             by_view = [list(view) for view in zip(*by_row, strict=True)]
             plan = _part(column.plan, slice(rows.start, rows.stop))
             outputs = self._pipelines.run("from resized", by_view, plan)
             pixels.append(finished(self._pipelines.hand_over(outputs, device)))
         return pixels
 
-    def _few_at_a_time(self, column: ImageColumn, rows: range) -> Iterator[range]:
-        """Runs of rows whose images may be in memory together, at their full size."""
-        areas = column.headers.sizes.prod(axis=1).tolist()
+    def _few_at_a_time(self, areas: list[int], rows: range) -> Iterator[range]:
+        """Runs of rows whose `areas`, which DALI decodes, may be in memory together."""
         first = rows.start
         total = 0
         for row in rows:
@@ -58,27 +65,20 @@ class CpuEngine:
                 first = row + 1
                 total = 0
 
-    def _resized(self, column: ImageColumn, rows: range, pool: Pool) -> list[list[Rgb]]:
-        """Each view of each image.
-
-        Pillow decodes the JPEGs that may come out smaller, and all that DALI has not.
-        """
-        ordinary = column.headers.ordinary
-        is_huge = column.headers.sizes.prod(axis=1) > _MOST_PIXELS_FOR_PILLOW
-        reduction = np.where(is_huge, 1, reductions(column.plan)).tolist()
-        reduced = {r for r in rows if reduction[r] > 1 and column.is_ordinary_jpeg(r)}
-        for_dali = [row for row in rows if ordinary[row] and row not in reduced]
-        decoded = self._decoded(column, for_dali, pool)
-
-        def resize(row: int) -> list[Rgb]:
-            if row in decoded:
-                region = Region(decoded[row])
-            else:
-                region = column.region(row, row in reduced, reduction[row])
-            views = zip(self._setup.recipe.views, column.plan.views, strict=True)
-            return [resample(region, view.crop, own.window, row) for view, own in views]
-
-        return pool.map(resize, rows)
+    def _resized(
+        self,
+        column: ImageColumn,
+        decoded: dict[int, Rgb],
+        reduction: list[int],
+        row: int,
+    ) -> list[Rgb]:
+        """Each view of an image. Pillow decodes it if DALI has not."""
+        if row in decoded:
+            region = Region(decoded[row])
+        else:
+            region = column.region(row, reduction[row] > 1, reduction[row])
+        views = zip(self._setup.recipe.views, column.plan.views, strict=True)
+        return [resample(region, view.crop, own.window, row) for view, own in views]
 
     def _decoded(
         self, column: ImageColumn, rows: list[int], pool: Pool
@@ -101,6 +101,16 @@ class CpuEngine:
         for row in rows:
             alone |= self._decoded(column, [row], pool)
         return alone
+
+
+def _reductions(column: ImageColumn) -> Int[np.ndarray, " batch"]:
+    """How many times smaller Pillow decodes each image, which DALI cannot do."""
+    reduction = reductions(column.plan)
+    reduction[column.headers.sizes.prod(axis=1) > _MOST_PIXELS_FOR_PILLOW] = 1
+    for row in np.flatnonzero(reduction > 1).tolist():
+        if not column.is_ordinary_jpeg(row):
+            reduction[row] = 1
+    return reduction
 
 
 def _part(plan: Plan, rows: slice | list[int]) -> Plan:

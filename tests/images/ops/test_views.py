@@ -22,9 +22,9 @@ def test_views_and_several_fields(engine, key):
     first, second, small = data["left"]
     assert_same(data["left"], data["right"])
     assert first.shape == second.shape == (10, 3, 16, 16) and (first != second).any()
-    assert_same(
-        small, decoded(JPEGS, images.Resize(8), images.ChannelsFirst(), engine=engine)
-    )
+    # Alone, it lets a JPEG be decoded at a smaller scale.
+    resized = decoded(JPEGS, images.Resize(8), images.ChannelsFirst(), engine=engine)
+    assert difference(small, resized).mean() < 1
     alone = decoded(
         JPEGS,
         images.RandomResizedCrop(16),
