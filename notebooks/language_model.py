@@ -11,17 +11,17 @@
 # document.
 
 # %%
-TEXT = None
+TEXT = None  # a UTF-8 text file
+STEPS = 500
 
 # %%
-import argparse
 import re
-import sys
 import tempfile
 import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import command_line
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -33,10 +33,7 @@ from transformer import Transformer, attention_mask, token_losses
 
 import eqloader as eql
 
-parser = argparse.ArgumentParser(description="Train a language model on packed rows.")
-parser.add_argument("--text", default=TEXT, type=Path, help="a UTF-8 text file")
-parser.add_argument("--steps", type=int, default=500)
-args = parser.parse_args([] if "ipykernel" in sys.modules else None)
+command_line.for_language_model(globals())  # in a script, `--steps 5` sets STEPS
 split_key, pack_key, model_key, key = jr.split(jr.key(0), 4)
 
 # %% [markdown]
@@ -55,8 +52,8 @@ def tokenise(document):
 
 
 text = "\n\n".join(topics.values())
-if args.text:
-    text = args.text.read_text("utf-8-sig")
+if TEXT:
+    text = Path(TEXT).read_text("utf-8-sig")
 paragraphs = [" ".join(part.split()) for part in re.split(r"\n\s*\n", text)]
 distinct = dict.fromkeys(filter(None, paragraphs))  # or some would be held out and seen
 
@@ -108,7 +105,7 @@ _ = right.set(xlabel="seen", ylabel="seeing", title=f"attention in row {busiest}
 # leaves out the rows that pad an epoch's last batch.
 
 # %%
-schedule = optax.warmup_cosine_decay_schedule(0, 1e-2, args.steps // 10, args.steps)
+schedule = optax.warmup_cosine_decay_schedule(0, 1e-2, STEPS // 10, STEPS)
 optimiser = optax.adam(schedule, b2=0.95)
 
 
@@ -140,11 +137,11 @@ state = optimiser.init(eqx.filter(model, eqx.is_array))
 losses = []
 held_out_losses = {}
 started = time.perf_counter()
-batches = eql.Dataloader(train, 8).stream(key, stop=args.steps)
+batches = eql.Dataloader(train, 8).stream(key, stop=STEPS)
 for steps, batch in enumerate(batches, start=1):
     model, state, loss = train_step(model, state, batch)
     losses.append(loss)
-    if steps % 100 == 0 or steps == args.steps:
+    if steps % 100 == 0 or steps == STEPS:
         held_out_losses[steps] = held_out_loss(model)
         print(
             f"step {steps}  loss {loss:.2f}  held out {held_out_losses[steps]:.2f}  "
@@ -161,10 +158,10 @@ shares = (
     np.unique(np.concatenate(store["tokens"][:]), return_counts=True)[1] / lengths.sum()
 )
 by_frequency = -(shares * np.log(shares)).sum()
-print(f"Held out: {held_out_losses[args.steps]:.2f}. By frequency: {by_frequency:.2f}.")
+print(f"Held out: {held_out_losses[STEPS]:.2f}. By frequency: {by_frequency:.2f}.")
 
 _, axes = plt.subplots(figsize=(6, 2.8), layout="constrained")
-axes.plot(range(1, args.steps + 1), losses, linewidth=0.7, label="training")
+axes.plot(range(1, STEPS + 1), losses, linewidth=0.7, label="training")
 axes.plot(held_out_losses.keys(), held_out_losses.values(), "o", label="held out")
 axes.axhline(by_frequency, color="grey", linestyle=":")
 axes.set(xlabel="step", ylabel="nats a token")
