@@ -75,7 +75,7 @@ def _with_ours(name, train, update, key):
     import eqloader as eql
 
     kind = eql.Dataloader if name == STREAMED else eql.ArrayDataloader
-    loader = kind(train, BATCH)
+    loader = kind(train, BATCH, drop_last=True)  # as the peers' loop does
 
     @jax.jit
     def step(state, batch):

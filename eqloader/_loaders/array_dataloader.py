@@ -40,7 +40,7 @@ from .._sources.reading import Reading
 from .gather import Resident, batch_at, gathered_chunks
 from .iterator import BatchIterator
 from .pipeline import Pipeline
-from .scan import as_carry, is_quicker_on_host, scan
+from .scan import as_carry, scan, takes_order_from_host
 from .stats import Meter
 
 Carry = TypeVar("Carry")
@@ -299,8 +299,8 @@ def _iterate(
 def _begin_scan(
     loader: ArrayDataloader, resident: Resident, key: Key | None, steps: range
 ) -> Slots | None:
-    """Outside `jit`, compare the processes, and give the slots if that is quicker."""
-    from_host = is_quicker_on_host(resident.indexer, len(steps))
+    """Compare the processes, and give the slots if the host computes them."""
+    from_host = takes_order_from_host(resident.indexer, key, len(steps))
     if loader._placement.is_local and not from_host:
         return None
     words = host_key(key)

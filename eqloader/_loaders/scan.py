@@ -5,11 +5,13 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int32, PyTree
 
 from .._core.batch import Batch
 from .._core.chunk import Slots
 from .._core.programs import Program
+from .._device.batch_function import is_traced
 from .._order.idx_dataloader import IdxDataloader
 from .._order.keys import Key
 from .._order.steps import Counter
@@ -30,13 +32,19 @@ def as_carry(carry: PyTree) -> PyTree:
     return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
 
 
-def is_quicker_on_host(indexer: IdxDataloader, count: int) -> bool:
-    """Whether NumPy should compute the order of `count` steps.
+def takes_order_from_host(indexer: IdxDataloader, key: Key | None, count: int) -> bool:
+    """Whether NumPy computes the order of `count` steps, whose arguments are concrete.
 
     XLA takes longer to compile a shuffle than the rest of a small scan.
     """
-    is_short = 0 < count * indexer.batch_size <= _MAX_SLOTS_FROM_HOST
-    return is_short and indexer.sampler is None
+    if indexer.sampler is not None:
+        return False
+    if not 0 < count * indexer.batch_size <= _MAX_SLOTS_FROM_HOST:
+        return False
+    if isinstance(key, jax.Array) and key.committed:
+        return False  # it says where the scan runs
+    # Inside `jit` even this is traced, and the order would be baked into the program.
+    return not is_traced(jax.device_put(np.int32(0)))
 
 
 def scan(

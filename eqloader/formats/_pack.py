@@ -92,7 +92,7 @@ def pack_and_report(
     if changing and (stream is None or len(stream.image_fields) != 1):
         raise ValueError(
             f"{option(changing)} needs data with one field of encoded images, and "
-            "no label maps. Leave it out."
+            "no label maps. Leave it out, or pack again from the image files."
         )
     if stream is not None:
         return _write(stream, dest, overwrite, skip_broken, storing), reading

@@ -68,6 +68,29 @@ def test_a_scan_whose_step_alone_is_traced(key):
     assert jax.grad(total)(1.0) == 45
 
 
+def test_a_scan_that_closes_over_its_key_computes_its_own_order(key):
+    loader = eql.ArrayDataloader(np.zeros(100_000, np.uint8), 100)
+
+    def last_index():
+        return loader.scan(lambda c, batch: (c, batch.indices[0]), None, key)[1][-1]
+
+    text = jax.jit(last_index).lower().as_text()
+    assert len(text) < 400_000  # the data takes 200 kB, and the order would take 800
+
+    mesh = jax.sharding.Mesh(jax.devices(), "x")
+    add = jax.shard_map(
+        lambda x: x + last_index(), mesh=mesh, in_specs=jax.P(), out_specs=jax.P()
+    )
+    assert add(jnp.int32(1)) == 1 + last_index()
+
+
+def test_a_scan_runs_where_its_key_is(key):
+    loader = eql.ArrayDataloader(np.arange(10), 4)
+    device = jax.devices()[-1]
+    _, rows = loader.scan(lambda c, b: (c, b.data), None, jax.device_put(key, device))
+    assert rows.committed and rows.devices() == {device}
+
+
 def test_batches_that_are_drawn_together_are_apart(key):
     loader = eql.ArrayDataloader({"x": np.arange(1201)}, 2)
     _, expected = loader.scan(lambda c, batch: (c, batch), None, key, 1, 3, steps=610)
