@@ -156,7 +156,7 @@ def mixing(paths):
     samplers = {"a full shuffle": None}
     for block, window in [(256, 64), (64, 256), (256, 1024), (2560, 6)]:
         name = f"`block={block}, window={window}`"
-        samplers[name] = eql.BlockShuffle(length, block, window)
+        samplers[name] = eql.BlockShuffle(length, block=block, window=window)
     lines = [
         "| Order | Classes in a batch | In 100 batches | Largest class in a batch |",
         "|---|--:|--:|--:|",

@@ -37,7 +37,6 @@ class Stats:
         engine: What decodes the images: `"gpu"`, `"cpu"`, `"pillow"` or `None`.
         skipped: The indices of the broken images and of the samples that raised `Skip`,
             among those that this process loaded.
-        hint: What would speed loading up, if that is known.
     """
 
     batches: int
@@ -49,7 +48,7 @@ class Stats:
     bytes_in_flight: int
     engine: str | None
     skipped: tuple[int, ...]
-    hint: str | None = None
+    _hint: str | None = None  # what would speed loading up
 
     def scalars(self) -> dict[str, float]:
         """Flat names and numbers, for `writer.add_scalar(name, value, step)`.
@@ -86,7 +85,9 @@ class Stats:
             f"a batch: {stages}; slowest: {max(used, key=used.__getitem__)}\n"
             f"{'; '.join(held)}"
         )
-        return summary if self.hint is None else f"{summary}\n{self.hint}"
+        if self._hint is None:
+            return summary
+        return f"{summary}\n{self._hint}"
 
 
 class Meter:
@@ -197,7 +198,7 @@ class Meter:
             bytes_in_flight=in_flight,
             engine=self._engine,
             skipped=tuple(self.skipped),
-            hint=self.advice or self._hint(self._waited / elapsed),
+            _hint=self.advice or self._hint(self._waited / elapsed),
         )
 
     def _hint(self, wait_share: float) -> str | None:

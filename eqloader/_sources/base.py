@@ -173,7 +173,7 @@ class Source(abc.ABC):
             return jax.tree.map(lambda column: column[:0], self.take([0]))
         return jax.tree.map(columns.owned, self._columns(indices, SERIAL))
 
-    def lengths(self, field: str | int = "") -> Lengths:
+    def lengths(self, field: str | int | None = None) -> Lengths:
         """Find a field's length in every sample, as for filtering or for `Buckets`.
 
         A store, Arrow's lists and Megatron's files know it without reading. Other
@@ -195,7 +195,7 @@ class Source(abc.ABC):
             KeyError: If there is no such field.
             ValueError: If the field has no length.
         """
-        name = str(field)
+        name = "" if field is None else str(field)
         known = self._lengths(name, 0)
         if known is not None:
             return np.array(known, np.int64)
@@ -347,6 +347,8 @@ def _check_known(fields: Sequence[str | int], known: Sequence[str | int]) -> Non
     if not fields:
         raise ValueError(f"Name at least one of the fields {known}.")
     for field in fields:
+        if field == "" and field not in known:
+            raise KeyError(f"The samples have the fields {known}. Name one.")
         if field not in known:
             raise KeyError(f"There is no field {field!r}. The fields are {known}.")
 

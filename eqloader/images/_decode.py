@@ -40,8 +40,8 @@ class Decode:
     test = images.Decode(images.CenterCrop(224, resize=256), images.ChannelsFirst())
     ```
 
-    Only the crop's region is decoded. The output is RGB `uint8` in HWC order unless
-    an operation says otherwise. Fields may also hold pixels that are decoded already.
+    The output is RGB `uint8` in HWC order unless an operation says otherwise. Fields
+    may also hold pixels that are decoded already.
 
     Args:
         *operations: A crop, or `Views`, and then any others.
@@ -60,7 +60,7 @@ class Decode:
         decoder_options: Settings of DALI's decoder, such as `hw_decoder_load`. With
             `{"region_decoding": False}`, whole images are decoded and then cropped.
             The manual's page on GPUs lists them all.
-        sizes: The name of a field to add to each sample, which must be a dict. It has
+        size_field: The name of a field to add to each sample's dict. It has
             the height and the width of the upright image, before any crop.
 
     Raises:
@@ -79,11 +79,13 @@ class Decode:
         annotations: Literal["stored", "upright"] | None = None,
         max_pixels: int = MAX_PIXELS,
         decoder_options: Mapping[str, object] | None = None,
-        sizes: str | None = None,
+        size_field: str | None = None,
     ) -> None:
         self._operations = operations
-        if not isinstance(sizes, str | None):
-            raise TypeError(f"`sizes` must be the name of a new field, not {sizes!r}.")
+        if not isinstance(size_field, str | None):
+            raise TypeError(
+                f"`size_field` must be the name of a new field, not {size_field!r}."
+            )
         for name in decoder_options or ():
             one_of("decoder_options", name, *_DECODER_DEFAULTS)
         gpu_options = {**_DECODER_DEFAULTS, **(decoder_options or {})}
@@ -98,7 +100,7 @@ class Decode:
             max_pixels=whole_number("max_pixels", max_pixels, high=_LARGEST_MAX_PIXELS),
             region_decoding=region_decoding,
             gpu_options=gpu_options,
-            sizes=sizes,
+            size_field=size_field,
         )
         self._on_arrays = ArrayDecoder(self._options)
         roles = set((fields or {"image": "image"}).values())

@@ -25,7 +25,7 @@ class Options(NamedTuple):
     max_pixels: int
     region_decoding: bool
     gpu_options: Mapping[str, object]
-    sizes: str | None
+    size_field: str | None
 
 
 class Decoder:

@@ -28,7 +28,7 @@ class ArrayDecoder:
     """Decodes each device's images on that device, and keeps its engines."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options._replace(fields=None, sizes=None)
+        self._options = options._replace(fields=None, size_field=None)
         self._decoders: dict[tuple[int, Device], Decoder] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Options]]:

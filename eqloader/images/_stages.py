@@ -60,9 +60,9 @@ class PlanImages(Stage):
         self._plan(images, chunk, faults)
         fields = chunk.fields.with_values(values)
         fields = move_annotations(fields, roles, self._decoder, faults, pool)
-        if options.sizes is not None:
+        if options.size_field is not None:
             first = next(iter(images.values()))
-            fields = _with_sizes(fields, options.sizes, first)
+            fields = _with_sizes(fields, options.size_field, first)
         return chunk._replace(fields=fields, skipped=faults.skipped)
 
     def _plan(
@@ -89,8 +89,8 @@ def _with_sizes(fields: Fields, name: str, images: ImageColumn) -> Fields:
     tree = fields.tree()
     if not isinstance(tree, dict) or name in tree:
         raise ValueError(
-            f"`sizes={name!r}` adds a field, so samples must be dicts that lack it, "
-            f"but they have {fields.names}."
+            f"`size_field={name!r}` adds a field, so samples must be dicts that lack "
+            f"it, but they have {fields.names}."
         )
     return Fields.of({**tree, name: images.headers.sizes.astype(np.int32)})
 

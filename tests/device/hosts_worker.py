@@ -94,7 +94,7 @@ def stored(data, cut=None):
 
 
 scratch = tempfile.TemporaryDirectory()
-lanes = eql.BlockShuffle(21, 2, 4, lanes=4, batch_size=8)
+lanes = eql.BlockShuffle(21, block=2, window=4, lanes=4, batch_size=8)
 same = {
     "stored": run(load(stored(numbers))(key)),
     "grown in some": run(load(stored(numbers, 5 if rank else None))(key)),

@@ -41,15 +41,14 @@ def test_stages_appear_in_profiler_traces(tmp_path):
 
 
 def test_processes_are_suggested_for_one_busy_core_only(monkeypatch):
-    def hint(work):
+    def summary(work):
         batches = eql.Dataloader(np.arange(64), 8, preprocess=work, threads=2)()
         list(batches)
-        assert (batches.stats().hint or "") in str(batches.stats())
-        return batches.stats().hint
+        return str(batches.stats())
 
     monkeypatch.setattr(statistics, "cpu_count", lambda: 4)
     monkeypatch.setattr(
         statistics, "_ONE_CORE", (0.15, 1.3)
     )  # other tests take cores too
-    assert "processes=4" in hint(lambda n, rng: sum(range(200_000)) % 2)
-    assert hint(lambda n, rng: time.sleep(0.02) or n) is None
+    assert "processes=4" in summary(lambda n, rng: sum(range(200_000)) % 2)
+    assert "processes" not in summary(lambda n, rng: time.sleep(0.02) or n)

@@ -94,10 +94,12 @@ def _received(folder):
     return {
         "BatchIterator": batches,
         "Concatenation": eql.concatenate([rows, rows]),
+        "PackedRows": eql.pack_sequences([[1], [2, 3]], 4),
         "SampleStream": formats.read(table),
         "Source": eql.as_source(rows),
         "Stats": stats,
         "Subset": eql.subset(rows, [0]),
+        "Windows": eql.windows(rows, 2, 1),
         "eqloader.Store": eql.write_store(folder / "store", {"x": rows}),
     }
 

@@ -70,6 +70,8 @@ def test_pairs_whose_documents_have_sentences_or_never_end(tmp_path, key):
     save_pair(tmp_path / "b.v1", np.split(TOKENS[12:], 3), [0])
     source = eql.as_source(tmp_path / "*.bin")
     assert source.lengths().tolist() == [9, 0, 3, 6, 6, 6]
+    with pytest.raises(KeyError, match=r"the fields \['ids'\]. Name one"):
+        eql.as_source({"ids": source}).lengths()
     assert len(eql.as_source(tmp_path / "b.v1")) == 3
     assert_same(eql.windows(source, 10, across=True)["tokens"], TOKENS.reshape(3, 10))
     rows = eql.pack_sequences(tmp_path / "*.bin", 12, key=key)[:]

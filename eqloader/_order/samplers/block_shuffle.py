@@ -58,9 +58,9 @@ class BlockShuffle(AbstractShippedSampler):
     def __init__(
         self,
         length: int,
+        *,
         block: int = 256,
         window: int = 64,
-        *,
         lanes: int = 1,
         batch_size: int | None = None,
     ) -> None:

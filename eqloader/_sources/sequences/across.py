@@ -20,9 +20,9 @@ class WindowsAcross(Windows):
     """Window `i` starts at item `i * stride`. It keeps 8 bytes for each document."""
 
     def __init__(
-        self, data: Data, fields: FieldNames | None, length: int, stride: int
+        self, data: Data, sequences: FieldNames | None, length: int, stride: int
     ) -> None:
-        survey, (lengths,) = surveyed(data, fields, smallest=[1])
+        survey, (lengths,) = surveyed(data, sequences, smallest=[1])
         self._source = survey.source
         self._maker = RowMaker(survey, length, max_segments=None)
         self._offsets = np.zeros(len(lengths) + 1, np.int64)

@@ -10,16 +10,16 @@ FieldNames = Sequence[str | int]
 Sides = Sequence[Lengths]  # for each axis that is cut, its length in every sample
 
 
-def named_sequences(fields: FieldNames, arrays: list[str]) -> list[str]:
-    """Those of `arrays` that the user's `fields` names, or that are nested in one."""
-    if not isinstance(fields, list | tuple) or not fields:
+def named_sequences(given: FieldNames, arrays: list[str]) -> list[str]:
+    """Those of `arrays` that the user has named, or that are nested in one."""
+    if not isinstance(given, list | tuple) or not given:
         raise TypeError(
-            f"`fields` takes a list of names, such as `['tokens']`, but is {fields!r}."
+            f"`sequences` takes a list of names, such as `['tokens']`, not {given!r}."
         )
-    for field in fields:
+    for field in given:
         if not any(is_within(name, str(field)) for name in arrays):
             raise KeyError(f"{field!r} is not among the fields to cut from: {arrays}.")
-    return [name for name in arrays if any(is_within(name, str(f)) for f in fields)]
+    return [name for name in arrays if any(is_within(name, str(f)) for f in given)]
 
 
 def evident_sequences(
@@ -56,7 +56,7 @@ def evident_sequences(
             raise ValueError(
                 f"Both {describe(chosen[0])} and {describe(name)} could be the "
                 "sequence, but they differ on their first axes, where it is cut. Say "
-                f"which with `fields={chosen}` or `fields={[name]}`."
+                f"which with `sequences={chosen}` or `sequences={[name]}`."
             )
     return chosen
 

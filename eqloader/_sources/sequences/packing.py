@@ -80,7 +80,7 @@ def pack_sequences(
     key: PRNGKeyArray | None = None,
     max_segments: int | None = None,
     too_long: Literal["raise", "truncate", "split"] = "raise",
-    fields: Sequence[str | int] | None = None,
+    sequences: Sequence[str | int] | None = None,
 ) -> PackedRows:
     """Make a view whose rows hold several whole documents, with little padding.
 
@@ -109,7 +109,7 @@ def pack_sequences(
             fields are left out, as text always is.
         too_long: What to do with a document that exceeds a row. `"truncate"` keeps its
             start. `"split"` cuts it every `length` tokens, into segments of their own.
-        fields: The names of the sequences. By default, the fields whose length varies
+        sequences: The fields to pack. By default, those whose length varies
             or, if none does, the only arrays. In doubt, that is an error.
 
     Returns:
@@ -126,7 +126,7 @@ def pack_sequences(
         max_segments = whole_number("max_segments", max_segments, high=length)
     one_of("too_long", too_long, "raise", "truncate", "split")
     words = None if key is None else keys.host_key(keys.checked(key))
-    survey, (lengths,) = surveyed(documents, fields, smallest=[1])
+    survey, (lengths,) = surveyed(documents, sequences, smallest=[1])
     _check_lengths(lengths, length, may_cut=too_long != "raise")
     plan = Plan(lengths, length, max_segments or length, too_long == "split", words)
     whole_number("len(rows)", len(plan))

@@ -22,11 +22,11 @@ class Patches(Windows):
     def __init__(
         self,
         data: Data,
-        fields: FieldNames | None,
+        sequences: FieldNames | None,
         size: tuple[int, ...],
         strides: tuple[int, ...],
     ) -> None:
-        self._survey, sides = surveyed(data, fields, smallest=size)
+        self._survey, sides = surveyed(data, sequences, smallest=size)
         self._size = size
         self._grid = Grid(sides, size, strides)
         source = self._survey.source

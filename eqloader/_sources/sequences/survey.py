@@ -32,13 +32,13 @@ class Survey(NamedTuple):
 
 
 def surveyed(
-    data: Data, fields: FieldNames | None, smallest: Sequence[int]
+    data: Data, sequences: FieldNames | None, smallest: Sequence[int]
 ) -> tuple[Survey, Sides]:
     """Survey `data` for cuts. Only unknown lengths need reading.
 
     Args:
         data: The dataset.
-        fields: The user's choice of the fields to cut.
+        sequences: The user's choice of the fields to cut.
         smallest: The least size that is worth cutting, on each of the first axes.
     """
     axes = len(smallest)
@@ -54,11 +54,11 @@ def surveyed(
             "single array in a list. To cut a long one, call `windows` without "
             "`across`."
         )
-    if fields is None:
+    if sequences is None:
         sides = _sides(source, list(arrays), axes)
         cut = evident_sequences(sides, arrays, Fields.of(source._types()), smallest)
     else:
-        cut = named_sequences(fields, list(arrays))
+        cut = named_sequences(sequences, list(arrays))
         sides = _sides(source, cut, axes)
     leader = cut[0]
     for name in cut:
@@ -128,5 +128,5 @@ def _check_same_sides(sides: dict[str, Sides], leader: str, name: str) -> None:
                 f"{list(size_at(sides[name], index))} and {describe(leader)} has "
                 f"{list(size_at(sides[leader], index))}. Sequences are cut together, "
                 "on their first axes, so they must agree. Join them into one, or name "
-                "the ones to cut with `fields=`."
+                "the ones to cut with `sequences=`."
             )

@@ -21,7 +21,7 @@ def windows(
     *,
     across: bool | None = None,
     groups: str | int | ArrayLike | None = None,
-    fields: Sequence[str | int] | None = None,
+    sequences: Sequence[str | int] | None = None,
 ) -> Windows:
     """Make a view of a long array, of documents or of volumes as windows.
 
@@ -50,7 +50,7 @@ def windows(
             `False`, they stay within a sample, and have its other fields whole.
         groups: A field's name or position, or a value for each row. Windows stay within
             each run of equal values.
-        fields: With `across`, the names of the sequences. By default, the fields whose
+        sequences: With `across`, the fields to cut. By default, those whose
             size varies or, if none does, the largest. In doubt, that is an error.
 
     Returns:
@@ -72,20 +72,20 @@ def windows(
             "`groups` is for a table with a row for each step, and `across` is for "
             "samples that hold sequences. Pass one of them."
         )
-    if across is None and fields is not None:
+    if across is None and sequences is not None:
         raise ValueError(
-            "`fields` names the sequences within samples, so it needs `across`. To "
+            "`sequences` names fields within samples, so it needs `across`. To "
             "leave a table's columns out, use `select`."
         )
     if across is False:
-        return Patches(data, fields, size, strides)
+        return Patches(data, sequences, size, strides)
     if len(size) != 1:
         raise ValueError(
             "Patches are cut within each sample, so pass `across=False`. For a single "
             "volume, pass a list that holds it."
         )
     if across:
-        return WindowsAcross(data, fields, size[0], strides[0])
+        return WindowsAcross(data, sequences, size[0], strides[0])
     if groups is not None:
         return GroupWindows(as_source(data), size[0], strides[0], groups)
     return EvenWindows(as_source(data), size[0], strides[0])

@@ -26,7 +26,7 @@ class Letterbox(AbstractCrop):
     """Scales the whole image to fit, with its proportions, and pads it on both sides.
 
     ```python
-    decode = images.Decode(images.Letterbox(640, fill=114), sizes="size")
+    decode = images.Decode(images.Letterbox(640, fill=114), size_field="size")
     ```
 
     Args:
@@ -73,7 +73,7 @@ class Letterbox(AbstractCrop):
 
         Args:
             boxes: `(x0, y0, x1, y1)` in pixels of the output, such as predictions.
-            sizes: The height and the width of each upright image. `Decode(sizes=)`
+            sizes: The height and the width of each upright image. `Decode(size_field=)`
                 puts them in the batch.
 
         Returns:

@@ -27,7 +27,7 @@ def scene(height, width):
 def test_letterbox_is_pillow_s_pad(engine, shape):
     letterbox = images.Letterbox((40, 48), fill=114, label_fill=255)
     data = decoded(
-        [scene(*shape)], letterbox, fields=FIELDS, engine=engine, sizes="size"
+        [scene(*shape)], letterbox, fields=FIELDS, engine=engine, size_field="size"
     )
     right = ImageOps.pad(photo(*shape), (48, 40), Image.Resampling.BILINEAR, (114,) * 3)
     assert difference(data["image"][0], right).max() <= 1
@@ -89,4 +89,4 @@ def test_center_crop_pads_with_its_fills():
 
 def test_sizes_need_a_dict():
     with pytest.raises(ValueError, match="must be dicts"):
-        decoded([encode(photo(4, 4))], images.Letterbox(4), sizes="size")
+        decoded([encode(photo(4, 4))], images.Letterbox(4), size_field="size")

@@ -27,7 +27,9 @@ def epoch_of(sampler, key, batch_size=8, epoch=0):
     ],
 )
 def test_each_epoch_is_a_permutation(length, block, window, lanes, key):
-    sampler = eql.BlockShuffle(length, block, window, lanes=lanes, batch_size=8)
+    sampler = eql.BlockShuffle(
+        length, block=block, window=window, lanes=lanes, batch_size=8
+    )
     for epoch in range(3):
         indices = epoch_of(sampler, key, epoch=epoch)
         assert sorted(indices[indices >= 0]) == list(range(length))
@@ -65,7 +67,7 @@ def test_the_last_positions_of_the_longest_dataset_inside_jit(key):
 
 
 def test_golden_order(key):
-    small = epoch_of(eql.BlockShuffle(14, 3, 2), key, 14)
+    small = epoch_of(eql.BlockShuffle(14, block=3, window=2), key, 14)
     assert small.tolist() == [[0, 9, 12, 1, 2, 13, 11, 5, 10, 3, 4, 6, 7, 8]]
     large = eql.BlockShuffle(100_003, lanes=4, batch_size=8)
     assert (

@@ -115,7 +115,7 @@ def test_a_window_comes_in_one_request_a_block_and_only_once(web, pages, key):
     with loader(key) as batches:
         for batch in batches:
             assert_same(batch.data, pages[batch.indices])
-        assert batches.stats().hint is None
+        assert "cache_size" not in str(batches.stats())
     assert sum(stop - start for start, stop in web.spans()) == pages.nbytes
     assert len(web.spans()) < 1.5 * 256 / 5
 
@@ -125,7 +125,7 @@ def test_a_cache_that_is_too_small_is_slow_but_right(web, pages, key):
     with eql.Dataloader(store, 64)(key) as batches:
         for batch in batches:
             assert_same(batch.data, pages[batch.indices])
-        assert "Raise `cache_size`" in batches.stats().hint
+        assert "Raise `cache_size`" in str(batches.stats())
 
 
 @pytest.mark.slow

@@ -27,9 +27,9 @@ def ones(**shapes):
     ],
 )
 def test_doubt_is_an_error_that_fields_settles(samples, size):
-    with pytest.raises(ValueError, match=r"could be the sequence.*`fields=\["):
+    with pytest.raises(ValueError, match=r"could be the sequence.*`sequences=\["):
         eql.windows(samples, size, across=False)
-    first = eql.windows(samples, size, across=False, fields=["y"])[0]
+    first = eql.windows(samples, size, across=False, sequences=["y"])[0]
     (other,) = samples[0].keys() - {"y"}
     assert first["y"].shape[: np.size(size)] == tuple(np.atleast_1d(size))
     assert_same(first[other], samples[0][other])
@@ -43,7 +43,7 @@ def test_packing_drops_no_array_that_could_be_the_sequence(held):
 
 def test_named_sequences_are_the_only_ones_packed(held):
     samples = [{"ids": [1, 2, 3, 4], "tags": [7] * n} for n in (1, 2, 1)]
-    rows = eql.pack_sequences(held(samples), 4, fields=["ids"])
+    rows = eql.pack_sequences(held(samples), 4, sequences=["ids"])
     assert sorted(rows[0]) == ["ids", "positions", "segment_ids"]
     assert rows["ids"].tolist() == [[1, 2, 3, 4]] * 3
 
@@ -51,9 +51,9 @@ def test_named_sequences_are_the_only_ones_packed(held):
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"across": True, "fields": "y"}, "a list of names"),
-        ({"across": True, "fields": ["z"]}, "'z' is not among"),
-        ({"fields": ["y"]}, "needs `across`"),
+        ({"across": True, "sequences": "y"}, "a list of names"),
+        ({"across": True, "sequences": ["z"]}, "'z' is not among"),
+        ({"sequences": ["y"]}, "needs `across`"),
     ],
 )
 def test_wrong_fields(options, message):

@@ -126,7 +126,7 @@ def test_nested_fields_frames_and_plain_lists():
 def test_documents_of_one_length(tmp_path):
     data = {"ids": np.arange(12).reshape(4, 3), "pair": np.ones((4, 2))}
     rows = eql.pack_sequences(
-        eql.write_store(tmp_path / "s", data), 7, max_segments=2, fields=["ids"]
+        eql.write_store(tmp_path / "s", data), 7, max_segments=2, sequences=["ids"]
     )
     assert rows["ids"].shape == (2, 7) and rows["pair"].shape == (2, 2, 2)
 
