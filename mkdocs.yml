@@ -18,23 +18,33 @@ plugins:
             docstring_options:
               warn_missing_types: false
 nav:
-  - index.md
-  - padding.md
-  - sources.md
-  - stores.md
-  - remote.md
-  - getting-data-in.md
-  - tables.md
-  - command-line.md
-  - images.md
-  - recipes.md
-  - gpu.md
-  - transforms.md
-  - sampling.md
-  - sequences.md
-  - sharding.md
-  - prefetch.md
-  - migrating.md
-  - performance.md
-  - architecture.md
-  - api.md
+  - Get started:
+      - Home: index.md
+      - loaders.md
+      - resuming.md
+      - migrating.md
+  - Get data in:
+      - sources.md
+      - getting-data-in.md
+      - tables.md
+      - stores.md
+  - Train:
+      - training.md
+      - padding.md
+      - sampling.md
+      - transforms.md
+      - images.md
+      - recipes.md
+      - sequences.md
+  - Scale:
+      - prefetch.md
+      - sharding.md
+      - gpu.md
+      - remote.md
+      - performance.md
+  - Reference:
+      - api.md
+      - command-line.md
+      - store-format.md
+      - changelog.md
+      - architecture.md

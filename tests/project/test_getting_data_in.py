@@ -1,4 +1,4 @@
-"""Every command of the page "Getting data in" runs, and gives the fields it lists."""
+"""Every command of the page "Packing files" runs, and gives the fields it lists."""
 
 import gzip
 import io
