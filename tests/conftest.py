@@ -1,5 +1,6 @@
 import contextlib
 import os
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -56,6 +57,8 @@ def remove_empty_entries():
 
 
 def pytest_runtest_setup(item):
+    for thread in threading.enumerate():
+        thread.is_from_earlier_test = True  # for `helpers.our_threads`
     if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
         pytest.skip("JAX has no GPU")
 

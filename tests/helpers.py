@@ -130,7 +130,9 @@ EVERYTHING = (
 
 
 def our_threads():
-    return [t for t in threading.enumerate() if t.name.startswith("eqloader")]
+    """Those that this test has started. An earlier one may have left a stuck thread."""
+    ours = [t for t in threading.enumerate() if t.name.startswith("eqloader")]
+    return [thread for thread in ours if not hasattr(thread, "is_from_earlier_test")]
 
 
 def by_rows():

@@ -222,7 +222,8 @@ def test_the_decoder_gets_its_settings(options, operator, monkeypatch):
     assert given["jpeg_fancy_upsampling"] is bool(options)
     assert given["hw_decoder_load"] == 0.65
     given.clear()
-    decoded([JPEG], images.Resize(4), engine="cpu", decoder_options=options)
+    # For a much smaller output, Pillow would decode at a reduced scale.
+    decoded([JPEG], images.Resize(100), engine="cpu", decoder_options=options)
     assert given["device"] == "cpu"
 
 
