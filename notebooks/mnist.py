@@ -61,12 +61,11 @@ eql.show(train)
 # A batch depends only on the key and the step, so we can ask for any of them.
 
 # %%
-prepare = eqx.nn.Sequential(
-    [transforms.Normalize(0.2, 0.3), transforms.ChannelsFirst()]
-)
+normalize = transforms.Normalize(mean=0.2, std=0.3)  # roughly those of such images
+prepare = eqx.nn.Sequential([normalize, transforms.ChannelsFirst()])
 augment = eqx.nn.Sequential([transforms.RandomCrop(side, padding=1), prepare])
 loader = eql.ArrayDataloader(train, BATCH_SIZE, transform=augment)
-test_loader = eql.ArrayDataloader(test, 384, transform=prepare)
+test_loader = eql.ArrayDataloader(test, 4 * BATCH_SIZE, transform=prepare)
 
 eql.show(loader.batch(key, step=0), layout="CHW")
 
@@ -138,8 +137,8 @@ for epoch in range(EPOCHS):
         model, state, loss = train_step(model, state, batch)
         losses.append(loss)
 
-    _, (right, guesses) = test_loader.scan(test_step, model)
-    accuracies.append(int(right.sum()) / len(test))
+    _, (correct, guesses) = test_loader.scan(test_step, model)
+    accuracies.append(int(correct.sum()) / len(test))
     print(
         f"epoch {epoch + 1:2}/{EPOCHS}  loss {np.mean(losses[-len(loader) :]):.3f}  "
         f"held out {accuracies[-1]:.1%}  {time.perf_counter() - started:.1f} s"

@@ -71,6 +71,9 @@ def pack(
     categorical: Annotated[
         Text, Option(help="The columns whose values become codes, as a,b,c.")
     ] = None,
+    text: Annotated[
+        Text, Option(help="The CSV columns that stay text, as a,b,c.")
+    ] = None,
     short_side: Annotated[
         int | None, Option(min=1, help="Shrink larger images to this short side.")
     ] = None,
@@ -97,6 +100,7 @@ def pack(
         "encoding": encoding,
         "missing": missing,
         "categorical": _parse_names(categorical),
+        "text": _parse_names(text),
     }
     store, reading = pack_and_report(
         source, dest, overwrite, skip_broken, Storing(short_side, raw), options

@@ -135,6 +135,9 @@ def _field_lines(fields: dict[str, FieldSummary]) -> list[str]:
 def _class_lines(classes: list[ClassCount]) -> list[str]:
     counts = [entry["count"] for entry in classes]
     heading = f"classes: {len(classes):,}, of {_span(min(counts), max(counts))} each"
+    labels = [entry["label"] for entry in classes]
+    if labels != list(range(len(labels))):
+        heading += f"; the labels run from {labels[0]} to {labels[-1]}"
     table = [
         [entry["name"] or str(entry["label"]), f"{entry['count']:,}"]
         for entry in classes

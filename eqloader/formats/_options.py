@@ -38,6 +38,7 @@ class Options:
     encoding: str | None = None
     missing: str | None = None
     categorical: Sequence[str] | None = None
+    text: Sequence[str] | None = None
     vocabularies: Mapping[str, list[str]] = dataclasses.field(
         default_factory=dict, init=False
     )
@@ -47,6 +48,7 @@ class Options:
         one_of("missing", self.missing, None, "nan")
         self.fields = _names("fields", self.fields)
         self.categorical = _names("categorical", self.categorical)
+        self.text = _names("text", self.text)
         if self.shape is not None:
             self.shape = [whole_number("shape", side) for side in self.shape]
         if self.encoding is not None:

@@ -44,6 +44,7 @@ def read(
     encoding: str | None = None,
     missing: str | None = None,
     categorical: Sequence[str] | None = None,
+    text: Sequence[str] | None = None,
 ) -> Source | SampleStream:
     """Read a dataset from files, in any layout that `eqloader pack` takes.
 
@@ -73,10 +74,11 @@ def read(
         shape: The shape of the image that each row of a CSV table holds.
         decimal: A CSV table's decimal mark, where its numbers leave that open.
         layout: How to read the files, where they leave that open. The manual's page on
-            getting data in lists the values.
+            packing files lists the values.
         encoding: That of text with no byte order mark. By default, UTF-8.
         missing: With `"nan"`, a missing number becomes NaN, and is no error.
         categorical: The columns whose values become codes, in sorted order.
+        text: The columns of a CSV table that stay text, each in a field of its own.
 
     Returns:
         For IDX, CIFAR, NumPy files, stores, and images in a folder with at most a label
@@ -102,6 +104,7 @@ def read(
         encoding=encoding,
         missing=missing,
         categorical=categorical,
+        text=text,
     ).data
     if isinstance(data, Source):
         return data

@@ -180,6 +180,49 @@ def test_one_error_settles_every_column(pack, write):
     assert store.metadata["columns"] == ["survived", "sex", "age"]
 
 
+REVIEWS = ["Good, and cheap", 'It said "no"\n\nand broke', "", "NA", "12", "é; ü | 猫"]
+
+
+@pytest.mark.parametrize(
+    "saving", [{}, {"sep": ";"}, {"sep": "\t"}, {"encoding": "utf-16"}]
+)
+def test_text_columns_stay_text(pack, tmp_path, saving):
+    frame = pandas.DataFrame({"Review": REVIEWS * 400, "age": 30, "label": 1})
+    frame.to_csv(tmp_path / "t.csv", index=False, **saving)
+    store = pack("t.csv", text=["review"])
+    assert store["Review"][:] == REVIEWS * 400
+    assert store.metadata["columns"] == ["age"] and (store["features"] == 30).all()
+
+
+def test_an_error_advises_text_for_sentences(pack, write):
+    write("t.csv", "label,review,city\n1,It was very good,New York\n0,,Oslo\n")
+    with pytest.raises(ValueError, match="review") as error:
+        pack("t.csv")
+    assert advice_in(error.value) == {"categorical": ["city"], "text": ["review"]}
+    assert pack("t.csv", **advice_in(error.value))[1]["review"] == ""
+
+
+def test_a_table_of_only_text(pack, write):
+    write("t.csv", "line\nto be or not\nthat is the question\n")
+    store = pack("t.csv", text=["line"], label_column="none")
+    assert list(store) == [{"line": "to be or not"}, {"line": "that is the question"}]
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"text": ["label"]}, "is the label"),
+        ({"text": ["a"], "categorical": ["a"]}, "is categorical"),
+        ({"text": ["image"]}, "name is taken"),
+        ({"text": ["b"]}, "no single column"),
+    ],
+)
+def test_text_that_cannot_be_a_field(pack, write, options, message):
+    write("t.csv", "label,a,image\n1,2,3\n")
+    with pytest.raises(ValueError, match=message):
+        pack("t.csv", **options)
+
+
 def advice_in(error):
     """The arguments that an error says to pass."""
     arguments = re.search("pass `(.*?)`", str(error))[1]

@@ -39,6 +39,7 @@ def downloads():
     np.savez(arrays := io.BytesIO(), x_train=[1, 2], x_test=[3])
     pixels = ",".join(f"pixel{n}" for n in range(784))
     return {
+        "flowers.zip": zipped(under("rose", photos) | under("tulip", photos)),
         "pets.zip": zipped(DATASETS["classes"]),
         **under("photos", photos),
         "labels.csv": "file,label\n0.jpg,cat\n1.jpg,dog\n",
@@ -53,8 +54,9 @@ def downloads():
         **under("mnist", DATASETS["idx"]),
         "digits.csv": f"label,{pixels}\n7{',0' * 784}\n",
         "penguins.csv.gz": gzip.compress(
-            b"species,island,mass\nA,Dream,\nB,Biscoe,3\n"
+            b"species,island,mass,sex\nA,Dream,,MALE\nB,Biscoe,3,\n"
         ),
+        "reviews.csv": 'stars,review\n5,"Good, and cheap"\n',
         "chats.jsonl": jsonl({"messages": [{"role": "user", "content": "hi"}]}),
         **under("repository", DATASETS["parquet"]),
         "shard-000.tar": DATASETS["webdataset"]["train-000.tar"],
@@ -100,6 +102,14 @@ def test_imagenet(run):
     for command in IMAGENET:
         run(command)
     assert eql.open_store("val")["label"].tolist() == [1]
+
+
+def test_the_summary_tells_what_would_spoil_a_loss(run):
+    flags = "--label-column species --categorical island,sex --missing nan"
+    assert "gaps, as NaN, in: mass, sex" in run(f"pack penguins.csv.gz birds {flags}")
+    reviews = "pack reviews.csv store --label-column stars --text review --overwrite"
+    assert "the labels run from 5 to 5" in run(reviews)
+    assert "the labels run" not in run(f"{reviews} --categorical stars")
 
 
 def test_the_summary_accounts_for_every_file(run, tmp_path):

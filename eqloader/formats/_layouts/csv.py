@@ -1,11 +1,11 @@
-"""A table of numbers: the fields `features` and `label`, and one for each time."""
+"""A CSV table: the fields `features` and `label`, and one for each time or text."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..._core.messages import option
+from ..._core.messages import option, some_of
 from ..._sources.store.feed import Block
 from .._containers.file import File
 from .._download import Download
@@ -43,9 +43,12 @@ def _read(download: Download) -> Stream:
     filled = [
         file for file in shards if any(map(str.strip, lines(file, given.encoding)))
     ]
-    tables = (Table(file, given.encoding) for file in filled or shards)
+    has_text = given.text is not None
+    tables = (Table(file, given.encoding, has_text) for file in filled or shards)
     table = NumberTable(tables, given)
     _check_shape(given.shape, table.feature_names, download.where)
+    if table.gappy_names:
+        download.account.notes.append(f"gaps, as NaN, in: {some_of(table.gappy_names)}")
 
     def blocks() -> Iterator[Block]:
         for columns in table.columns():
@@ -59,7 +62,10 @@ def _read(download: Download) -> Stream:
                 columns = block.columns.items()
                 yield None, {name: _row(name, column, row) for name, column in columns}
 
-    return Stream(records, table.length, table.classes, table.metadata, blocks=blocks)
+    stream = Stream(records, table.length, table.classes, table.metadata)
+    if not has_text:
+        stream.blocks = blocks
+    return stream
 
 
 def _row(name: str, column: np.ndarray, row: int) -> object:
@@ -78,5 +84,5 @@ def _check_shape(
         )
 
 
-_OPTIONS = ["label_column", "shape", "decimal", "missing", "categorical"]
+_OPTIONS = ["label_column", "shape", "decimal", "missing", "categorical", "text"]
 LAYOUT = Layout("csv", _fit, _read, _OPTIONS)

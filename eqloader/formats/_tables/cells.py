@@ -23,6 +23,7 @@ _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _LONG_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{16,}")
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _MAX_CATEGORIES = 100  # a column of more distinct texts is better left out
+_WORDS_OF_PROSE = 3
 _SHOWN = 40  # characters of a cell
 
 Kind = Literal["number", "truth", "time", "time in a zone", "text", "missing", "large"]
@@ -84,6 +85,12 @@ class ColumnReader:
         """Whether it holds text, or kinds of value that do not go together."""
         kinds = self.first.keys() - {"missing"}
         return not self.is_time and not kinds <= {"number", "truth"}
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether most of its texts have several words, as categories seldom do."""
+        wordy = sum(len(text.split()) >= _WORDS_OF_PROSE for text in self._texts)
+        return 2 * wordy > len(self._texts)
 
     def see_numbers(self, place: Place) -> None:
         """Note that a block of plain numbers was read without this reader."""

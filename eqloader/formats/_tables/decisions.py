@@ -19,6 +19,7 @@ class Decisions:
         self._lacks_label = False
         self._has_gaps = False
         self._categorical: list[str] = []
+        self._text: list[str] = []
         self._left_out: list[str] = []
 
     def no_label(self, place: Place) -> None:
@@ -31,6 +32,10 @@ class Decisions:
 
     def categorical(self, name: str, place: Place, complaint: str) -> None:
         self._categorical.append(name)
+        self._complaints.append((place, complaint))
+
+    def text(self, name: str, place: Place, complaint: str) -> None:
+        self._text.append(name)
         self._complaints.append((place, complaint))
 
     def leave_out(self, name: str, place: Place, complaint: str) -> None:
@@ -73,6 +78,8 @@ class Decisions:
                 *(self._given.categorical or ()),
                 *self._categorical,
             ]
+        if self._text:
+            settling["text"] = [*(self._given.text or ()), *self._text]
         if self._has_gaps:
             settling["missing"] = "nan"
         if self._left_out:

@@ -52,9 +52,14 @@ class Lines(NamedTuple):
 
 
 class Table:
-    """A file of delimited text. It is read afresh for each pass."""
+    """A file of delimited text. It is read afresh for each pass.
 
-    def __init__(self, file: File, encoding: str | None) -> None:
+    With `has_text`, cells may be sentences, so spaces never split them.
+    """
+
+    def __init__(
+        self, file: File, encoding: str | None, has_text: bool = False
+    ) -> None:
         self.file = file
         self._encoding = encoding
         self._first_line = 1
@@ -70,6 +75,8 @@ class Table:
             self._first_line = number + 1
         else:
             self.delimiter = _delimiter([text for _, text in head])
+            if has_text and self.delimiter == " ":
+                self.delimiter = ","
 
     def __iter__(self) -> Iterator[Row]:
         return self.rows_from(1)

@@ -99,7 +99,7 @@ def _by_position(head: list[Row], label: int | None, given: Options) -> Header:
             f"there is no column {label}, counting from 0. Pass "
             f"{option('label_column')} with a number below {len(row.cells)}"
         )
-    named = [*(given.fields or ()), *(given.categorical or ())]
+    named = [*(given.fields or ()), *(given.categorical or ()), *(given.text or ())]
     names_a_column = any(
         find_column(name, row.cells) is not None for name in named if not name.isdigit()
     )

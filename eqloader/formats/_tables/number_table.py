@@ -18,6 +18,7 @@ from .header import HEAD_ROWS, Header, find_header
 from .labels import LabelReader
 from .numbers import Numbers, narrowed
 from .text import Place
+from .text_columns import TextColumns
 
 _FIELDS = ("features", "image", "label")
 
@@ -29,11 +30,13 @@ class _Parsed(NamedTuple):
         values: A column for each reader.
         nanoseconds: The same, or no columns if they would all be 0.
         labels: As `LabelReader.read` gave them, or none.
+        texts: As `TextColumns.saved` gave them, or none.
     """
 
     values: np.ndarray
     nanoseconds: np.ndarray
     labels: np.ndarray
+    texts: np.ndarray
 
 
 class NumberTable:
@@ -43,6 +46,7 @@ class NumberTable:
         length: The number of rows.
         classes: The name of each class number, or `None`.
         feature_names: The columns of the field `features`.
+        gappy_names: The columns that have a missing value.
         metadata: For the store.
     """
 
@@ -51,7 +55,8 @@ class NumberTable:
         self._given = given
         header = find_header(first, given)
         self._header = header
-        self._places = _feature_places(first, header, given)
+        self._texts = TextColumns(header, given, taken=_FIELDS)
+        self._places = _feature_places(first, header, given, self._texts.places)
         categorical = categorical_columns(given, header.names, first.file.where)
         names = [header.names[at] for at in self._places]
         self._readers = [ColumnReader(x, x in categorical, given) for x in names]
@@ -72,6 +77,7 @@ class NumberTable:
 
         self.classes = self._labels.classes
         self.feature_names = [x.name for x in self._readers if not x.is_time]
+        self.gappy_names = [x.name for x in self._readers if "missing" in x.first]
         self.metadata = {
             "columns": self.feature_names,
             **column_metadata(self._readers),
@@ -98,7 +104,8 @@ class NumberTable:
     def _parse(self, table: Table, header: Header) -> None:
         read = [*self._places, *([] if header.label is None else [header.label])]
         numbers = Numbers(table, header.first_line, read, self._given.decimal)
-        may_be_plain = not any(reader.categories for reader in self._readers)
+        has_categories = any(reader.categories for reader in self._readers)
+        may_be_plain = not has_categories and not self._texts.places
         for block in table.blocks(header.first_line):
             parsed = self._plain(table, block, numbers) if may_be_plain else None
             if parsed is None:
@@ -122,7 +129,7 @@ class NumberTable:
             places = list(map(first.plus, range(len(cells))))
             labels = self._labels.read(cells, places, numbers)
         values = matrix.take(self._places, axis=1)
-        return _Parsed(values, np.empty((len(values), 0)), labels)
+        return _Parsed(values, np.empty((len(values), 0)), labels, np.empty(0))
 
     def _cell_by_cell(
         self, table: Table, block: Lines, numbers: Numbers
@@ -138,13 +145,17 @@ class NumberTable:
         labels = np.empty(0)
         if self._header.label is not None:
             labels = self._labels.read(columns[self._header.label], places, numbers)
+        texts = self._texts.saved(columns)
+        if not self._readers:
+            nothing = np.empty((len(rows), 0))
+            return _Parsed(nothing, nothing, labels, texts)
         pairs = zip(self._readers, self._places, strict=True)
         read = [reader.read(columns[at], places, numbers) for reader, at in pairs]
         values = np.column_stack([values for values, _ in read])
         nanoseconds = np.column_stack([nanoseconds for _, nanoseconds in read])
         if not nanoseconds.any():
             nanoseconds = nanoseconds[:, :0]
-        return _Parsed(narrowed(values), nanoseconds, labels)
+        return _Parsed(narrowed(values), nanoseconds, labels, texts)
 
     def _keep(self, parsed: _Parsed) -> None:
         saved = io.BytesIO()
@@ -170,6 +181,10 @@ class NumberTable:
             )
         names = [reader.name for reader in self._readers]
         for reader in self._readers:
+            if reader.is_prose:
+                cell = reader.first["text"]
+                decisions.text(reader.name, cell.place, cell.complaint(reader.name))
+                continue
             reader.review(decisions)
             if not reader.is_time:
                 continue
@@ -188,8 +203,8 @@ class NumberTable:
         unfinished = {
             at: x for at, x in enumerate(readers) if x.is_time or x.categories
         }
-        for values, nanoseconds, labels in self._kept():
-            columns = {}
+        for values, nanoseconds, labels, texts in self._kept():
+            columns = self._texts.fields(texts)
             if unfinished:
                 values = values.astype(np.float64)
                 if nanoseconds.size == 0:
@@ -214,13 +229,16 @@ class NumberTable:
         return np.result_type(np.uint8, *dtypes)
 
 
-def _feature_places(table: Table, header: Header, given: Options) -> list[int]:
+def _feature_places(
+    table: Table, header: Header, given: Options, texts: list[int]
+) -> list[int]:
     where = table.file.where
     places = range(len(header.names))
     if given.fields is not None:
         places = [column_named(name, header.names, where) for name in given.fields]
-    places = [at for at in places if at != header.label and header.names[at]]
-    if not places:
+    others = {header.label, *texts}
+    places = [at for at in places if at not in others and header.names[at]]
+    if not places and not texts:
         raise ValueError(
             f"{where} has no columns but the label's. To read that as a feature, pass "
             f"{option('label_column', 'none')}."
