@@ -202,6 +202,12 @@ def test_an_error_advises_text_for_sentences(pack, write):
     assert pack("t.csv", **advice_in(error.value))[1]["review"] == ""
 
 
+def test_quotation_marks_in_a_tsv_swallow_no_rows(pack, write):
+    write("t.tsv", 'label\tline\n1\t"It began\n0\tand went on\n1\tand ended"\n')
+    with pytest.raises(ValueError, match="line 2: a quotation mark opens a cell"):
+        pack("t.tsv", text=["line"])
+
+
 def test_a_table_of_only_text(pack, write):
     write("t.csv", "line\nto be or not\nthat is the question\n")
     store = pack("t.csv", text=["line"], label_column="none")

@@ -98,6 +98,11 @@ class Table:
     def rows(self, block: Lines, keep_width: int | None = None) -> Iterator[Row]:
         """Those that are not blank, and those of `keep_width` empty cells."""
         for place, cells in self._parse(block.first, block.texts):
+            if self.delimiter == "\t" and _holds_other_rows(cells):
+                raise place.error(
+                    "a quotation mark opens a cell that takes in the next lines, which "
+                    "look like rows. Save the table as CSV, which escapes such marks"
+                )
             width = len(cells)
             cells = list(map(str.strip, cells))
             while cells and not cells[-1]:
@@ -148,6 +153,14 @@ class Table:
             if _END_OF_FILE in text:
                 text = text.replace(_END_OF_FILE, "")
             yield text
+
+
+def _holds_other_rows(cells: list[str]) -> bool:
+    """Whether each line of a row would be a whole row, in a TSV that quotes nothing."""
+    row_lines = "\t".join(cells).split("\n")
+    if len(cells) == 1 or len(row_lines) == 1:
+        return False
+    return all(line.count("\t") == len(cells) - 1 for line in row_lines)
 
 
 def _next_block(remaining: Iterator[str]) -> list[str]:
