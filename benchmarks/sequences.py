@@ -106,7 +106,8 @@ def planning(paths):
     count = 10_000_000
     lengths = log_normal(count)
     # Planning reads no token, so a file with nothing written stands in for them.
-    tokens = np.memmap(paths.scratch / "tokens", "u1", "w+", shape=int(lengths.sum()))
+    unwritten = paths.scratch / "unwritten"
+    tokens = np.memmap(unwritten, "u1", "w+", shape=int(lengths.sum()))
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     lists = {
         "tokens": pa.LargeListArray.from_arrays(offsets, pa.array(np.asarray(tokens)))
