@@ -7,6 +7,8 @@ failure. All of them share one time limit.
 import argparse
 import contextlib
 import importlib.metadata
+import importlib.util
+import json
 import os
 import re
 import signal
@@ -16,18 +18,33 @@ import tempfile
 import time
 from pathlib import Path
 
+import eqloader as eql
+
 from . import made_up
 
 ROOT = Path(__file__).parents[1]
 SECONDS_IN_ALL = 570
 SECONDS_A_PART = 240
 LINES_OF_A_FAILURE = 60
+MOST_IMAGES = 1000
 
 TESTS = {
     "Orders, scan, transforms and transfer": "tests/gpu/test_jax_half.py",
     "The GPU engine": "tests/gpu/test_engine.py",
+    "The hand-over to JAX": "tests/gpu/test_hand_over.py",
+    "Failures of the decoder": "tests/gpu/test_blame.py",
 }
 BENCHMARKS = ["jpegs", "fashion", "overlap", "augment"]
+FASTER_OPTIONS = [
+    {"region_decoding": True},
+    {"hw_decoder_load": 0.65},
+    {"hw_decoder_load": 1.0},
+    {"region_decoding": True, "hw_decoder_load": 0.65},
+]
+TRIAL_COLUMNS = (
+    "| Options | Held | Pure | Levels from Pillow | By Pillow | Images/s | Gain |\n"
+    "|---|---|---|--:|--:|--:|--:|"
+)
 NO_TESTS_RAN = 5  # pytest's exit status when it skips a whole file
 
 
@@ -46,7 +63,6 @@ class Check:
             child = subprocess.Popen(
                 [sys.executable, *arguments],
                 cwd=ROOT,
-                env={**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # so that its workers can be ended with it
@@ -63,7 +79,7 @@ class Check:
             return status, log.read()
 
     def fail(self, part, status, output):
-        why = "ran out of time" if status is None else f"ended with status {status}"
+        why = _ending(status)
         self.failed.append(f"{part} {why}")
         lines = output.splitlines()
         # A crash prints its cause first, and then the stack of every thread.
@@ -86,8 +102,45 @@ class Check:
         platform, devices, description = found.groups()
         print(f"{description}\n\n- JAX's platform: {platform}; devices: {devices}")
         print(f"- Driver: {_driver()}\n- CUDA packages: {_cuda_packages()}")
-        print(f"- XLA_FLAGS: `{os.environ['XLA_FLAGS']}`\n", flush=True)
+        ours = [f"`{k}={v}`" for k, v in os.environ.items() if k.startswith("XLA_")]
+        print(f"- XLA's settings: {', '.join(ours) or 'the defaults'}\n", flush=True)
         return platform
+
+    def trial(self, store, options):
+        """The exit status, the output and any answer of `gpu_trial`."""
+        command = ["-m", "benchmarks.gpu_trial", store, json.dumps(options)]
+        status, output = self.python("-X", "faulthandler", *command)
+        found = re.search(r"^@ (.*)", output, re.MULTILINE)
+        return status, output, json.loads(found[1]) if found and status == 0 else None
+
+    def defaults(self, store):
+        """Train as a user does, and return the images a second if that held."""
+        print("### Training with default settings\n", flush=True)
+        status, output, answer = self.trial(store, {})
+        if answer is None:
+            self.fail("Training with default settings", status, output)
+            return None
+        if not answer["pure"]:
+            self.failed.append("With default settings, pixels depend on the batch size")
+        print(
+            f"{TRIAL_COLUMNS}\n{_trial_row('the defaults', answer, answer['rate'])}\n"
+        )
+        return answer["rate"]
+
+    def faster_options(self, store, usual_rate):
+        """An option that does not hold is a finding, and no failure of the check."""
+        print(f"### Faster options\n\n{TRIAL_COLUMNS}", flush=True)
+        for options in FASTER_OPTIONS:
+            status, output, answer = self.trial(store, options)
+            if answer is None:
+                errors = re.findall(r"^(?:Fatal|\w+Error).*", output, re.MULTILINE)
+                cause = f": `{errors[-1][:300]}`" if errors else ""
+                print(
+                    f"| `{options}` | **no**, it {_ending(status)}{cause} | | | | | |"
+                )
+            else:
+                print(_trial_row(f"`{options}`", answer, usual_rate), flush=True)
+        print()
 
     def tests(self, part, file):
         print(f"### Tests: {part}\n", flush=True)
@@ -114,6 +167,31 @@ class Check:
         self.skipped += [f"The benchmark {name}: {reason}" for reason in reasons]
 
 
+def _ending(status):
+    return "ran out of time" if status is None else f"ended with status {status}"
+
+
+def _trial_row(title, answer, usual_rate):
+    return (
+        f"| {title} | yes | {'yes' if answer['pure'] else '**no**'} | "
+        f"{answer['levels']:.1f} | {answer['by_pillow']} | {answer['rate']:,.0f} | "
+        f"{answer['rate'] / usual_rate:.2f} x |"
+    )
+
+
+def _has_dali():
+    return bool(
+        importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
+    )
+
+
+def _write_some(images, path):
+    """A store of some of the images. Writing it starts no device."""
+    source = eql.as_source(images)
+    every = -(-len(source) // MOST_IMAGES)
+    return eql.write_store(path, eql.subset(source, range(0, len(source), every))).path
+
+
 def _driver():
     command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
@@ -135,27 +213,36 @@ def _cuda_packages():
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_check")
-    parser.add_argument("--tests-only", action="store_true", help="run no benchmarks")
+    parser.add_argument(
+        "--tests-only", action="store_true", help="try no options, and run no races"
+    )
     parser.add_argument("--images", type=Path, help="class folders of real JPEGs")
     args = parser.parse_args()
 
     check = Check()
     print("## eqloader GPU check\n", flush=True)
     platform = check.machine()
-    for part, file in TESTS.items():
-        check.tests(part, file)
-    if args.tests_only:
-        check.skipped.append("The benchmarks: --tests-only was given")
-    else:
-        jpegs = "yours" if args.images else "made up too"
-        print(f"Below, Fashion-MNIST's pixels are made up. The JPEGs are {jpegs}.\n")
-        with tempfile.TemporaryDirectory() as folder:
-            scratch = Path(folder)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        print(f"The JPEGs are {'yours' if args.images else 'made up'}.\n")
+        images = (args.images or made_up.write_jpegs(scratch / "images")).resolve()
+        if _has_dali():
+            store = _write_some(images, scratch / "trial")
+            rate = check.defaults(store)
+            if rate and not args.tests_only:
+                check.faster_options(store, rate)
+        else:
+            check.skipped.append("Training on JPEGs: DALI is not installed")
+        for part, file in TESTS.items():
+            check.tests(part, file)
+        if args.tests_only:
+            check.skipped.append("The options and the races: --tests-only was given")
+        else:
+            print("Below, Fashion-MNIST's pixels are made up.\n")
             fashion = made_up.write_idx(scratch / "fashion")
-            images = args.images or made_up.write_jpegs(scratch / "images")
-            options = ["--fashion", fashion, "--images", images.resolve()]
+            options = ["--fashion", fashion, "--images", images, "--scratch", scratch]
             for name in BENCHMARKS:
-                check.benchmark(name, *options, "--scratch", scratch)
+                check.benchmark(name, *options)
 
     print("### Verdict\n")
     if platform != "gpu":

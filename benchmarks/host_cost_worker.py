@@ -55,7 +55,7 @@ def gpu_path_on_the_cpu(mode, store, batch_size, sharding):
 def main(mode, store, devices, batch_size):
     assert Path(eql.__file__).is_relative_to(os.environ["PYTHONPATH"])
     jax.config.update("jax_num_cpu_devices", devices)
-    fn.decoders.image_slice = no_decoding
+    fn.decoders.image = fn.decoders.image_slice = no_decoding
     sharding = None
     if devices > 1:
         sharding = jax.NamedSharding(jax.make_mesh((devices,), ("d",)), jax.P("d"))

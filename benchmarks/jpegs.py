@@ -57,11 +57,12 @@ def ours(paths, engine="auto", **options):
     return lambda: streaming(loader(paths, engine=engine, **options))
 
 
-def _pipeline(paths, folder="jpegs", normalise=False):
+def _pipeline(paths, folder="jpegs", normalise=False, by_region=True):
     from nvidia.dali import fn, pipeline_def
 
     on_gpu = jax.default_backend() == "gpu"
-    our_settings = images.Decode(images.Resize(SIZE))._options.gpu_options
+    device = "mixed" if on_gpu else "cpu"
+    draws = {"random_area": (0.08, 1), "random_aspect_ratio": (3 / 4, 4 / 3)}
 
     @pipeline_def(
         batch_size=BATCH, num_threads=THREADS, device_id=0 if on_gpu else None
@@ -69,14 +70,12 @@ def _pipeline(paths, folder="jpegs", normalise=False):
     def graph():
         root = str(paths.scratch / folder)
         data, label = fn.readers.file(file_root=root, shuffle_after_epoch=True)
-        image = fn.decoders.image_random_crop(
-            data,
-            device="mixed" if on_gpu else "cpu",
-            random_area=(0.08, 1),
-            random_aspect_ratio=(3 / 4, 4 / 3),
-            **(our_settings if on_gpu else {}),
-        )
-        image = fn.resize(image, size=(SIZE, SIZE))
+        if by_region:
+            image = fn.decoders.image_random_crop(data, device=device, **draws)
+            image = fn.resize(image, size=(SIZE, SIZE))
+        else:
+            image = fn.decoders.image(data, device=device)
+            image = fn.random_resized_crop(image, size=(SIZE, SIZE), **draws)
         flips = fn.random.coin_flip()
         if normalise:
             mean, std = (255 * np.array([MEAN, STD])).tolist()
@@ -111,12 +110,12 @@ def dali(paths, **options):
     return build
 
 
-def dali_plugin(paths):
+def dali_plugin(paths, **options):
     if jax.default_backend() != "gpu":
         raise Skip("compared on a GPU only")
     from nvidia.dali.plugin.jax import DALIGenericIterator
 
-    graph = _pipeline(paths)
+    graph = _pipeline(paths, **options)
 
     def build():
         pipeline = graph()
@@ -240,6 +239,7 @@ PILLOW = "eqloader, Pillow engine"
 SHORT = "eqloader, short side 256"
 RAW = "eqloader, short side 256, raw"
 DALI = "DALI by hand"
+PLUGIN = "DALI's JAX iterator"
 TORCH = "torch with Pillow"
 FLOOR = "decoding whole files at 1/8 scale"
 CASES = {
@@ -252,7 +252,8 @@ CASES = {
             RAW: partial(ours, store="raw"),
             DALI: dali,
             f"{DALI}, short side 256": partial(dali, folder="short-jpegs"),
-            "DALI's JAX iterator": dali_plugin,
+            PLUGIN: dali_plugin,
+            f"{PLUGIN}, whole images": partial(dali_plugin, by_region=False),
             TORCH: torch_loader,
             f"{TORCH}, short side 256": partial(torch_loader, folder="short-jpegs"),
             "Grain with Pillow": grain_loader,
@@ -265,7 +266,8 @@ CASES = {
             Ratio(OURS, "Grain with Pillow"),
             Ratio(OURS, "SPDL"),
             Ratio(OURS, FLOOR),
-            Ratio(OURS, "DALI's JAX iterator", on_gpu=True),
+            Ratio(OURS, PLUGIN, on_gpu=True),
+            Ratio(OURS, f"{PLUGIN}, whole images", on_gpu=True),
             Ratio(PILLOW, TORCH),
             Ratio(SHORT, f"{DALI}, short side 256"),
             Ratio(SHORT, f"{TORCH}, short side 256"),

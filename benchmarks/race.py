@@ -31,7 +31,10 @@ def race(name: str, case: Case, paths: Paths) -> dict[str, Result]:
 
     def hear(contender: str) -> dict:
         if not (line := workers[contender].stdout.readline()):
-            raise RuntimeError(f"{contender} failed. Its error is above.")
+            if contender.startswith("eqloader"):
+                raise RuntimeError(f"{contender} failed. Its error is above.")
+            # DALI's own iterator can crash on a GPU, which must not end the race.
+            return {"skipped": f"it ended with status {workers[contender].wait()}"}
         time.sleep(_SETTLE)
         return json.loads(line)
 
@@ -55,6 +58,9 @@ def race(name: str, case: Case, paths: Paths) -> dict[str, Result]:
                 if not result.skipped:
                     print(number, file=workers[contender].stdin, flush=True)
                     answer = hear(contender)
+                    if "skipped" in answer:
+                        result.skipped = answer["skipped"]
+                        continue
                     result.memory = max(result.memory, answer["memory"])
                     if number > 1:  # the first round is a second warm-up
                         result.times.append(answer["seconds"])

@@ -16,7 +16,6 @@ EPOCHS = None  # 90 from scratch on DATA, and otherwise 6
 SEED = 0
 
 # %%
-import os
 import tempfile
 from pathlib import Path
 
@@ -33,10 +32,6 @@ from tensorboardX import SummaryWriter
 
 import eqloader as eql
 from eqloader import images
-
-# On a GPU, DALI can break the CUDA graphs that XLA captures, so turn those off.
-flags = os.environ.get("XLA_FLAGS", "")
-os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_enable_command_buffer=".strip()
 
 command_line.for_imagenet(globals())  # in a script, `--epochs 5` sets EPOCHS
 split_key, model_key, key = jr.split(jr.key(SEED), 3)

@@ -7,11 +7,8 @@ import hypothesis
 import jax
 import pytest
 
-# These take effect on a GPU, when JAX first uses it. The tests' processes share it.
+# On a GPU, the tests' processes share its memory.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-os.environ["XLA_FLAGS"] = (
-    os.environ.get("XLA_FLAGS", "") + " --xla_gpu_enable_command_buffer="
-).strip()
 jax.config.update("jax_num_cpu_devices", 4)
 
 hypothesis.settings.register_profile(

@@ -60,6 +60,7 @@ class Chunk(NamedTuple):
         skipped: The rows to leave out, each with the reason. `Conform` makes them
             padding.
         blank: Those of them that raised `Skip`, which `Blank` fills with zeros.
+        decoded: The number of real rows' image files that each decoder took.
         nbytes: The size of one step's data.
         on_device: Each step's batch, after the transfer.
         when_taken: What the iterator does to each of those as it hands it over.
@@ -73,6 +74,7 @@ class Chunk(NamedTuple):
     bucket: int = 0
     skipped: Mapping[int, str] = MappingProxyType({})
     blank: Sequence[int] = ()
+    decoded: Mapping[str, int] = MappingProxyType({})
     nbytes: int = 0
     on_device: Sequence[DeviceBatch] = ()
     when_taken: Callable[[DeviceBatch], Batch] | None = None

@@ -105,6 +105,8 @@ class BatchIterator:
         self._meter.count_wait(start, counts[0])
         if chunk.skipped:
             self._meter.skipped |= chunk.skipped_samples()
+        if chunk.decoded:
+            self._meter.decoded.update(chunk.decoded)
         return True
 
     def __len__(self) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 import jax
@@ -37,6 +38,8 @@ class Stats:
         engine: What decodes the images: `"gpu"`, `"cpu"`, `"pillow"` or `None`.
         skipped: The indices of the broken images and of the samples that raised `Skip`,
             among those that this process loaded.
+        decoded: How many of this process's image files `"dali"` and `"pillow"` each
+            decoded. Pillow helps the other engines with unusual files.
     """
 
     batches: int
@@ -48,6 +51,7 @@ class Stats:
     bytes_in_flight: int
     engine: str | None
     skipped: tuple[int, ...]
+    decoded: dict[str, int]
     _hint: str | None = None  # what would speed loading up
 
     def scalars(self) -> dict[str, float]:
@@ -77,6 +81,8 @@ class Stats:
         ]
         if self.engine:
             held.append(f"engine: {self.engine}")
+        for decoder, count in self.decoded.items():
+            held.append(f"{decoder} decoded {count:,}")
         if self.skipped:
             held.append(f"samples skipped: {len(self.skipped)}")
         summary = (
@@ -101,6 +107,7 @@ class Meter:
         batches: The number that the consumer has taken.
         bytes_made: The size of all the batches that have become ready.
         skipped: Why each sample was skipped, by its dataset index.
+        decoded: The number of image files that each decoder took.
         advice: A stage's own hint.
     """
 
@@ -108,6 +115,7 @@ class Meter:
         self.batches = 0
         self.bytes_made = 0
         self.skipped: dict[int, str] = {}
+        self.decoded = Counter[str]()
         self.advice: str | None = None
         self._first_step = first_step
         self._engine = engine
@@ -198,6 +206,7 @@ class Meter:
             bytes_in_flight=in_flight,
             engine=self._engine,
             skipped=tuple(self.skipped),
+            decoded=dict(self.decoded),
             _hint=self.advice or self._hint(self._waited / elapsed),
         )
 

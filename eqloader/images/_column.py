@@ -1,9 +1,11 @@
 """One image field of one batch, between the reader and an engine."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from .._pixels import depth, files, jpeg
 from .._sources.pictures import Picture, white_of_dtype
@@ -29,6 +31,7 @@ class ImageColumn:
         values: Each image, as a buffer of encoded bytes or as RGB pixels.
         encoded: Whether any of them is encoded.
         headers: What is known of each without decoding it.
+        broken: The rows that have proved to hold no image.
         plan: The recipe's draws. It is set once all of a sample's sizes are known.
     """
 
@@ -42,12 +45,14 @@ class ImageColumn:
         report: Callable[[int, Exception], None],
     ) -> None:
         self._report = report
-        self._broken: set[int] = set()
+        self.broken: set[int] = set()
         self.values: list[Any] = list(values)
-        self.encoded = True
+        self._is_file = np.ones(len(values), bool)
+        self._by_pillow = np.zeros(len(values), bool)
         if not set(map(type, self.values)) <= {bytes, memoryview}:
             self.values = [self._checked(*pair) for pair in enumerate(self.values)]
-            self.encoded = not all(isinstance(v, np.ndarray) for v in self.values)
+            self._is_file[:] = [not isinstance(v, np.ndarray) for v in self.values]
+        self.encoded = bool(self._is_file.any())
         self.headers = header_reader.read(self.values, indices, self._fail)
 
     def _checked(self, row: int, value: Any) -> Any:
@@ -59,11 +64,17 @@ class ImageColumn:
 
     def _fail(self, row: int, error: Exception) -> None:
         self._report(row, error)
-        self._broken.add(row)
+        self.broken.add(row)
 
     def is_ordinary_jpeg(self, row: int) -> bool:
         start = self.values[row][: len(files.JPEG_START)]
         return self.headers[row].ordinary and start == files.JPEG_START
+
+    def decoders(self, is_real: Bool[np.ndarray, " rows"]) -> Counter[str]:
+        """How many of the real rows' files each decoder took, once all are decoded."""
+        total = int(np.count_nonzero(is_real & self._is_file))
+        pillow = int(np.count_nonzero(is_real & self._by_pillow))
+        return Counter(dali=total - pillow, pillow=pillow)
 
     def region(self, row: int, partly: bool = False, reduction: int = 1) -> Region:
         """The planned region of an image, decoded by Pillow.
@@ -77,7 +88,8 @@ class ImageColumn:
         value = self.values[row]
         if isinstance(value, np.ndarray):
             return Region(value[top : top + height, left : left + width])
-        if row not in self._broken:
+        if row not in self.broken:
+            self._by_pillow[row] = True
             header = self.headers[row]
             if not (partly and self.is_ordinary_jpeg(row)):
                 reduction = 1

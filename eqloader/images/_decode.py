@@ -20,10 +20,11 @@ from ._recipe import Recipe
 
 _LARGEST_MAX_PIXELS = 2**62
 _DECODER_DEFAULTS = {
-    "region_decoding": True,  # ours; the rest are arguments of DALI's GPU decoder
+    "region_decoding": None,  # ours; the rest are arguments of DALI's GPU decoder
     # With a region, True sends every subsampled JPEG to the CPU before nvJPEG 13.2.
     "jpeg_fancy_upsampling": False,
-    "hw_decoder_load": 0.65,
+    # With a share, an image's neighbours would decide which decoder gives its pixels.
+    "hw_decoder_load": 0.0,
     "hybrid_huffman_threshold": 1_000_000,
     "device_memory_padding": 16 << 20,
     "host_memory_padding": 8 << 20,
@@ -57,9 +58,8 @@ class Decode:
             it is `"stored"`, or `"upright"` after its EXIF orientation. By default a
             label map's shape decides, and where it cannot, that is an error.
         max_pixels: A larger image counts as broken, and is never decoded.
-        decoder_options: Settings of DALI's decoder, such as `hw_decoder_load`. With
-            `{"region_decoding": False}`, whole images are decoded and then cropped.
-            The manual's page on GPUs lists them all.
+        decoder_options: Settings of DALI's decoder, such as `hw_decoder_load` and
+            `region_decoding`. The manual's page on GPUs lists them all.
         size_field: The name of a field to add to each sample's dict. It has
             the height and the width of the upright image, before any crop.
 
@@ -89,7 +89,9 @@ class Decode:
         for name in decoder_options or ():
             one_of("decoder_options", name, *_DECODER_DEFAULTS)
         gpu_options = {**_DECODER_DEFAULTS, **(decoder_options or {})}
-        region_decoding = flag("region_decoding", gpu_options.pop("region_decoding"))
+        region_decoding = gpu_options.pop("region_decoding")
+        if region_decoding is not None:
+            region_decoding = flag("region_decoding", region_decoding)
         self._options = Options(
             recipe=Recipe(operations),
             fields=freeze_roles(fields),

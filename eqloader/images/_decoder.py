@@ -23,7 +23,7 @@ class Options(NamedTuple):
     exif: bool
     annotations: str | None
     max_pixels: int
-    region_decoding: bool
+    region_decoding: bool | None
     gpu_options: Mapping[str, object]
     size_field: str | None
 

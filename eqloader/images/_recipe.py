@@ -6,6 +6,7 @@ Hooks are called through their classes, for the reason that `_ops/base.py` gives
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from ._draws import Draws, Seeds
@@ -67,6 +68,9 @@ class Plan(NamedTuple):
     start: Sizes
     shape: Sizes
     views: tuple[ViewPlan, ...]
+
+    def of_rows(self, rows: slice | list[int]) -> "Plan":
+        return jax.tree.map(lambda values: values[rows], self)
 
 
 class Recipe:

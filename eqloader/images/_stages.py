@@ -1,5 +1,6 @@
 """The stages of a `Decode`: one thread plans, one starts the engine, and one waits."""
 
+from collections import Counter
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from ._pairs import pair_up
 class _Started(NamedTuple):
     """A column of images that the engine is working on."""
 
+    images: ImageColumn
     groups: list[Future[Views]]
 
 
@@ -115,7 +117,8 @@ class StartDecoding(Stage):
         values = []
         for column in chunk.fields.values:
             if isinstance(column, ImageColumn):
-                column = _Started(self._engine.start(column, pool, self._queues))
+                groups = self._engine.start(column, pool, self._queues)
+                column = _Started(column, groups)
             values.append(column)
         return chunk._replace(fields=chunk.fields.with_values(values))
 
@@ -124,7 +127,7 @@ class StartDecoding(Stage):
 
 
 class CollectImages(Stage):
-    """Waits for the pixels."""
+    """Waits for the pixels, and counts the files that each decoder took."""
 
     name = "decode"
     thread = "own"
@@ -142,4 +145,14 @@ class CollectImages(Stage):
             values.append(column)
         # With `Views` a field has become a tuple, whose items are fields of their own.
         tree = chunk.fields.with_values(values).tree()
-        return chunk._replace(fields=Fields.of(tree))
+        return chunk._replace(fields=Fields.of(tree), decoded=_decoded(chunk))
+
+
+def _decoded(chunk: Chunk) -> Counter[str]:
+    is_real = chunk.slots.indices >= 0
+    is_real[list(chunk.skipped)] = False
+    counts = Counter[str]()
+    for column in chunk.fields.values:
+        if isinstance(column, _Started):
+            counts += column.images.decoders(is_real)
+    return counts

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import threading
-import warnings
 from collections import Counter
 
 import jax
@@ -28,13 +27,13 @@ from image_files import BROKEN, GOOD, JPEG, shown
 import eqloader as eql
 from eqloader import images
 from eqloader.images._column import ImageColumn
-from eqloader.images._engines import choice, device_names
 
 dali = pytest.importorskip("nvidia.dali", reason="DALI is not installed")
 
 ON_GPU = jax.default_backend() == "gpu"
 DEVICES = jax.device_count()
 BATCH = 2 * DEVICES
+RISKY = "regions may crash a GPU's decoder, so they have a trial of their own"
 # A new interpreter's first lines, which do what the fixture below does.
 PRELUDE = """
         import jax, numpy as np, eqloader as eql
@@ -43,27 +42,6 @@ PRELUDE = """
         if jax.default_backend() == "cpu":
             device_names.GPU = device_names.CPU
 """
-
-
-@pytest.fixture(autouse=True)
-def device_names_of_this_machine(monkeypatch):
-    if not ON_GPU:
-        monkeypatch.setattr(device_names, "GPU", device_names.CPU)
-
-
-@pytest.fixture
-def around_run(monkeypatch):
-    """Puts a context, made from the pipeline, around each real run of a pipeline."""
-    run = dali.Pipeline.run
-
-    def install(context):
-        def watched(pipeline, **inputs):
-            with context(pipeline):
-                return run(pipeline, **inputs)
-
-        monkeypatch.setattr(dali.Pipeline, "run", watched)
-
-    return install
 
 
 @pytest.fixture
@@ -151,8 +129,18 @@ def test_imagenet_through_a_store_and_a_sharded_step(imagenet_sample, tmp_path, 
         errors = difference(batch.data["image"], expected.data["image"])
         assert errors.mean(axis=(1, 2, 3)).max() < 0.1
     assert batches.stats().engine == "gpu"
+    assert batches.stats().decoded == {"dali": 100}
     assert sorted(labels) == list(range(100))
     assert np.isfinite(kernel).all() and np.ptp(kernel) > 0
+
+
+def test_pixels_are_the_same_in_any_batch_and_on_any_devices(key):
+    files = [encode(photo(90 + n, 160, n), subsampling=n % 3) for n in range(3 * BATCH)]
+    crop = images.RandomResizedCrop(32)
+    sharded = [batch.data for batch in sharded_loader(files, crop)(key)]
+    decode = images.Decode(crop, engine="gpu")
+    (whole,) = eql.Dataloader(files, len(files), decode=decode)(key)
+    assert_same(np.concatenate(sharded), whole.data)
 
 
 def test_dropping_batches_of_subsampled_jpegs_under_a_convolutional_step(key):
@@ -171,7 +159,7 @@ def test_dropping_batches_of_subsampled_jpegs_under_a_convolutional_step(key):
         assert np.isfinite(kernel).all() and np.ptp(kernel) > 0
 
 
-def cpu_decoders_at_work(region_decoding, tmp_path):
+def cpu_decoders_at_work(tmp_path):
     """Load JPEGs and a PNG, and count what nvImageCodec gives to each CPU decoder."""
     kinds = ["4:2:0", "4:2:2", "4:4:4"] * 5
     for n, kind in enumerate(kinds):
@@ -180,9 +168,7 @@ def cpu_decoders_at_work(region_decoding, tmp_path):
     code = f"""{PRELUDE}
         import pathlib, sys
         files = [path.read_bytes() for path in pathlib.Path(sys.argv[1]).iterdir()]
-        options = {{"region_decoding": {region_decoding}}}
-        crop = images.RandomResizedCrop(32)
-        decode = images.Decode(crop, engine="gpu", decoder_options=options)
+        decode = images.Decode(images.RandomResizedCrop(32), engine="gpu")
         eql.Dataloader(files, len(files), decode=decode).warm_up()
     """
     done = run_python(code, tmp_path, DALI_NVIMGCODEC_LOG_LEVEL="5")
@@ -191,26 +177,27 @@ def cpu_decoders_at_work(region_decoding, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("region_decoding", [True, False])
-def test_no_jpeg_falls_back_to_the_cpu_decoder(region_decoding, tmp_path):
-    assert cpu_decoders_at_work(region_decoding, tmp_path) == {"opencv_png_decoder": 1}
+def test_no_jpeg_falls_back_to_the_cpu_decoder(tmp_path):
+    assert cpu_decoders_at_work(tmp_path) == {"opencv_png_decoder": 1}
 
 
 if not ON_GPU:
 
     def test_a_fall_back_to_the_cpu_decoder_would_be_seen(tmp_path):
         expected = {"libjpeg_turbo_decoder": 15, "opencv_png_decoder": 1}
-        assert cpu_decoders_at_work(True, tmp_path) == expected
+        assert cpu_decoders_at_work(tmp_path) == expected
 
 
 @pytest.mark.parametrize(
     "options, operator",
     [
-        ({}, "image_slice"),
-        ({"region_decoding": False, "jpeg_fancy_upsampling": True}, "image"),
+        ({}, "image"),
+        ({"region_decoding": True, "hw_decoder_load": 0.65}, "image_slice"),
     ],
 )
 def test_the_decoder_gets_its_settings(options, operator, monkeypatch):
+    if ON_GPU and options:
+        pytest.skip(RISKY)
     real, given = getattr(dali.fn.decoders, operator), {}
 
     def spy(files, **arguments):
@@ -219,27 +206,34 @@ def test_the_decoder_gets_its_settings(options, operator, monkeypatch):
 
     monkeypatch.setattr(dali.fn.decoders, operator, spy)
     decoded([JPEG], images.Resize(4), engine="gpu", decoder_options=options)
-    assert given["jpeg_fancy_upsampling"] is bool(options)
-    assert given["hw_decoder_load"] == 0.65
-    given.clear()
+    assert given["jpeg_fancy_upsampling"] is False
+    assert given["hw_decoder_load"] == options.get("hw_decoder_load", 0)
+
+
+@pytest.mark.parametrize(
+    "options, unused", [({}, "image"), ({"region_decoding": False}, "image_slice")]
+)
+def test_the_cpu_engine_decodes_regions_by_default(options, unused, monkeypatch):
+    monkeypatch.delattr(dali.fn.decoders, unused)
     # For a much smaller output, Pillow would decode at a reduced scale.
-    decoded([JPEG], images.Resize(100), engine="cpu", decoder_options=options)
-    assert given["device"] == "cpu"
+    pixels = decoded([JPEG], images.Resize(200), engine="cpu", decoder_options=options)
+    assert difference(pixels[0], shown(JPEG)).max() <= 1
 
 
 @pytest.mark.parametrize("engine", ["cpu", "gpu"])
 def test_decoding_whole_images_gives_the_same_pixels(engine, key):
+    if ON_GPU and engine == "gpu":
+        pytest.skip(RISKY)
     turned = photo(70, 90).getexif()
     turned[0x0112] = 6
     files = [*GOOD.values(), encode(photo(70, 90), exif=turned)]
     files += [encode(photo(70, 90, n), subsampling=n % 3) for n in range(9)]
     views = images.Views(images.RandomResizedCrop(24), images.CenterCrop(9))
-    whole = {"region_decoding": False}
-    ours = decoded(files, views, key=key, engine=engine, decoder_options=whole)
-    usual = decoded(files, views, key=key, engine=engine)
-    for a, b in zip(ours, usual, strict=True):
-        errors = difference(a, b).mean(axis=(1, 2, 3))
-        assert errors.max() <= (2 if ON_GPU and engine == "gpu" else 0)
+    whole, by_region = (
+        decoded(files, views, key=key, engine=engine, decoder_options=options)
+        for options in ({"region_decoding": False}, {"region_decoding": True})
+    )
+    assert_same(whole, by_region)
 
 
 def test_two_batches_are_in_flight_on_every_device(around_run, key):
@@ -379,15 +373,18 @@ def test_fields_with_their_own_shardings_and_views(key):
                 assert_stamped(eql.Batch(view, batch.indices, batch.step))
 
 
-def test_a_second_stage_neither_transfers_nor_launches_anything(key):
+def test_a_second_stage_transfers_nothing_and_launches_only_its_copy(key):
     pixels = np.stack([photo(20, 20, n) for n in range(BATCH)])
     placed = jax.device_put(pixels, by_rows())
     operations = images.RandomResizedCrop(8), images.RandomFlip()
     stage = images.Decode(*operations, engine="gpu")
+    stage(placed, key=key)  # its engines are built, and checked
     jax.clear_caches()
-    with jax.transfer_guard("disallow"), compilations() as compiled:
+    guard = "disallow" if ON_GPU else "allow"  # DALI's CPU memory counts as the host's
+    with jax.transfer_guard(guard), compilations() as compiled:
         result = stage(placed, key=key)
-    assert not compiled and result.sharding == placed.sharding
+    staging = 0 if ON_GPU else 1  # JAX takes no view of the host's memory
+    assert len(compiled) == DEVICES + staging and result.sharding == placed.sharding
     # Its draws are those of a loader's first batch.
     assert_same(result, decoded(pixels, *operations, key=key, engine="gpu"))
 
@@ -417,32 +414,6 @@ def test_auto_uses_a_gpu_only_if_the_batches_go_there():
 
     assert engine(jax.devices()[0]) == "gpu"
     assert engine(jax.devices("cpu")[0]) == "cpu"
-
-
-@pytest.mark.parametrize(
-    "flags, warns",
-    [
-        ("", True),
-        ("--xla_gpu_enable_command_buffer=FUSION", True),
-        (
-            "--xla_gpu_enable_command_buffer= --xla_gpu_enable_command_buffer=FUSION",
-            True,
-        ),
-        ("--xla_gpu_enable_command_buffer=", False),
-        ("--xla_gpu_enable_command_buffer='' --xla_gpu_autotune_level=0", False),
-    ],
-)
-def test_command_buffers_get_one_warning(flags, warns, monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", flags)
-    choice._warn_once.cache_clear()
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            sharded_loader([JPEG])
-    assert len(warned) == warns and os.environ["XLA_FLAGS"] == flags
-    for warning in warned:
-        assert "XLA_FLAGS=--xla_gpu_enable_command_buffer= " in str(warning.message)
-        assert warning.filename == __file__
 
 
 @pytest.mark.slow

@@ -36,7 +36,8 @@ class Setup(NamedTuple):
         threads: The user's `threads`, or `None` for the engine's own default.
         overlap: Whether a batch may start before the one before it is finished.
         exif: Whether images are turned upright.
-        region_decoding: Whether the decoder is asked for the planned region alone.
+        region_decoding: Whether the decoder is asked for the planned region alone. With
+            `None`, the engine chooses.
         gpu_options: Arguments for DALI's GPU decoder.
     """
 
@@ -45,7 +46,7 @@ class Setup(NamedTuple):
     threads: int | None
     overlap: bool
     exif: bool
-    region_decoding: bool
+    region_decoding: bool | None
     gpu_options: Mapping[str, object]
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import os
 from collections.abc import Sequence
 
 from ..._core.messages import warn
@@ -11,7 +10,6 @@ from . import device_names
 from .base import INSTALL_DALI, Engine, Setup
 from .pillow import PillowEngine
 
-_GRAPHS_FLAG = "--xla_gpu_enable_command_buffer"
 _ON_THE_CPU = "JAX has a GPU, but images are decoded on the CPU."
 
 
@@ -60,13 +58,6 @@ def choose(wanted: str, devices: Sequence[Device]) -> str:
             raise RuntimeError(reason)
         _warn_once(f"{_ON_THE_CPU} {reason}")
         return "cpu"
-    if _may_capture_graphs():
-        _warn_once(
-            "When a batch from DALI is freed, DALI synchronises the GPU. That breaks "
-            "a jitted step if XLA is capturing a CUDA graph just then. Before JAX "
-            f"starts, set XLA_FLAGS={_GRAPHS_FLAG}= (nothing follows the last `=`), "
-            "or add that flag to those that you have."
-        )
     return "gpu"
 
 
@@ -75,16 +66,6 @@ def _has_dali() -> bool:
         return importlib.util.find_spec("nvidia.dali") is not None
     except ModuleNotFoundError:
         return False
-
-
-def _may_capture_graphs() -> bool:
-    """Whether XLA's command buffers are on. The flag's last value counts."""
-    enabled = True
-    for flag in os.environ.get("XLA_FLAGS", "").split():
-        name, _, value = flag.partition("=")
-        if name == _GRAPHS_FLAG:
-            enabled = bool(value.strip("'\""))
-    return enabled
 
 
 @functools.cache

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import partial
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
 from ..._core.pool import Pool, cpu_count
+from ..._pixels.files import Encoded
 from .._column import ImageColumn
-from .._recipe import Plan
 from .._region import Region, Rgb, reductions
 from . import device_names
 from .base import Setup, Views
+from .blame import bad_images
 from .dali_pipelines import Pipelines
 from .device_queues import DeviceQueues, finished
+from .hand_over import from_host
 from .host_resize import resample
 
 _PIXELS_OF_A_THREAD = 1 << 23  # it decodes so many, or one image, before they shrink
@@ -31,7 +32,12 @@ class CpuEngine:
         self._setup = setup
         self._threads = setup.threads or cpu_count()
         self._pipelines = Pipelines(
-            setup, device_names.CPU, decoder_options={}, threads=self._threads, copies=1
+            setup,
+            device_names.CPU,
+            by_region=True,
+            decoder_options={},
+            threads=self._threads,
+            copies=1,
         )
 
     def start(
@@ -49,9 +55,11 @@ class CpuEngine:
                 by_row += pool.map(resize, few)
                 del decoded, resize  # before the next few are decoded
             by_view = [list(view) for view in zip(*by_row, strict=True)]
-            plan = _part(column.plan, slice(rows.start, rows.stop))
+            plan = column.plan.of_rows(slice(rows.start, rows.stop))
             outputs = self._pipelines.run("from resized", by_view, plan)
-            pixels.append(finished(self._pipelines.hand_over(outputs, device)))
+            pairs = zip(outputs, self._setup.recipe.views, strict=False)
+            views = [from_host(output, device, view.dtype) for output, view in pairs]
+            pixels.append(finished(views))
         return pixels
 
     def _few_at_a_time(self, areas: list[int], rows: range) -> Iterator[range]:
@@ -72,7 +80,7 @@ class CpuEngine:
         reduction: list[int],
         row: int,
     ) -> list[Rgb]:
-        """Each view of an image. Pillow decodes it if DALI has not."""
+        """Each view of an image. Pillow decodes it if it is not in `decoded`."""
         if row in decoded:
             region = Region(decoded[row])
         else:
@@ -83,24 +91,23 @@ class CpuEngine:
     def _decoded(
         self, column: ImageColumn, rows: list[int], pool: Pool
     ) -> dict[int, Rgb]:
-        """The planned regions of those images that DALI can read."""
+        """The planned regions of some images. Pillow takes those that DALI fails."""
         if not rows:
             return {}
-        pool.raise_if_stopped()
-        files = [column.values[row] for row in rows]
-        plan = _part(column.plan._replace(views=()), rows)
-        try:
-            regions = self._pipelines.run("decode only", [files], plan)[0]
+        plan = column.plan._replace(views=())
+
+        def decode(rows: list[int], files: list[Encoded]) -> dict[int, Rgb]:
+            pool.raise_if_stopped()
+            regions = self._pipelines.run("decode only", [files], plan.of_rows(rows))[0]
             return dict(zip(rows, map(np.asarray, regions), strict=True))
-        except RuntimeError:
-            if len(rows) == 1:
-                return {}
-        # DALI does not say which image failed. Only those that fail alone go to Pillow,
-        # so that no image's pixels depend on its neighbours.
-        alone = {}
-        for row in rows:
-            alone |= self._decoded(column, [row], pool)
-        return alone
+
+        try:
+            return decode(rows, [column.values[row] for row in rows])
+        except RuntimeError as error:
+            failure = error
+        bad = bad_images(column, rows, lambda row, file: decode([row], [file]), failure)
+        good = [row for row in rows if row not in bad]
+        return bad | self._decoded(column, good, pool)
 
 
 def _reductions(column: ImageColumn) -> Int[np.ndarray, " batch"]:
@@ -111,7 +118,3 @@ def _reductions(column: ImageColumn) -> Int[np.ndarray, " batch"]:
         if not column.is_ordinary_jpeg(row):
             reduction[row] = 1
     return reduction
-
-
-def _part(plan: Plan, rows: slice | list[int]) -> Plan:
-    return jax.tree.map(lambda values: values[rows], plan)

@@ -7,10 +7,11 @@ its neighbour's failure, and one iterator to another's pace.
 """
 
 from concurrent.futures import Future
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from ..._core.pool import Pool, cpu_count
 from ..._core.settings import Device
@@ -19,27 +20,38 @@ from .._recipe import Plan
 from . import device_names
 from .base import Setup, Views
 from .dali_graph import GraphKind
-from .dali_input import DaliInput
-from .dali_pipelines import Pipelines
+from .dali_input import DaliInput, Outputs
+from .dali_pipelines import Pipelines, through_dali
+from .device_names import DeviceNames
 from .device_queues import IN_FLIGHT, DeviceQueues
+from .hand_over import copied
 
 _MAX_DEFAULT_THREADS = 16  # for each GPU, where every thread takes 16 MiB
 
 
 class GpuEngine:
-    """Decodes every group on its own GPU, and all of them side by side."""
+    """Decodes every group on its own GPU, and all of them side by side.
+
+    Raises:
+        RuntimeError: If JAX cannot copy DALI's memory on one of the GPUs.
+    """
 
     name = "gpu"
 
     def __init__(self, setup: Setup) -> None:
         self._groups = setup.groups
-        gpus = len({group.device for group in setup.groups})
+        self._views = setup.recipe.views
+        self._names = device_names.GPU
+        gpus = {group.device for group in setup.groups}
+        for device in gpus:
+            _check_hand_over(self._names, device)
         copies = IN_FLIGHT if setup.overlap else 1
         self._pipelines = Pipelines(
             setup,
-            device_names.GPU,
-            setup.gpu_options,
-            threads=_threads_of_a_pipeline(setup.threads, gpus, copies),
+            self._names,
+            by_region=False,  # nvImageCodec 0.9 is reported to crash on regions
+            decoder_options=setup.gpu_options,
+            threads=_threads_of_a_pipeline(setup.threads, len(gpus), copies),
             copies=copies,
         )
 
@@ -48,21 +60,44 @@ class GpuEngine:
     ) -> list[Future[Views]]:
         source = DaliInput(column, pool)
         kind = "from bytes" if column.encoded else "from pixels"
-        pixels = []
-        for rows, device in self._groups:
-            run = partial(self._run, kind, device)
-            pixels.append(queues.submit(device, partial(source.through, run, rows)))
-        return pixels
+
+        def decode(rows: range, device: Device) -> Views:
+            outputs = source.through(partial(self._run, kind, device), rows)
+            return self._in_jax(outputs, device)
+
+        return [
+            queues.submit(device, partial(decode, rows, device))
+            for rows, device in self._groups
+        ]
 
     def on_device(self, pixels: jax.Array, plan: Plan) -> Views:
         """Each view of RGB images that are on a GPU already."""
         (device,) = pixels.devices()
         pixels.block_until_ready()  # DALI knows nothing of XLA's streams
-        return self._run("from gpu pixels", device, pixels, plan)
+        return self._in_jax(self._run("from gpu pixels", device, pixels, plan), device)
 
-    def _run(self, kind: GraphKind, device: Device, images: Any, plan: Plan) -> Views:
-        outputs = self._pipelines.run(kind, [images], plan, device)
-        return self._pipelines.hand_over(outputs, device)
+    def _run(self, kind: GraphKind, device: Device, images: Any, plan: Plan) -> Outputs:
+        return self._pipelines.run(kind, [images], plan, device)
+
+    def _in_jax(self, outputs: Outputs, device: Device) -> Views:
+        pairs = zip(outputs, self._views, strict=False)
+        return [copied(own, self._names, device, view.dtype) for own, view in pairs]
+
+
+@cache
+def _check_hand_over(names: DeviceNames, device: Device) -> None:
+    """Send a few known bytes along the road that every batch takes."""
+    expected = np.arange(256, dtype=np.uint8).reshape(4, 64)
+    try:
+        with jax.set_mesh(None), jax.transfer_guard("allow"):
+            output = through_dali(expected, names, device)
+            np.testing.assert_array_equal(copied(output, names, device, None), expected)
+    except Exception as error:  # JAX, its plugin and DALI each have kinds of their own
+        raise RuntimeError(
+            f"JAX cannot take DALI's output on {device}. Install both for one version "
+            "of CUDA, with the `cuda12` or `cuda13` extra, and keep the GPU first in "
+            f"JAX_PLATFORMS; or decode with `engine='cpu'`. The cause: {error}"
+        ) from error
 
 
 def _threads_of_a_pipeline(threads: int | None, gpus: int, copies: int) -> int:

@@ -1,18 +1,20 @@
 """A column as DALI reads it: with Pillow's help for the files that need it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..._core.pool import Pool
 from ..._pixels import files
 from .._column import ImageColumn
 from .._recipe import Plan
-from .base import Views
+from .._region import Rgb
+from .blame import bad_images
+from .hand_over import TensorList
 
-Run = Callable[[list[Any], Plan], Views]
+Outputs = Sequence[TensorList]
+Run = Callable[[list[Any], Plan], Outputs]
 
 
 class DaliInput:
@@ -28,29 +30,31 @@ class DaliInput:
             pool.map(self._decode_with_pillow, unusual.tolist())
 
     def _decode_with_pillow(self, row: int) -> None:
+        self._replace(row, self._column.region(row).pixels)
+
+    def _replace(self, row: int, region: Rgb) -> None:
         """Replace a file by a bitmap of its planned region."""
-        self._images[row] = files.to_bitmap(self._column.region(row).pixels)
+        self._images[row] = files.to_bitmap(region)
         self._plan.start[row] = 0
 
-    def through(self, run: Run, rows: range) -> Views:
+    def through(self, run: Run, rows: range) -> Outputs:
         """`run(images, plan)` for `rows`. Pillow takes the files that DALI fails."""
+        part = slice(rows.start, rows.stop)
+
+        def attempt(part: slice, images: list[Any]) -> Outputs:
+            self._workers.raise_if_stopped()
+            return run(images, self._plan.of_rows(part))
+
+        def alone(row: int, file: files.Encoded) -> Outputs:
+            return attempt(slice(row, row + 1), [file])
+
         try:
-            return self._attempt(run, rows)
-        except RuntimeError:
+            return attempt(part, self._images[part])
+        except RuntimeError as error:
             if not self._column.encoded:
                 raise
-        # DALI does not say which image failed. Only those that fail alone go to Pillow,
-        # so that no image's pixels depend on its neighbours.
-        for row in rows:
-            alone = range(row, row + 1)
-            try:
-                self._attempt(run, alone)
-            except RuntimeError:
-                self._decode_with_pillow(row)
-                self._attempt(run, alone)  # a second failure is not the image's fault
-        return self._attempt(run, rows)
-
-    def _attempt(self, run: Run, rows: range) -> Views:
-        self._workers.raise_if_stopped()
-        part = slice(rows.start, rows.stop)
-        return run(self._images[part], jax.tree.map(lambda x: x[part], self._plan))
+            failure = error
+        suspects = [row for row in rows if self._column.headers[row].ordinary]
+        for row, region in bad_images(self._column, suspects, alone, failure).items():
+            self._replace(row, region)
+        return attempt(part, self._images[part])

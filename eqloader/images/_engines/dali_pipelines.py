@@ -1,23 +1,22 @@
-"""Running DALI pipelines, and handing their outputs to JAX."""
+"""Building DALI pipelines, and running them."""
 
 import queue
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from nvidia.dali import backend, tensors
+from nvidia.dali import backend, fn, tensors
 from nvidia.dali.pipeline import Pipeline
 
-from ..._core.settings import Device, put_on
+from ..._core.settings import Device
 from ..._core.threads import stop_before_libraries_imported_so_far
 from .._recipe import Plan
-from .base import Setup, Views
+from .base import Setup
 from .dali_graph import Graph, GraphKind, Samples
 from .device_names import DeviceNames
+from .hand_over import TensorList
 
-TensorList = Any  # a batch in DALI, on either device
 # The copies of a pipeline that no batch is using. `None` is one to be built.
 _Idle = queue.SimpleQueue[Pipeline | None]
 
@@ -35,6 +34,22 @@ def can_use(names: DeviceNames) -> bool:
     return backend.GetCUDADeviceCount() > 0  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def through_dali(array: np.ndarray, names: DeviceNames, device: Device) -> TensorList:
+    """The rows of an array, as the output of a pipeline on `device`."""
+    pipeline = Pipeline(
+        batch_size=len(array),
+        num_threads=1,
+        device_id=names.device_id(device),
+        exec_dynamic=True,
+        prefetch_queue_depth=1,
+    )
+    with pipeline:
+        rows = fn.external_source(name="rows", device=names.operators)
+        pipeline.set_outputs(fn.copy(rows))
+    pipeline.build()
+    return pipeline.run(rows=array)[0]
+
+
 class Pipelines:
     """An engine's pipelines, which are built on first use and shared by its iterators.
 
@@ -44,6 +59,7 @@ class Pipelines:
     Args:
         setup: That of the engine.
         names: Those of the kind of device that the pipelines run on.
+        by_region: Whether to decode only the planned regions, unless the user has said.
         decoder_options: Arguments for DALI's decoder.
         threads: The number of threads of each pipeline.
         copies: The number of pipelines for each device and kind of graph.
@@ -53,12 +69,17 @@ class Pipelines:
         self,
         setup: Setup,
         names: DeviceNames,
+        *,
+        by_region: bool,
         decoder_options: Mapping[str, object],
         threads: int,
         copies: int,
     ) -> None:
         self._setup = setup
         self._names = names
+        self._by_region = by_region
+        if setup.region_decoding is not None:
+            self._by_region = setup.region_decoding
         self._decoder_options = {**decoder_options, "adjust_orientation": setup.exif}
         self._threads = threads
         self._copies = copies
@@ -73,6 +94,8 @@ class Pipelines:
     ) -> Sequence[TensorList]:
         """DALI's outputs, given a batch for each image input of the graph.
 
+        The outputs after the images are the plan's inputs.
+
         Raises:
             MemoryError: If DALI cannot allocate what it needs.
             RuntimeError: For DALI's other failures, such as a file that it cannot read.
@@ -81,7 +104,7 @@ class Pipelines:
             self._setup.recipe,
             kind,
             self._names,
-            self._setup.region_decoding,
+            self._by_region,
             self._decoder_options,
         )
         inputs = graph.inputs(images, plan)
@@ -131,30 +154,6 @@ class Pipelines:
         )
         pipeline.build()
         return pipeline
-
-    def hand_over(self, outputs: Sequence[TensorList], device: Device) -> Views:
-        """The views among a pipeline's outputs, as JAX arrays on `device`."""
-        arrays = []
-        # The outputs after the views are the plan's inputs.
-        for output, view in zip(outputs, self._setup.recipe.views, strict=False):
-            array = self._to_jax(output, device)
-            if view.dtype is not None and array.dtype != view.dtype:
-                array = array.astype(view.dtype)
-            arrays.append(array)
-        return arrays
-
-    def _to_jax(self, output: TensorList, device: Device) -> jax.Array:
-        if not output.is_dense_tensor():
-            if len(set(output.shape())) > 1:
-                raise ValueError(
-                    "A custom operation must give every image the same shape."
-                )
-            if not self._names.is_cuda:
-                return jax.device_put(output.as_array(), device)
-        tensor = output.as_tensor()
-        if device.platform == self._names.platform:
-            return put_on(jax.dlpack.from_dlpack(tensor), device)
-        return jax.device_put(np.from_dlpack(tensor), device)
 
 
 def _as_batch(samples: Samples) -> TensorList:

@@ -15,6 +15,7 @@ class DeviceNames(NamedTuple):
     platform: str  # JAX's
     decoder: str  # DALI's `device=` for its decoder
     operators: str  # and for every other operator
+    array_interface: str  # the attribute in which a tensor shows its memory
 
     @property
     def is_cuda(self) -> bool:
@@ -27,5 +28,15 @@ class DeviceNames(NamedTuple):
         return None
 
 
-CPU = DeviceNames(platform="cpu", decoder="cpu", operators="cpu")
-GPU = DeviceNames(platform="gpu", decoder="mixed", operators="gpu")
+CPU = DeviceNames(
+    platform="cpu",
+    decoder="cpu",
+    operators="cpu",
+    array_interface="__array_interface__",
+)
+GPU = DeviceNames(
+    platform="gpu",
+    decoder="mixed",
+    operators="gpu",
+    array_interface="__cuda_array_interface__",
+)
