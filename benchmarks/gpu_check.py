@@ -25,6 +25,7 @@ from . import made_up
 ROOT = Path(__file__).parents[1]
 SECONDS_IN_ALL = 570
 SECONDS_A_PART = 240
+SECONDS_AN_OPTION = 50
 LINES_OF_A_FAILURE = 60
 MOST_IMAGES = 1000
 
@@ -56,13 +57,14 @@ class Check:
         self.failed = []
         self.skipped = []
 
-    def python(self, *arguments):
+    def python(self, *arguments, seconds=SECONDS_A_PART, env=None):
         """The exit status, or `None` if the time ran out, and all that was printed."""
-        seconds = min(SECONDS_A_PART, self.deadline - time.monotonic())
+        seconds = min(seconds, self.deadline - time.monotonic())
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             child = subprocess.Popen(
                 [sys.executable, *arguments],
                 cwd=ROOT,
+                env=env,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # so that its workers can be ended with it
@@ -106,17 +108,19 @@ class Check:
         print(f"- XLA's settings: {', '.join(ours) or 'the defaults'}\n", flush=True)
         return platform
 
-    def trial(self, store, options):
+    def trial(self, store, options, seconds):
         """The exit status, the output and any answer of `gpu_trial`."""
         command = ["-m", "benchmarks.gpu_trial", store, json.dumps(options)]
-        status, output = self.python("-X", "faulthandler", *command)
+        status, output = self.python(
+            "-X", "faulthandler", *command, seconds=seconds, env=_as_a_new_user()
+        )
         found = re.search(r"^@ (.*)", output, re.MULTILINE)
         return status, output, json.loads(found[1]) if found and status == 0 else None
 
     def defaults(self, store):
         """Train as a user does, and return the images a second if that held."""
         print("### Training with default settings\n", flush=True)
-        status, output, answer = self.trial(store, {})
+        status, output, answer = self.trial(store, {}, SECONDS_A_PART)
         if answer is None:
             self.fail("Training with default settings", status, output)
             return None
@@ -131,7 +135,7 @@ class Check:
         """An option that does not hold is a finding, and no failure of the check."""
         print(f"### Faster options\n\n{TRIAL_COLUMNS}", flush=True)
         for options in FASTER_OPTIONS:
-            status, output, answer = self.trial(store, options)
+            status, output, answer = self.trial(store, options, SECONDS_AN_OPTION)
             if answer is None:
                 errors = re.findall(r"^(?:Fatal|\w+Error).*", output, re.MULTILINE)
                 cause = f": `{errors[-1][:300]}`" if errors else ""
@@ -165,6 +169,15 @@ class Check:
         print(f"{section}\n", flush=True)
         reasons = re.findall(r"^Skipped:? (.*)\.$", section, re.MULTILINE)
         self.skipped += [f"The benchmark {name}: {reason}" for reason in reasons]
+
+
+def _as_a_new_user():
+    """The environment, less the settings that would hide a fault of the defaults."""
+    env = dict(os.environ)
+    env.pop("XLA_PYTHON_CLIENT_PREALLOCATE", None)
+    flags = env.get("XLA_FLAGS", "").split()
+    env["XLA_FLAGS"] = " ".join(flag for flag in flags if "command_buffer" not in flag)
+    return env
 
 
 def _ending(status):

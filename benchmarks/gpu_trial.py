@@ -1,7 +1,8 @@
 """One trial of `gpu_check`: train on a store of JPEGs, with some `decoder_options`.
 
-All else is as a user gets it: no flag of XLA's is set, and a warning is an error. With
-no GPU, the GPU engine runs under the CPU's device names. The answer is a line of JSON.
+All else is as a user gets it: CUDA graphs and preallocation are on, and a warning is an
+error. With no GPU, the GPU engine runs under the CPU's device names. The answer is a
+line of JSON.
 """
 
 import json
@@ -20,6 +21,7 @@ from eqloader.images._engines import device_names
 ON_GPU = jax.default_backend() == "gpu"
 ROWS_A_DEVICE, SIZE, SECONDS = (128, 224, 6) if ON_GPU else (6, 32, 1)
 CHANNELS = (3, 16, 32, 32, 32)
+LEAST_STEPS = 8 if ON_GPU else 4
 MOST_LEVELS = 8  # between an image and Pillow's, on average
 
 
@@ -44,16 +46,22 @@ def train(kernels, batch):
     return kernels, batch
 
 
+def step(kernels, batch):
+    result = train(kernels, batch)
+    if not ON_GPU:  # collectives on virtual devices must not run far ahead
+        jax.block_until_ready(result)
+    return result
+
+
 def images_a_second(sharded, kernels, key):
     with sharded.stream(key) as batches:
-        kernels, _ = jax.block_until_ready(train(kernels, next(batches)))
-        start, before = time.perf_counter(), batches.stats().samples
+        kernels, _ = jax.block_until_ready(step(kernels, next(batches)))
+        start, rows = time.perf_counter(), 0
         while time.perf_counter() < start + SECONDS:
-            kernels, _ = train(kernels, next(batches))
-            if not ON_GPU:  # collectives on virtual devices must not run far ahead
-                jax.block_until_ready(kernels)
+            kernels, batch = step(kernels, next(batches))
+            rows += len(batch.indices)  # padding is decoded too
         assert all(np.isfinite(kernel).all() for kernel in kernels)
-        return (batches.stats().samples - before) / (time.perf_counter() - start)
+        return rows / (time.perf_counter() - start)
 
 
 def pixels_by_index(batches, length):
@@ -66,8 +74,9 @@ def pixels_by_index(batches, length):
 
 
 def trained_on(batches, kernels):
+    """No step is waited for, so memory that DALI used again too soon would show."""
     for batch in batches:
-        kernels, batch = jax.block_until_ready(train(kernels, batch))
+        kernels, batch = step(kernels, batch)
         yield batch
 
 
@@ -76,6 +85,9 @@ def main(path, options):
     if not ON_GPU:
         device_names.GPU = device_names.CPU
     store, key = eql.open_store(path), jax.random.key(0)
+    batch_size = ROWS_A_DEVICE * jax.device_count()
+    length = max(len(store), LEAST_STEPS * batch_size)
+    store = eql.subset(store, np.arange(length) % len(store))
     rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows"))
 
     def kernels():
@@ -83,17 +95,19 @@ def main(path, options):
         fresh = [np.full((*shape, 3, 3), 0.01, np.float32) for shape in shapes]
         return jax.device_put(fresh, rows.update(spec=jax.P()))
 
-    sharded = loader(store, ROWS_A_DEVICE * jax.device_count(), options, sharding=rows)
+    sharded = loader(store, batch_size, options, sharding=rows)
     batches = sharded(key)
     ours = pixels_by_index(trained_on(batches, kernels()), len(store))
     pillow = pixels_by_index(loader(store, 32, {}, "pillow")(key), len(store))
     levels = np.abs(ours.astype(np.int16) - pillow).mean(axis=(1, 2, 3)).max()
     assert levels < MOST_LEVELS, f"an image is {levels:.1f} levels from Pillow's"
+    by_pillow = batches.stats().decoded.get("pillow", 0)
+    assert by_pillow < length / 2, f"Pillow decoded {by_pillow} of {length} images"
     regrouped = pixels_by_index(loader(store, 7, options)(key), len(store))
     answer = {
         "pure": np.array_equal(ours, regrouped),
         "levels": levels,
-        "by_pillow": batches.stats().decoded.get("pillow", 0),
+        "by_pillow": by_pillow,
         "rate": images_a_second(sharded, kernels(), key),
     }
     print("@", json.dumps(answer))

@@ -31,7 +31,7 @@ def race(name: str, case: Case, paths: Paths) -> dict[str, Result]:
 
     def hear(contender: str) -> dict:
         if not (line := workers[contender].stdout.readline()):
-            if contender.startswith("eqloader"):
+            if not contender.startswith("DALI's JAX iterator"):
                 raise RuntimeError(f"{contender} failed. Its error is above.")
             # DALI's own iterator can crash on a GPU, which must not end the race.
             return {"skipped": f"it ended with status {workers[contender].wait()}"}

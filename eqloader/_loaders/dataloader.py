@@ -52,7 +52,7 @@ class Dataloader:
 
     The loader holds no position. Each batch is a function of the key and the step, so
     it is the same however it is reached, on any devices and any number of processes.
-    Only the pixels of one engine differ slightly from those of another.
+    Only pixels may differ slightly, between engines or with `hw_decoder_load`.
 
     ```python
     loader = eql.Dataloader({"x": np.arange(10.0)}, batch_size=4)

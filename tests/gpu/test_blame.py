@@ -1,11 +1,14 @@
 """Bad images, failing decoders, and the count of what each decoder took."""
 
 import contextlib
+import io
 
 import numpy as np
 import pytest
 from helpers import decoded, encode, photo
 from image_files import BROKEN, GOOD, JPEG, shown
+from PIL import Image
+from PIL.JpegImagePlugin import get_sampling
 
 import eqloader as eql
 from eqloader import images
@@ -55,6 +58,25 @@ def test_a_decoder_that_fails_at_jpegs_is_an_error(engine, on_error, message, fa
     with pytest.raises(RuntimeError, match=f"not the cause.*`engine`.*{message}"):
         loader([JPEG] * 32, 32, engine, on_error=on_error).batch(None, 0)
     assert len(failures) == 3  # the batch, its first file, and that one's twin
+
+
+@engines
+@pytest.mark.parametrize(
+    "picture, options, is_of_the_kind",
+    [
+        ("RGB", {"subsampling": 0}, lambda image: get_sampling(image) == 0),
+        ("RGB", {"progressive": True}, lambda image: "progressive" in image.info),
+        ("L", {}, lambda image: image.mode == "L"),
+    ],
+    ids=["4:4:4", "progressive", "grey"],
+)
+def test_a_decoder_that_fails_at_one_coding_is_an_error(
+    engine, picture, options, is_of_the_kind, failing
+):
+    failing(lambda files: any(is_of_the_kind(Image.open(io.BytesIO(f))) for f in files))
+    files = [JPEG, encode(photo(SIZE, SIZE).convert(picture), **options)]
+    with pytest.raises(RuntimeError, match="not the cause"):
+        loader(files, 2, engine).batch(None, 0)
 
 
 @engines

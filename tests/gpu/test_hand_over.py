@@ -50,27 +50,38 @@ def test_dali_s_memory_is_held_until_it_is_copied_and_no_longer(monkeypatch):
 
     device, names, copy = jax.devices()[0], device_names.GPU, hand_over._copy
     rows = np.arange(256, dtype="u1").reshape(2, 128)
+    size = 1024 if device.platform == "cpu" else 8192
 
     @jax.jit
-    def late_copy(view, turns):
-        """The copy, as when it queues behind a long step."""
-        work = jax.lax.fori_loop(0, turns, lambda _, x: jnp.tanh(x @ x), jnp.eye(256))
-        return copy(view + (work[0, 0] > 2), view.dtype)
+    def late_copy(view):
+        """The copy, as when it queues behind a long step. A loop would hold us up."""
+        work = jnp.full((size, size), view[0, 1] / size)
+        for _ in range(40):
+            work = jnp.tanh(work @ work)
+        return copy(view + (work.max() > 2), view.dtype)
 
-    def hand(turns):
-        monkeypatch.setattr(hand_over, "_copy", lambda view, _: late_copy(view, turns))
+    def hand():
         output = through_dali(rows, names, device)
         return hand_over.copied(output, names, device, None), weakref.ref(output)
 
-    hand(0)[0].block_until_ready()
-    late, memory = hand(5000 if device.platform == "cpu" else 100_000)
-    assert not late.is_ready()
-    donated = jax.jit(lambda x: x + 1, donate_argnums=0)(late)
+    add_one = jax.jit(lambda x: x + 1, donate_argnums=0)
+    monkeypatch.setattr(hand_over, "_copy", lambda view, _: late_copy(view))
+    add_one(hand()[0]).block_until_ready()
+    late, memory = hand()
+    donated = add_one(late)
     hand_over._release_what_is_copied()
     assert memory() is not None
     assert (donated == rows + 1).all()
-    hand(0)
+    hand()[0].block_until_ready()
     assert memory() is None
+
+
+def test_an_engine_can_be_built_under_a_mesh():
+    from eqloader.images._engines.dali_gpu import _check_hand_over
+
+    _check_hand_over.cache_clear()
+    with jax.set_mesh(by_rows().mesh):
+        assert len(loader(sharding=by_rows())) == 5
 
 
 def test_an_engine_whose_hand_over_cannot_work_is_not_built(monkeypatch):

@@ -2,14 +2,15 @@
 
 DALI's errors do not settle it: they name no file, and one status has many causes. So
 each file is tried alone. One that fails is to blame if Pillow cannot read it either, or
-if DALI does read a sound file of the same format and size in its place.
+if DALI does read the same picture once Pillow has written it anew.
 """
 
 import io
 from collections.abc import Callable, Sequence
 
-from PIL import Image
+from PIL import JpegImagePlugin
 
+from ..._pixels import files
 from ..._pixels.files import Encoded
 from .._column import ImageColumn
 from .._region import Rgb
@@ -51,12 +52,19 @@ def _error_of(attempt: Attempt, row: int, file: Encoded) -> RuntimeError | None:
 
 
 def _sound_twin(column: ImageColumn, row: int) -> bytes:
-    """A blank file with the format and the upright size of an ordinary one."""
-    height, width = column.headers[row].size
-    file = io.BytesIO()
-    kind = "JPEG" if column.is_ordinary_jpeg(row) else "PNG"
-    Image.new("RGB", (width, height)).save(file, kind)
-    return file.getvalue()
+    """An ordinary file that Pillow can read, upright and written anew in its coding."""
+    original = files.open_image(column.values[row])
+    coding = {}
+    if original.format != "PNG":
+        coding = {
+            "subsampling": JpegImagePlugin.get_sampling(original),
+            "progressive": "progressive" in original.info,
+        }
+    image = files.load(column.values[row], column.headers[row].orientation)
+    image.info = {}
+    twin = io.BytesIO()
+    image.save(twin, "JPEG" if coding else "PNG", **coding)
+    return twin.getvalue()
 
 
 def _failing_decoder(error: RuntimeError) -> RuntimeError:

@@ -14,14 +14,14 @@ import jax
 import numpy as np
 
 from ..._core.pool import Pool, cpu_count
-from ..._core.settings import Device
+from ..._core.settings import Device, Settings
 from .._column import ImageColumn
 from .._recipe import Plan
 from . import device_names
 from .base import Setup, Views
 from .dali_graph import GraphKind
 from .dali_input import DaliInput, Outputs
-from .dali_pipelines import Pipelines, through_dali
+from .dali_pipelines import Pipelines, explaining_memory, through_dali
 from .device_names import DeviceNames
 from .device_queues import IN_FLIGHT, DeviceQueues
 from .hand_over import copied
@@ -43,8 +43,9 @@ class GpuEngine:
         self._views = setup.recipe.views
         self._names = device_names.GPU
         gpus = {group.device for group in setup.groups}
-        for device in gpus:
-            _check_hand_over(self._names, device)
+        with Settings().applied():
+            for device in gpus:
+                _check_hand_over(self._names, device)
         copies = IN_FLIGHT if setup.overlap else 1
         self._pipelines = Pipelines(
             setup,
@@ -88,11 +89,11 @@ class GpuEngine:
 def _check_hand_over(names: DeviceNames, device: Device) -> None:
     """Send a few known bytes along the road that every batch takes."""
     expected = np.arange(256, dtype=np.uint8).reshape(4, 64)
+    with explaining_memory(names):
+        output = through_dali(expected, names, device)
     try:
-        with jax.set_mesh(None), jax.transfer_guard("allow"):
-            output = through_dali(expected, names, device)
-            np.testing.assert_array_equal(copied(output, names, device, None), expected)
-    except Exception as error:  # JAX, its plugin and DALI each have kinds of their own
+        np.testing.assert_array_equal(copied(output, names, device, None), expected)
+    except Exception as error:  # JAX and its plugin have kinds of their own
         raise RuntimeError(
             f"JAX cannot take DALI's output on {device}. Install both for one version "
             "of CUDA, with the `cuda12` or `cuda13` extra, and keep the GPU first in "

@@ -1,8 +1,9 @@
 """Building DALI pipelines, and running them."""
 
+import contextlib
 import queue
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,12 +110,8 @@ class Pipelines:
         )
         inputs = graph.inputs(images, plan)
         feed = {name: _as_batch(samples) for name, samples in inputs.items()}
-        try:
+        with explaining_memory(self._names):
             return self._run(graph, feed, plan, device)
-        except (RuntimeError, MemoryError) as error:
-            if _OUT_OF_MEMORY.search(str(error)):
-                raise out_of_memory(self._names) from error
-            raise
 
     def _run(
         self, graph: Graph, feed: dict[str, TensorList], plan: Plan, device: Device
@@ -167,6 +164,17 @@ def _as_batch(samples: Samples) -> TensorList:
         wrapped = list(map(_tensors.TensorCPU, samples))
         return _tensors.TensorListCPU(wrapped, contiguous=False)
     return samples  # pixels on a device
+
+
+@contextlib.contextmanager
+def explaining_memory(names: DeviceNames) -> Iterator[None]:
+    """Turn DALI's failure to allocate into a `MemoryError` with advice."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise out_of_memory(names) from error
+        raise
 
 
 def out_of_memory(names: DeviceNames) -> MemoryError:

@@ -23,7 +23,7 @@ TensorList = Any  # a batch in DALI, on either device
 
 # A view does not keep its memory alive, so each output waits here until a signal says
 # that it has been copied. A copy can outlast its loader, so no loader owns this queue.
-_being_copied: deque[tuple[jax.Array, object]] = deque()
+_being_copied: deque[tuple[Any, object]] = deque()  # `jax.Array` hides `is_ready`
 
 
 def copied(
