@@ -7,7 +7,6 @@ import math
 import numbers
 import operator
 import os
-import re
 from pathlib import Path
 from typing import SupportsIndex, TypeVar, cast
 
@@ -15,7 +14,7 @@ import numpy as np
 from jax.core import Tracer
 from numpy.typing import ArrayLike
 
-from .urls import without_secrets
+from .urls import looks_like_url, without_secrets
 
 T = TypeVar("T")
 
@@ -35,6 +34,17 @@ def whole_number(name: str, value: object, low: int = 1, high: int = INT32_MAX) 
     if whole > high:
         raise ValueError(f"`{name}` must be at most {high:,}, but is {whole:,}.")
     return whole
+
+
+def sample_count(subject: str, count: int) -> int:
+    """Return a dataset's length, if an int32 can index it."""
+    if count > INT32_MAX:
+        raise ValueError(
+            f"{subject} would have {count:,} samples, and a dataset can have at most "
+            f"{INT32_MAX:,}. Divide it. If these are tokens, make rows of them, as "
+            "`tokens.reshape(-1, 1024)` or `eql.windows(tokens, 1024)` does."
+        )
+    return count
 
 
 def _not_whole(name: str, value: object) -> TypeError:
@@ -141,10 +151,13 @@ def not_iterable() -> TypeError:
 
 def local_path(path: str | os.PathLike[str]) -> Path:
     """`path` with `~` expanded. A URL is refused, even one that `Path` has mangled."""
-    text = os.fspath(path)
-    if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", text):
-        raise ValueError(
-            f"{without_secrets(text)!r} is a URL, where a local path is needed. To "
-            "open or write a store at a URL, give that as a `str` and not as a `Path`."
-        )
+    # A path in the cloud may give the place of its local copy to `fspath`.
+    for text in (str(path), os.fspath(path)):
+        if looks_like_url(text):
+            raise ValueError(
+                f"{without_secrets(text)!r} looks like a URL, where a local path is "
+                "needed. To open or write a store at a URL, give that as a `str` and "
+                "not as a `Path`, with nothing before its scheme: 's3://bucket/name'. "
+                "eqloader has its own cache, so it needs no `simplecache::`."
+            )
     return Path(text).expanduser()

@@ -15,7 +15,7 @@ from .._core.pool import Pool, ThreadPool
 from .._order.base import Order
 from .._order.samplers.protocol import AbstractShippedSampler
 from .._sources.base import Indices, Source
-from .._sources.remote.server import PARALLEL_REQUESTS
+from .._sources.remote.services import PARALLEL_REQUESTS
 from .stats import Meter
 
 # A round doubles while it is quick and small. The last two are shares of the cache.

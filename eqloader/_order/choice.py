@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core.checks import flag, whole_number
+from .._core.checks import flag, sample_count
 from .base import Order
 from .bucketed import BucketedOrder
 from .idx_dataloader import IdxDataloader
@@ -20,7 +20,7 @@ def dataset_length(length: int) -> int:
     """Return `length` if a loader can order that many samples."""
     if length == 0:
         raise ValueError("The dataset is empty, so there is nothing to load.")
-    return whole_number("len(data)", length)
+    return sample_count("The loader", length)
 
 
 def make_indexer(

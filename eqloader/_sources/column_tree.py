@@ -42,6 +42,13 @@ class Column(abc.ABC):
         """The same, one by one and in memory of their own."""
         return columns.separate(self._read(indices, pool))
 
+    def _runs(self, starts: Indices, length: int, pool: Pool) -> PyTree[np.ndarray]:
+        """So many consecutive values from each of `starts` on."""
+        rows = self._read(np.add.outer(starts, np.arange(length)).ravel(), pool)
+        return jax.tree.map(
+            lambda a: a.reshape(len(starts), length, *a.shape[1:]), rows
+        )
+
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
         """Parts of the values at `indices`."""
         distinct, rows = np.unique(indices, return_inverse=True)

@@ -1,13 +1,14 @@
 """Reading the arguments that our samplers share."""
 
 import math
+import operator
 
 import numpy as np
 from jax.core import Tracer
 from jaxtyping import Float64, Shaped
 from numpy.typing import ArrayLike
 
-from ..._core.checks import whole_number
+from ..._core.checks import sample_count, whole_number
 
 
 def read_epoch_length(given: int | None, dataset_length: int) -> int:
@@ -21,6 +22,7 @@ def read_vector(name: str, values: ArrayLike) -> Shaped[np.ndarray, " n"]:
     """Return `values` as a NumPy vector that is not empty."""
     if isinstance(values, Tracer):
         raise TypeError(f"`{name}` is traced. Build the sampler outside `jit`.")
+    sample_count(f"With these `{name}`, the dataset", operator.length_hint(values))
     vector = np.asarray(values)
     if vector.ndim != 1 or vector.size == 0:
         raise ValueError(

@@ -12,7 +12,7 @@ import jax.random as jr
 import numpy as np
 from jaxtyping import Array, Int32, PRNGKeyArray, UInt32
 
-from ..._core.checks import INT32_MAX, whole_number
+from ..._core.checks import INT32_MAX, sample_count, whole_number
 from ..._core.messages import some_of
 from .. import keys, wide
 from ..bijection import permute_each
@@ -77,6 +77,7 @@ class Mixture(AbstractShippedSampler):
         if any(_is_collection(length) for length in lengths):
             raise TypeError("`lengths` takes numbers: `[len(part) for part in parts]`.")
         self._lengths = tuple(whole_number("lengths", length) for length in lengths)
+        sample_count("The mixture", sum(self._lengths))
         if not isinstance(changes, Mapping | None):
             raise TypeError(
                 "`changes` maps a draw's number to the proportions from there on, as "

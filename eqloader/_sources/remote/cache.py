@@ -1,23 +1,30 @@
 """Byte ranges on the local disk, which the processes of a host share.
 
 A file's bytes are cut into cells, and each cell has a folder. In it, each range that
-was fetched is a file whose name has its place and its CRC-32. Such an extent appears by
-a rename and never changes, so readers need no lock, and a kill leaves nothing in part.
+was fetched is a file: the CRC of each of its pages, and then the pages. Its name has
+its place, and a CRC of those CRCs. Such an extent appears by a rename and never
+changes, so readers need no lock, and a kill leaves nothing in part.
+
+Extents are not synced, and anyone may cut one short. So they are never mapped, and
+whoever reads one checks what came.
 """
 
 import bisect
 import contextlib
+import itertools
+import operator
 import os
 import re
 import threading
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.checks import local_path, whole_number
-from ..._core.maps import mapped
+from ..pages import CRC, PAGE_BYTES, Crcs, page_count
 
 CELL_BYTES = 1 << 23
 DEFAULT_SIZE = 1 << 33
@@ -30,7 +37,6 @@ _LEAST_SIZE = 1 << 14
 _DISK_BLOCK = 4096
 _AFTER_EVICTION = 0.9  # the share of the size that is still in use
 _MAX_LISTINGS = 1 << 13
-_MAX_CHECKED = 1 << 18
 
 
 class Extent(NamedTuple):
@@ -71,32 +77,45 @@ class Cache:
             )
         self._root = self._folder / _OWN_FOLDER
         self._listings: dict[str, list[Extent]] = {}  # sorted, by the cell's folder
-        self._checked: set[str] = set()
         self._writing = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Path, int]]:
         return Cache, (self._folder, self.size)
 
-    def pieces(self, key: str, start: int, stop: int) -> list[Piece]:
-        """Cut a range within one cell of the file `key` into extents and gaps."""
-        cell = self._cell(key, start)
-        pieces = list(_cut(self._listings.get(cell, []), start, stop))
-        if all(piece.extent for piece in pieces):
-            return pieces
-        return list(_cut(self._list(cell), start, stop))
+    def pieces(self, key: str, spans: Iterable[tuple[int, int]]) -> list[Piece]:
+        """Cut ranges of the file `key`, each within a cell, into extents and gaps."""
+        pieces = []
+        listed = set()  # a cell is listed anew for its first gap
+        for start, stop in spans:
+            cell = self._cell(key, start)
+            own = list(_cut(self._listings.get(cell, []), start, stop))
+            if cell not in listed and not all(piece.extent for piece in own):
+                listed.add(cell)
+                own = _cut(self._list(cell), start, stop)
+            pieces += own
+        return pieces
 
-    def read(self, extent: Extent) -> memoryview | None:
-        """A map of an extent, unless it has been evicted or damaged."""
-        size = extent.stop - extent.start
-        with contextlib.suppress(*_CLEARED):
-            if os.path.getsize(extent.path) == size:
-                contents = mapped(extent.path, np.dtype(np.uint8), (size,)).data
-                if self._is_intact(extent, contents):
-                    return contents
-            with self._locked():
+    def read(
+        self, places: Mapping[Piece, int], buffer: memoryview, crcs: Crcs
+    ) -> list[Piece]:
+        """Copy pieces to their places in `buffer`, and return those that are not there.
+
+        `crcs` gets what each page of the buffer must match. The pages are not checked.
+        """
+        missing = []
+        for extent, group in itertools.groupby(places, operator.attrgetter("extent")):
+            own = {piece: places[piece] for piece in group}
+            if extent is None or not _read_extent(extent, own, buffer, crcs):
+                missing += own
+        self.discard(missing)
+        return missing
+
+    def discard(self, pieces: Iterable[Piece]) -> None:
+        """Remove the extents of pieces that have proved damaged."""
+        for extent in {piece.extent for piece in pieces if piece.extent}:
+            with contextlib.suppress(*_CLEARED), self._locked():
                 os.unlink(extent.path)
-        self._forget(extent)
-        return None
+            self._forget(extent)
 
     def keep(self, extent: Extent) -> bool:
         """Mark an extent as just wanted. The result says whether it is still there."""
@@ -107,12 +126,12 @@ class Cache:
             return False
         return True
 
-    def put(self, key: str, start: int, contents: bytes) -> None:
-        """Add some bytes within one cell, unless they exceed the whole cache."""
+    def put(self, key: str, start: int, contents: bytes, crcs: Crcs) -> None:
+        """Add some pages within one cell, unless they exceed the whole cache."""
         cell = self._cell(key, start)
-        crc = _crc_of(contents)
+        crc = zlib.crc32(crcs.data)
         path = f"{cell}/{start:012x}-{start + len(contents):012x}-{crc:08x}"
-        cost = _on_disk(len(contents))
+        cost = _on_disk(crcs.nbytes + len(contents))
         if cost + _DISK_BLOCK > self.size:
             return
         with contextlib.suppress(*_CLEARED), self._locked() as ledger:
@@ -128,12 +147,12 @@ class Cache:
             os.makedirs(cell, exist_ok=True)
             incoming = self._root / "incoming"
             try:
-                incoming.write_bytes(contents)
+                with open(incoming, "wb") as file:
+                    file.writelines([crcs.data, contents])
             except OSError as error:
                 error.add_note("Lower `cache_size`, or put `cache` on a larger disk.")
                 raise
             incoming.replace(path)
-        self._note_intact(path)
 
     def _cell(self, key: str, offset: int) -> str:
         return f"{self._root}/{key}-{offset // CELL_BYTES:x}"
@@ -151,20 +170,6 @@ class Cache:
 
     def _forget(self, extent: Extent) -> None:
         self._listings.pop(os.path.dirname(extent.path), None)
-        self._checked.discard(extent.path)
-
-    def _is_intact(self, extent: Extent, contents: memoryview) -> bool:
-        """Extents are not synced, so a power cut may have spoilt another process's."""
-        if extent.path not in self._checked:
-            if _crc_of(contents) != extent.crc:
-                return False
-            self._note_intact(extent.path)
-        return True
-
-    def _note_intact(self, path: str) -> None:
-        if len(self._checked) > _MAX_CHECKED:
-            self._checked.clear()
-        self._checked.add(path)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[int]:
@@ -221,10 +226,29 @@ def _extent(cell: str, name: str) -> Extent:
     return Extent(int(start, 16), int(stop, 16), int(crc, 16), f"{cell}/{name}")
 
 
-def _crc_of(contents: bytes | memoryview) -> int:
-    from zlib_ng.zlib_ng import crc32
-
-    return crc32(contents)
+def _read_extent(
+    extent: Extent, places: Mapping[Piece, int], buffer: memoryview, crcs: Crcs
+) -> bool:
+    """`Cache.read` for one extent. The result says whether all of it could be read."""
+    header = page_count(extent.stop - extent.start) * CRC.itemsize
+    try:
+        with open(extent.path, "rb", buffering=0) as file:
+            descriptor = file.fileno()
+            listed = file.read(header)
+            if zlib.crc32(listed) != extent.crc:
+                return False
+            own_crcs = np.frombuffer(listed, CRC)
+            for (start, stop, _), at in places.items():
+                offset, size = start - extent.start, stop - start
+                into = [buffer[at : at + size]]
+                if os.preadv(descriptor, into, header + offset) != size:
+                    return False
+                first, count = offset // PAGE_BYTES, page_count(size)
+                at //= PAGE_BYTES
+                crcs[at : at + count] = own_crcs[first : first + count]
+    except OSError:  # it has been evicted, or the disk is failing
+        return False
+    return True
 
 
 def _read_ledger(ledger: int) -> int | None:

@@ -2,36 +2,50 @@
 
 import contextlib
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from jaxtyping import UInt8
 
+from ..._core.buffers import empty
 from ..._core.pool import Pool, ThreadPool
 from ..fingerprints import digest
-from .cache import CELL_BYTES, Cache, Extent
-from .server import PARALLEL_REQUESTS, Server
-from .stretches import Offsets, Stretches
+from ..pages import (
+    CRC,
+    PAGE_BYTES,
+    Crcs,
+    Offsets,
+    Pages,
+    crcs_of,
+    distinct,
+    match,
+    page_count,
+    pages_under,
+    runs_of,
+)
+from .cache import CELL_BYTES, Cache, Piece
+from .server import Server
+from .services import PARALLEL_REQUESTS
 
-PAGE_BYTES = 4096  # what is fetched and checked as one
 PIECE_BYTES = 1 << 21  # of a file that is read whole
 
 Span = tuple[int, int]
-Check = Callable[[bytes], None]  # it raises `BadReply`
+Check = Callable[[bytes, Crcs], None]  # of a reply and its CRCs. It raises `BadReply`.
 Checker = Callable[[Sequence[Span], Pool], list[Check]]
+Buffer = UInt8[np.ndarray, " bytes"]
 
 _KEY_DIGITS = 24
-_MAX_MAPS = 1 << 12  # of all files together
-_NOTHING = Stretches()
-
-# Extents stay mapped between reads, since each system call would wait for the GIL while
-# other threads download.
-_mapped: dict[object, Stretches] = {}
+_MOST_HELD_OF_A_FILE = 1 << 26
+_MOST_HELD_IN_ALL = 1 << 28
 
 
 class RemoteFile:
     """A file that never changes. It is fetched in whole pages.
+
+    Whatever is read is copied into the process's own memory and checked there, so
+    nothing that happens to the cache can change it.
 
     Args:
         server: Where it is.
@@ -55,59 +69,64 @@ class RemoteFile:
         self._cache = cache
         self._name = name
         self._size = size
-        self._key = digest([name, version])[:_KEY_DIGITS]
+        self._key = digest([name, version, PAGE_BYTES])[:_KEY_DIGITS]
         self._checker = checker
-        self._token = object()
+        self._held: _HeldPages | None = None
 
-    def read(
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_held": None}
+
+    def located(
         self, starts: Offsets, stops: Offsets, run: Pool
-    ) -> UInt8[np.ndarray, " bytes"]:
-        """The bytes of the spans, end to end."""
-        at_hand = _mapped.get(self._token, _NOTHING)
-        lacking = at_hand.lack(starts, stops)
-        if lacking.any():
-            runs = self._runs(starts[lacking], stops[lacking])
-            at_hand = self._with_runs(at_hand, runs, run)
-        return at_hand.read(starts, stops)
+    ) -> tuple[Buffer, Offsets]:
+        """Whole pages that hold the spans, and where each span starts in them."""
+        if self._held is None and _HeldPages.has_room_for(self._size):
+            self._held = _HeldPages(self._size)
+        if (held := self._held) is not None:
+            if len(pages := held.lacking(starts, stops)):
+                held.add(pages, self._load(pages, run))
+            return held.contents, starts
+        pages = distinct(pages_under(starts, stops))
+        return self._load(pages, run), _places(pages, starts)
 
-    def _with_runs(self, mapped: Stretches, runs: list[Span], run: Pool) -> Stretches:
-        """Add what the cache has of `runs`, and download the rest."""
-        found: dict[Extent, memoryview | None] = {}
-        gaps = []
-        for span in runs:
-            for start, stop, extent in self._cache.pieces(self._key, *span):
-                if extent is not None and extent not in found:
-                    found[extent] = self._cache.read(extent)
-                if extent is None or found[extent] is None:
-                    gaps.append((start, stop))
-        stretches = mapped.items.copy()
-        stretches += [(extent.start, own) for extent, own in found.items() if own]
-        if gaps:
+    def _load(self, pages: Pages, run: Pool) -> Buffer:
+        """Some distinct pages, end to end, from the cache or else from the server."""
+        buffer = empty((len(pages) * PAGE_BYTES,), np.dtype(np.uint8), reuse=True)
+        crcs = np.zeros(len(pages), CRC)
+        pieces = self._pieces(pages)
+        edges = np.cumsum([0, *(piece.stop - piece.start for piece in pieces)])
+        filled = buffer[: edges[-1]]
+        places = dict(zip(pieces, edges.tolist(), strict=False))
+
+        def download(gaps: list[Piece]) -> None:
+            def keep(number: int, contents: bytes, own: Crcs) -> None:
+                at = places[gaps[number]]
+                buffer.data[at : at + len(contents)] = contents
+                crcs[at // PAGE_BYTES :][: len(own)] = own
+
             with _threads() as pool:
-                replies = self._download(gaps, pool, run)
-            for (start, _), reply in zip(gaps, replies, strict=True):
-                stretches.append((start, memoryview(reply)))
-        at_hand = Stretches(stretches)
+                self._download([gap[:2] for gap in gaps], pool, run, keep)
 
-        held = [at_hand, *_mapped.copy().values()]
-        is_few = sum(len(own.items) for own in held) <= _MAX_MAPS
-        if gaps or not is_few or at_hand.nbytes > self._cache.size:
-            _mapped.clear()
-        else:
-            _mapped[self._token] = at_hand
-        return at_hand
+        download(self._cache.read(places, buffer.data, crcs))
+        if not match([filled], crcs):
+            is_wrong = crcs_of(filled) != crcs
+            wrong = np.logical_or.reduceat(is_wrong, edges[:-1] // PAGE_BYTES)
+            damaged = list(itertools.compress(pieces, wrong))
+            self._cache.discard(damaged)
+            download(damaged)
+        return buffer
 
     def fetch(self, starts: Offsets, stops: Offsets, pool: Pool) -> float:
         """Bring spans into the cache, as far as they fit. Return their share of it."""
-        _mapped.clear()  # a map holds the disk space of an evicted extent
-        total = 0
+        pages = distinct(pages_under(starts, stops))
         gaps = []
-        for span in self._runs(starts, stops):
-            total += span[1] - span[0]
-            if total <= self._cache.size:
-                gaps += self._gaps(span)
-        self._download(gaps, pool, pool, keep=False)
-        return total / self._cache.size
+        for start, stop, extent in self._pieces(
+            pages[: self._cache.size // PAGE_BYTES]
+        ):
+            if extent is None or not self._cache.keep(extent):
+                gaps.append((start, stop))
+        self._download(gaps, pool, pool)
+        return len(pages) * PAGE_BYTES / self._cache.size
 
     def uncached(self) -> Iterator[bytes]:
         """The whole file in pieces, straight from the server and unchecked."""
@@ -118,48 +137,79 @@ class RemoteFile:
             for first in range(0, len(spans), pool.size):
                 yield from pool.map(read, spans[first : first + pool.size])
 
-    def _runs(self, starts: Offsets, stops: Offsets) -> list[Span]:
-        """The stretches of pages that the spans touch, in order and cut at cells."""
-        is_filled = stops > starts
-        if not is_filled.any():
-            return []
-        firsts = np.sort(starts[is_filled]) // PAGE_BYTES * PAGE_BYTES
-        ends = -(-np.sort(stops[is_filled]) // PAGE_BYTES) * PAGE_BYTES
-        has_gap = firsts[1:] > ends[:-1]
-        firsts = firsts[np.append(True, has_gap)]
-        ends = np.minimum(ends[np.append(has_gap, True)], self._size)
-        runs = []
-        for start, end in zip(firsts.tolist(), ends.tolist(), strict=True):
-            while start < end:
-                stop = min(end, start - start % CELL_BYTES + CELL_BYTES)
-                runs.append((start, stop))
-                start = stop
-        return runs
-
-    def _gaps(self, span: Span) -> list[Span]:
-        """What the cache lacks of a run. It is told to keep the rest."""
-        gaps = []
-        for start, stop, extent in self._cache.pieces(self._key, *span):
-            if extent is None or not self._cache.keep(extent):
-                gaps.append((start, stop))
-        return gaps
+    def _pieces(self, pages: Pages) -> list[Piece]:
+        """Distinct pages as the extents that have them, and the gaps between those."""
+        firsts, ends = runs_of(pages, CELL_BYTES // PAGE_BYTES)
+        starts = (firsts * PAGE_BYTES).tolist()
+        stops = np.minimum(ends * PAGE_BYTES, self._size).tolist()
+        return self._cache.pieces(self._key, zip(starts, stops, strict=True))
 
     def _download(
-        self, spans: Sequence[Span], pool: Pool, run: Pool, keep: bool = True
-    ) -> list[bytes]:
-        """Fetch, check and cache spans. Without `keep`, they come back empty."""
+        self,
+        spans: Sequence[Span],
+        pool: Pool,
+        run: Pool,
+        keep: Callable[[int, bytes, Crcs], None] | None = None,
+    ) -> None:
+        """Fetch, check and cache spans. `keep` gets each one's number and reply."""
         if not spans:
-            return []
+            return
         checks = self._checker(spans, run)
 
-        def download(number: int) -> bytes:
-            run.raise_if_stopped()
-            span = spans[number]
-            contents = self._server.read(self._name, span, checks[number], run)
-            self._cache.put(self._key, span[0], contents)
-            return contents if keep else b""
+        def download(number: int) -> None:
+            def checked(contents: bytes) -> tuple[bytes, Crcs]:
+                crcs = crcs_of(contents)
+                checks[number](contents, crcs)
+                return contents, crcs
 
-        return pool.map(download, range(len(spans)))
+            run.raise_if_stopped()
+            reply = self._server.read_as(checked, self._name, spans[number], run)
+            self._cache.put(self._key, spans[number][0], *reply)
+            if keep is not None:
+                keep(number, *reply)
+
+        pool.map(download, range(len(spans)))
+
+
+def _places(pages: Pages, offsets: Offsets) -> Offsets:
+    """How many bytes of some distinct pages come before each offset of their file."""
+    own, within = np.divmod(offsets, PAGE_BYTES)
+    before = pages.searchsorted(own)
+    is_there = pages.searchsorted(own, side="right") > before
+    return before * PAGE_BYTES + within * is_there
+
+
+class _HeldPages:
+    """The pages of a small file that have been read, each at its own place.
+
+    Labels, offsets and checksums are read a few bytes at a time, again and again.
+    """
+
+    _room = _MOST_HELD_IN_ALL  # threads that race can put this only a little off
+
+    def __init__(self, size: int) -> None:
+        self._pages = np.zeros((page_count(size), PAGE_BYTES), np.uint8)
+        self._is_held = np.zeros(len(self._pages), bool)
+        self.contents = self._pages.reshape(-1)
+        self.contents.flags.writeable = False
+        self._make_room(-size)
+        weakref.finalize(self, self._make_room, size)
+
+    @classmethod
+    def has_room_for(cls, size: int) -> bool:
+        return size <= min(_MOST_HELD_OF_A_FILE, cls._room)
+
+    @classmethod
+    def _make_room(cls, size: int) -> None:
+        cls._room += size
+
+    def lacking(self, starts: Offsets, stops: Offsets) -> Pages:
+        pages = pages_under(starts, stops)
+        return distinct(pages[~self._is_held[pages]])
+
+    def add(self, pages: Pages, contents: Buffer) -> None:
+        self._pages[pages] = contents.reshape(-1, PAGE_BYTES)
+        self._is_held[pages] = True
 
 
 def _threads() -> contextlib.closing[ThreadPool]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.fields import UNKNOWN_TYPE, FieldType
 from ..._core.pool import Pool
-from ..base import Indices, Source
+from ..base import Indices, Lengths, Source
 from ..column_tree import AnyColumn, Column, Columns, SourceColumn, tree_of, type_of
 from ..columns import is_numeric
 from ..cuts import Cuts
@@ -152,10 +152,14 @@ class _Slid(Column):
         prefers_slices = isinstance(column, Hdf5Array | XarrayVariable)
         if prefers_slices and is_numeric(column._dtype()):
             return copied([column.array[n : n + length] for n in starts.tolist()])
-        rows = column._read(np.add.outer(starts, np.arange(length)).ravel(), pool)
-        return jax.tree.map(
-            lambda a: a.reshape(len(starts), length, *a.shape[1:]), rows
-        )
+        return column._runs(starts, length, pool)
+
+    def _lengths(self, axis: int) -> Lengths | None:
+        kind = self._type()
+        if not isinstance(kind, FieldType) or len(kind.shape) <= axis:
+            return None
+        side = kind.shape[axis]
+        return None if side is None else np.broadcast_to(side, len(self))
 
     def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
         rows = np.add.outer(self._starts_of(indices), np.arange(self._length))

@@ -13,9 +13,8 @@ import numpy as np
 from ..._core.maps import mapped
 from ..._core.pool import ThreadPool
 from ..columns import is_numeric
-from ..remote.file import PAGE_BYTES
+from ..pages import CRC, PAGE_BYTES, Bytes
 from . import page_checksums
-from .page_checksums import Bytes
 
 DATA = "data.ninja"
 EMPTY_DATA = b"\0"  # for an array with no elements: an empty file cannot be mapped
@@ -114,14 +113,27 @@ def open_array(folder: Path, entry: ArrayEntry) -> np.ndarray:
     for name, contents in _header_files(entry).items():
         if (folder / name).read_bytes() != contents:
             raise ValueError(f"has a {name} that contradicts the manifest")
-    expected = max(size_in_bytes(entry), len(EMPTY_DATA))
-    size = (folder / DATA).stat().st_size
-    sizes = f"with {size:,} bytes in place of {expected:,}"
-    if size < expected:
-        raise ValueError(f"is truncated, {sizes}")
-    if size > expected:
-        raise ValueError(f"is too long, {sizes}")
+    _check_size(folder / DATA, max(size_in_bytes(entry), len(EMPTY_DATA)), "is")
     return np.asarray(mapped(folder / DATA, dtype, tuple(entry["shape"])))
+
+
+def open_page_checksums(folder: Path, entry: ArrayEntry) -> np.ndarray:
+    """The same for the file of checksums of an array that has one."""
+    file = folder / page_checksums.FILE
+    size = page_checksums.file_size(size_in_bytes(entry))
+    _check_size(file, size, f"has a {file.name} that is")
+    if size <= PAGE_BYTES:  # maps are scarce
+        return np.frombuffer(file.read_bytes(), CRC)
+    return np.asarray(mapped(file, CRC, (size // CRC.itemsize,)))
+
+
+def _check_size(file: Path, expected: int, start_of_fault: str) -> None:
+    size = file.stat().st_size
+    if size != expected:
+        fault = "truncated" if size < expected else "too long"
+        raise ValueError(
+            f"{start_of_fault} {fault}, with {size:,} bytes in place of {expected:,}"
+        )
 
 
 def checked_dtype(entry: ArrayEntry) -> np.dtype:

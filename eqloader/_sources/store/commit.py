@@ -1,121 +1,216 @@
-"""Replacing or growing a local store all at once, or not at all."""
+"""How a write becomes part of a store: one protocol, for folders and object storage.
 
+A writer drafts its part in private. Then it makes attempts, each of five steps:
+
+1. Read the manifest.
+2. Put the part into the store, under a name that has never been used.
+3. List the store's data folders.
+4. Replace the manifest, on condition that it is still the one of step 1.
+5. If that held, remove the folders of step 3 that the new manifest does not name.
+
+It is safe for these reasons, and needs neither locks nor clocks:
+
+- Step 4 alone changes what readers see, and is atomic. Each manifest names a new
+  folder, so none comes twice, and each is built on the one that it replaces.
+- A folder that step 3 lists is from an attempt whose step 1 came before our step 4. If
+  ours holds, that attempt has either committed already or can never commit. So a folder
+  that our manifest does not name will never be named, and may go at any later time.
+- An attempt that has lost never uses its name again.
+
+So a killed writer holds no one up, and the next commit removes what it left.
+"""
+
+import abc
 import contextlib
-import os
+import random
 import secrets
-import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
 from pathlib import Path
-
-import filelock
+from typing import Literal
 
 from ..._core.messages import option
 from . import manifest
-from .arrays import sync_folder
+from .manifest import Contents
 
-_PARTIAL = ".eqloader-partial"
-_NAME_BYTES = 8  # the 16 hex digits of `manifest.DATA_FOLDER`
+Mode = Literal["create", "overwrite", "append"]
+
+_PATIENCE = 600.0  # seconds for which a writer that has lost tries again
+_LONGEST_PAUSE = 30.0
+_MOST_RIVALS = 8  # for whom a pause leaves time
 
 
-@contextlib.contextmanager
-def staged(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a data folder to fill, with a manifest to be written beside it.
+class Draft(abc.ABC):
+    """One writer's part, and its means of changing the store.
 
-    When the block ends well, one rename makes them the store at `path`: of the whole
-    folder if it is new, and of the manifest otherwise. Files are never changed in
-    place, so a reader keeps the data that it has mapped.
+    Attributes:
+        label: The store's path, for messages.
+        folder: Where to write the part, while `begun` lasts.
     """
-    _check_may_write(path, overwrite)
-    # Both places are on the store's own file system, even if it is a mount point.
-    beside = path.with_name(f".{path.name}{_PARTIAL}")
-    staging = beside
-    if path.exists():
-        staging = path / _PARTIAL
-    staging.mkdir(parents=True, exist_ok=True)
-    draft = staging / "draft"
-    lock_file = staging / "lock"
-    lock = filelock.FileLock(lock_file, timeout=0)
+
+    label: Path | str
+    folder: Path
+
+    @abc.abstractmethod
+    def begun(self, mode: Mode) -> contextlib.AbstractContextManager[None]:
+        """Make `folder`, and remove all that is private to the draft at the end."""
+
+    @abc.abstractmethod
+    def manifest_text(self) -> bytes | None:
+        """The store's manifest, as it is now."""
+
+    @abc.abstractmethod
+    def names(self) -> list[str]:
+        """What the store's folder holds at its top."""
+
+    def fresh_name(self) -> str:
+        """A name for a data folder."""
+        return f"data-{secrets.token_hex(8)}"
+
+    @abc.abstractmethod
+    def add(self, name: str, first: bool) -> None:
+        """Put the part into the store, after `manifest.UNFINISHED` if it is `first`."""
+
+    @abc.abstractmethod
+    def put(self, name: str, contents: bytes) -> None:
+        """Write a small file into the folder that was just added."""
+
+    @abc.abstractmethod
+    def swap(self, old: bytes | None, new: bytes) -> bool:
+        """Replace the manifest if it is `old`. With `False`, it can never be now.
+
+        The reply to a request that held may get lost, so `False` can follow a success.
+        """
+
+    @abc.abstractmethod
+    def remove(self, name: str) -> None:
+        """Remove a file or a folder from the store, if it is there."""
+
+
+def manifest_to_follow(draft: Draft, mode: Mode) -> bytes | None:
+    """The store's manifest, if there is one, once it is clear that we may write."""
+    text = draft.manifest_text()
+    if text is None:
+        # A first writer's mark comes before its folder, and goes after the manifest has
+        # come. In this order, such a folder is never seen with neither of the two.
+        names = draft.names()
+        is_unfinished = bool(names) and manifest.UNFINISHED in draft.names()
+        text = draft.manifest_text() if names else None
+        if text is None:
+            _check_remains(draft.label, names, is_unfinished, mode)
+            return None
+    if not manifest.is_manifest(text):
+        raise _not_a_store(draft.label)
+    if mode == "create":
+        raise _exists_already(draft.label)
+    return text
+
+
+def _check_remains(
+    label: Path | str, names: list[str], is_unfinished: bool, mode: Mode
+) -> None:
+    """Raise unless what lies in a folder with no manifest may be removed."""
+    names = [name for name in names if not name.startswith(manifest.OWN_PREFIX)]
+    if not all(map(manifest.DATA_FOLDER.fullmatch, names)):
+        raise _not_a_store(label)
+    if names and not is_unfinished:  # a store that has lost its manifest
+        if mode == "append":
+            raise manifest.damaged(label, f"{manifest.FILE} is missing")
+        if mode == "create":
+            raise _exists_already(label)
+
+
+def commit(draft: Draft, propose: Callable[[bytes | None], Contents]) -> Contents:
+    """Make the drafted part the newest of the store, and return the new manifest.
+
+    Args:
+        draft: One that has begun, and whose folder is complete.
+        propose: Gives the manifest that is to follow a given one, with our part last.
+            It raises if there can be none.
+    """
+    never_named: set[str] = set()
+    deadline = None
+    losses = 0
     try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise FileExistsError(
-            f"Another process is writing the store at {path}. Wait for it to end, or "
-            "write from one process only."
-        ) from None
-    try:
-        _check_may_write(path, overwrite)  # a writer may have finished before our lock
-        shutil.rmtree(draft, ignore_errors=True)  # what a killed write left
-        data = new_data_folder(draft)
-        yield data
-        sync_folder(data)
-        sync_folder(draft)
-        _check_may_write(path, overwrite)  # anything may have appeared there meanwhile
-        _publish(data, path)
-        if staging != beside:
-            shutil.rmtree(beside, ignore_errors=True)  # from a killed first write
+        old = draft.manifest_text()
+        while True:
+            start = time.monotonic()
+            name = draft.fresh_name()
+            contents, indexes = manifest.with_newest_in(name, propose(old))
+            never_named.add(name)
+            listed = _put_in_place(draft, name, indexes, old)
+            if listed is not None:
+                never_named.remove(name)  # if `swap` fails, it may yet have held
+                if _swap(draft, old, contents, name):
+                    never_named |= _unnamed(listed, contents)
+                    return contents
+                never_named.add(name)
+
+            losses += 1
+            now = time.monotonic()
+            deadline = deadline or now + _PATIENCE
+            if now > deadline:
+                raise lost_race(draft.label, f"{losses} times in a row")
+            longest = min((now - start) * min(losses, _MOST_RIVALS), _LONGEST_PAUSE)
+            time.sleep(random.SystemRandom().uniform(0, longest))
+            old = draft.manifest_text()
+            if old is not None:
+                never_named.add(manifest.UNFINISHED)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            lock_file.unlink()
-        lock.release()
-        with contextlib.suppress(OSError):
-            staging.rmdir()
+        with contextlib.suppress(OSError):  # the next commit tries again
+            for name in sorted(never_named, reverse=True):
+                draft.remove(name)
 
 
-def new_data_folder(draft: Path) -> Path:
-    data = draft / f"data-{secrets.token_hex(_NAME_BYTES)}"
-    data.mkdir(parents=True)
-    return data
+def _put_in_place(
+    draft: Draft, name: str, indexes: dict[str, bytes], old: bytes | None
+) -> list[str] | None:
+    """Steps 2 and 3. The result is `None` if a rival's step 5 got in the way."""
+    try:
+        draft.add(name, first=old is None)
+        for file, text in indexes.items():
+            draft.put(file, text)
+    except FileNotFoundError:
+        if draft.manifest_text() == old:
+            raise
+        return None
+    return draft.names()
 
 
-def drafted_folders(data: Path) -> list[str]:
-    """The data folders that the manifest beside `data` needs."""
-    return manifest.data_folders(manifest.read(data.parent))
+def _swap(draft: Draft, old: bytes | None, contents: Contents, name: str) -> bool:
+    try:
+        if draft.swap(old, manifest.encode(contents)):
+            return True
+        latest = draft.manifest_text()
+        if latest is None:
+            return False
+        return name in manifest.data_folders(manifest.decode(latest, draft.label))
+    except OSError as error:
+        error.add_note("The write may have been committed. Open the store to see.")
+        raise
 
 
-def _publish(data: Path, path: Path) -> None:
-    draft = data.parent
-    if not path.exists():
-        os.rename(draft, path)
-        sync_folder(path.parent)
-        return
-    needed = drafted_folders(data)
-    os.rename(data, path / data.name)
-    sync_folder(path)
-    os.replace(draft / manifest.FILE, path / manifest.FILE)
-    sync_folder(path)
-    for entry in path.iterdir():
-        if manifest.DATA_FOLDER.fullmatch(entry.name) and entry.name not in needed:
-            shutil.rmtree(entry, ignore_errors=True)
+def _unnamed(listed: list[str], contents: Contents) -> set[str]:
+    others = set(listed) - set(manifest.data_folders(contents))
+    folders = set(filter(manifest.DATA_FOLDER.fullmatch, others))
+    return folders | (others & {manifest.UNFINISHED})
 
 
-def _check_may_write(path: Path, overwrite: bool) -> None:
-    if not path.exists():
-        return
-    if not (manifest.is_store(path) or _holds_only_leftovers(path)):
-        raise not_a_store(path)
-    if not overwrite:
-        raise exists_already(path)
-
-
-def not_a_store(path: Path | str) -> FileExistsError:
+def lost_race(label: Path | str, how: str) -> FileExistsError:
     return FileExistsError(
-        f"{path} exists and is not a store, so it is never overwritten. Choose another "
-        "path, or remove it yourself."
+        f"Another process has written the store at {label} meanwhile, {how}. This "
+        "write was dropped, and the store is whole. Run it again."
     )
 
 
-def exists_already(path: Path | str) -> FileExistsError:
+def _not_a_store(label: Path | str) -> FileExistsError:
     return FileExistsError(
-        f"{path} already exists. To replace it, pass {option('overwrite', True)}."
+        f"{label} exists and is not a store, so it is never overwritten. Choose "
+        "another path, or remove it yourself."
     )
 
 
-def _holds_only_leftovers(path: Path) -> bool:
-    """Whether `path` is a folder that is empty, but for what a killed write left."""
-    if not path.is_dir():
-        return False
-    return all(
-        entry.name == _PARTIAL or manifest.DATA_FOLDER.fullmatch(entry.name)
-        for entry in path.iterdir()
+def _exists_already(label: Path | str) -> FileExistsError:
+    return FileExistsError(
+        f"{label} already exists. To replace it, pass {option('overwrite', True)}."
     )

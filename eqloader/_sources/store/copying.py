@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from ..._core.fields import Fields
 from ..._core.pool import SERIAL
 from ..base import Indices, Source, common_length
-from ..column_tree import AnyColumn, read_column, type_of
 from ..views.concatenate import joined_unchanged
 from ..views.subset import as_stretch
 from .feed import Block
-from .reader import OpenPart, Store, parts_of
+from .parts import StoredColumn
+from .reader import Store, parts_of
 from .varying import Flat, VaryingColumn
 
 _PIECE_GROWTH = 4
@@ -26,7 +27,8 @@ _GUESSED_BYTES = 32  # for a Python number
 class Stretch(NamedTuple):
     """Consecutive samples of one part of a store."""
 
-    part: OpenPart
+    fields: PyTree[StoredColumn]
+    names: VaryingColumn | None
     rows: range
 
 
@@ -34,7 +36,10 @@ def stretches_of(source: Source) -> list[Stretch] | None:
     """The stretches that `source` is made of, if it is nothing but those."""
     whole, rows = as_stretch(source)
     if isinstance(whole, Store):
-        found = [Stretch(p, range(common_length(p.fields))) for p in parts_of(whole)]
+        found = [
+            Stretch(fields, names, range(common_length(fields)))
+            for fields, names in parts_of(whole)
+        ]
         return _within(found, rows)
     found = []
     for part in joined_unchanged(whole):
@@ -48,16 +53,16 @@ def stretches_of(source: Source) -> list[Stretch] | None:
 def _within(stretches: list[Stretch], wanted: range) -> list[Stretch]:
     kept = []
     first = 0
-    for part, rows in stretches:
+    for fields, names, rows in stretches:
         own = rows[max(wanted.start - first, 0) : max(wanted.stop - first, 0)]
-        kept.append(Stretch(part, own))
+        kept.append(Stretch(fields, names, own))
         first += len(rows)
     return kept
 
 
 def stored_blocks(stretches: list[Stretch], with_names: bool) -> Iterator[Block]:
     """Blocks that are copied with no Python for each sample."""
-    for (fields, names), rows in stretches:
+    for fields, names, rows in stretches:
         leaves, structure = jax.tree.flatten(fields)
         count = 1
         while rows:
@@ -71,19 +76,20 @@ def stored_blocks(stretches: list[Stretch], with_names: bool) -> Iterator[Block]
             count = min(_PIECE_GROWTH * len(indices), _MAX_PIECE_SAMPLES)
 
 
-def _nbytes(column: AnyColumn, indices: Indices) -> np.ndarray:
+def _nbytes(column: StoredColumn, indices: Indices) -> np.ndarray:
     if isinstance(column, VaryingColumn):
         return column.nbytes(indices)
-    kind = type_of(column)
-    return np.full(len(indices), kind.dtype.itemsize * np.prod(kind.shape, dtype=int))
+    starts, stops = column.array.spans_of(indices)
+    return (stops - starts) * column.array.dtype.itemsize
 
 
-def _stored(column: AnyColumn, indices: Indices) -> np.ndarray | Flat:
+def _stored(column: StoredColumn, indices: Indices) -> np.ndarray | Flat:
     if isinstance(column, VaryingColumn):
         return column.flat(indices, SERIAL)
-    if isinstance(column, np.ndarray):
-        return column[indices[0] : indices[-1] + 1]
-    return read_column(column, indices, SERIAL)
+    array = column.array
+    start, stop = array.spans_of(indices[:1], len(indices))
+    values, (at,) = array.located(start, stop, SERIAL)
+    return values[at : at + stop[0] - start[0]].reshape(len(indices), *array.shape[1:])
 
 
 def column_blocks(source: Source) -> Iterator[Block]:

@@ -15,12 +15,16 @@ from .layout import Layout
 Kind = Literal["fixed", "ragged", "bytes", "str", "json"]
 
 FORMAT = "eqloader-store"
-VERSION = 2  # the newest. A store of one part is written as version 1.
+VERSION = 3  # the newest. A store is written in the oldest version that can hold it.
 KINDS = get_args(Kind)
 NUMERIC_KINDS = ("fixed", "ragged")
 FILE = "manifest.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
+OWN_PREFIX = ".eqloader-"  # of all else that writers put into a store's folder
+UNFINISHED = f"{OWN_PREFIX}new"  # it says that no manifest has been committed yet
 
+_MOST_PARTS = 16  # that the manifest describes itself. Indexes describe the others.
+_INDEX = "earlier.json"
 _FORMAT_ENTRY = re.compile(rb'"format":\s*"%s"' % FORMAT.encode())
 _BYTES_SEARCHED = 1 << 16  # the format is the manifest's first entry
 
@@ -43,11 +47,21 @@ class Part(TypedDict):
     page_checksums: NotRequired[bool]  # release 0.1 wrote none
 
 
+class Index(TypedDict):
+    """A file that lists some parts, so that appends need not read and write them."""
+
+    file: str  # its path in the store
+    sha256: str
+    length: int  # the number of their samples
+    data: list[str]  # their folders
+
+
 class Contents(TypedDict):
     """What the manifest says of the store, besides its format and its checksum."""
 
     structure: Layout
-    parts: list[Part]
+    earlier: list[Index]
+    parts: list[Part]  # those that follow. There is at least one.
     classes: list[str] | None
     metadata: dict[str, Any]
 
@@ -76,6 +90,17 @@ def is_manifest(text: bytes) -> bool:
     return _FORMAT_ENTRY.search(text, 0, _BYTES_SEARCHED) is not None
 
 
+def may_be_garbled(text: bytes) -> bool:
+    """Whether `text` is neither an intact manifest nor some other program's JSON."""
+    try:
+        found = json.loads(text)
+    except ValueError:
+        return True
+    if not isinstance(found, dict) or not (is_manifest(text) or "structure" in found):
+        return False
+    return found.pop("sha256", None) != _checksum(found)
+
+
 def resembles_store(path: Path) -> bool:
     """Whether `path` is a store, or was one before it lost its manifest."""
     if is_store(path):
@@ -85,16 +110,57 @@ def resembles_store(path: Path) -> bool:
     return any(DATA_FOLDER.fullmatch(entry.name) for entry in path.iterdir())
 
 
+def with_newest_in(
+    folder: str, contents: Contents
+) -> tuple[Contents, dict[str, bytes]]:
+    """The manifest whose last part lies in `folder`, and any file to write there."""
+    *others, newest = contents["parts"]
+    newest = newest.copy()
+    newest["data"] = folder
+    contents = contents.copy()
+    if len(others) < _MOST_PARTS:
+        contents["parts"] = [*others, newest]
+        return contents, {}
+    text = json.dumps(others).encode()
+    index = Index(
+        file=f"{folder}/{_INDEX}",
+        sha256=hashlib.sha256(text).hexdigest(),
+        length=sum(part["length"] for part in others),
+        data=[part["data"] for part in others],
+    )
+    contents["earlier"] = [*contents["earlier"], index]
+    contents["parts"] = [newest]
+    return contents, {index["file"]: text}
+
+
+def is_text_of(index: Index, text: bytes) -> bool:
+    return hashlib.sha256(text).hexdigest() == index["sha256"]
+
+
+def decode_index(index: Index, text: bytes, path: Path | str) -> list[Part]:
+    """Check and parse the bytes of an index of the store at `path`."""
+    if not is_text_of(index, text):
+        raise damaged(path, f"{index['file']} does not match its checksum")
+    parts = json.loads(text)
+    for part in parts:
+        _check_part(part, path)
+    return parts
+
+
 def encode(contents: Contents) -> bytes:
     """The bytes of the manifest's file."""
     parts = contents["parts"]
     length = length_of(contents)
     manifest = {"format": FORMAT, "version": VERSION, "length": length, **contents}
-    if len(parts) == 1:
-        del manifest["parts"]
-        manifest |= {"version": 1, **parts[0]}
+    if not contents["earlier"]:
+        del manifest["earlier"]
+        manifest["version"] = 2
+        if len(parts) == 1:
+            del manifest["parts"]
+            manifest |= {"version": 1, **parts[0]}
     manifest["sha256"] = _checksum(manifest)
-    return json.dumps(manifest, indent=1).encode()
+    # Python indents slowly, and a store that has grown will grow again.
+    return json.dumps(manifest, indent=1 if manifest["version"] == 1 else None).encode()
 
 
 def read(path: Path) -> Contents:
@@ -123,22 +189,31 @@ def decode(text: bytes, path: Path | str) -> Contents:
     if version == 1:
         keys = [key for key in Part.__annotations__ if key in manifest]
         manifest["parts"] = [{key: manifest[key] for key in keys}]
+    if version < 3:
+        manifest["earlier"] = []
+    for index in manifest["earlier"]:
+        _check_folder(index["file"].removesuffix(f"/{_INDEX}"), path)
     for part in manifest["parts"]:
         _check_part(part, path)
     return cast(Contents, {key: manifest[key] for key in Contents.__annotations__})
 
 
 def length_of(contents: Contents) -> int:
-    return sum(part["length"] for part in contents["parts"])
+    return sum(own["length"] for own in [*contents["earlier"], *contents["parts"]])
 
 
 def data_folders(contents: Contents) -> list[str]:
-    return [part["data"] for part in contents["parts"]]
+    earlier = [folder for index in contents["earlier"] for folder in index["data"]]
+    return earlier + [part["data"] for part in contents["parts"]]
+
+
+def _check_folder(name: str, path: Path | str) -> None:
+    if not DATA_FOLDER.fullmatch(name):
+        raise damaged(path, f"{FILE} points outside the store")
 
 
 def _check_part(part: Part, path: Path | str) -> None:
-    if not DATA_FOLDER.fullmatch(part["data"]):
-        raise damaged(path, f"{FILE} points outside the store")
+    _check_folder(part["data"], path)
     for entry in [*part["fields"], part["names"]]:
         if entry and entry["kind"] not in KINDS:
             raise ValueError(
@@ -149,14 +224,18 @@ def _check_part(part: Part, path: Path | str) -> None:
 
 def _check_is_store(path: Path) -> None:
     pack = either(python="`formats.pack(source, dest)`", command="`eqloader pack`")
-    if not path.exists():
+    # The mark goes only after the manifest has come, so it is looked for first.
+    is_unfinished = not path.exists() or (path / UNFINISHED).exists()
+    if is_store(path):
+        return
+    if is_unfinished:
         raise FileNotFoundError(
             f"There is no store at {path}. Check the path, or make one with "
             f"`eql.write_store` or {pack}."
         )
-    if is_store(path):
-        return
     if resembles_store(path):
+        if is_store(path):  # a first writer has just come and gone
+            return
         raise damaged(path, f"{FILE} is missing or unreadable")
     raise ValueError(
         f"{path} is not a store: it has no eqloader {FILE}. Use it in place with "

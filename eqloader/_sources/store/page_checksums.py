@@ -6,27 +6,12 @@ own pages ends with a CRC-32 of the rest, which starts from the page's number.
 
 import zlib
 
-import numpy as np
-from jaxtyping import Int, UInt32
-
-from ..remote.file import PAGE_BYTES
+from ..pages import CRC, PAGE_BYTES, Bytes, Pages, crcs_of, page_count
 
 FILE = "pages.crc32"
-CRC = np.dtype("<u4")
 
 _PER_PAGE = PAGE_BYTES // CRC.itemsize - 1
 _FULL_BYTES = _PER_PAGE * CRC.itemsize
-
-Bytes = bytes | bytearray | memoryview
-
-
-def crcs_of(contents: Bytes) -> UInt32[np.ndarray, " pages"]:
-    """Those of some pages. Only the last may be short."""
-    from zlib_ng.zlib_ng import crc32  # several times as fast as the standard library's
-
-    view = memoryview(contents)
-    starts = range(0, len(view), PAGE_BYTES)
-    return np.array([crc32(view[at : at + PAGE_BYTES]) for at in starts], CRC)
 
 
 class Encoder:
@@ -62,14 +47,14 @@ def are_sealed(contents: bytes, offset: int) -> bool:
     return True
 
 
-def places_of(pages: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-    """Where the CRCs of these pages of the array start, in the file of checksums."""
-    return (pages + pages // _PER_PAGE) * CRC.itemsize
+def places_of(pages: Pages) -> Pages:
+    """Where the CRCs of these pages are, if the file of checksums is read as CRCs."""
+    return pages + pages // _PER_PAGE
 
 
 def file_size(array_bytes: int) -> int:
     """The size of the file of checksums. An array of one page has none."""
-    pages = -(-array_bytes // PAGE_BYTES)
+    pages = page_count(array_bytes)
     if pages <= 1:
         return 0
     return (pages + -(-pages // _PER_PAGE)) * CRC.itemsize

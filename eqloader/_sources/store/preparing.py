@@ -14,6 +14,7 @@ from ..._workers.pool import Pending, ProcessPool, results
 from ..base import Source, blame
 from ..snapshots import snapshot
 from .copying import Pace, size_of
+from .stored import copying
 
 # The first sample's index, and the samples or, if a source has them, their count.
 _Piece = tuple[int, Sequence[PyTree] | int]
@@ -30,13 +31,13 @@ class Preprocess:
     def __init__(self, function: Callable[..., PyTree], first_seed: int) -> None:
         self._function = function
         self._first_seed = first_seed
-        self._takes_rng = _takes_rng(function)
+        self.takes_rng = _takes_rng(function)
 
     def __call__(self, index: int, sample: PyTree) -> PyTree:
         if isinstance(sample, Skipped):
             return sample
         options = {}
-        if self._takes_rng:
+        if self.takes_rng:
             options["rng"] = np.random.default_rng(self._first_seed + index)
         with blame(f"preprocessing sample {index}"):
             try:
@@ -97,6 +98,7 @@ class _Work:
         self._source = source
         self._function = function
 
+    @copying()  # in a worker process too
     def __call__(self, piece: _Piece) -> tuple[Sequence[PyTree], int]:
         first, samples = piece
         if isinstance(samples, int):

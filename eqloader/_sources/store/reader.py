@@ -5,34 +5,25 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import jax
 from jaxtyping import PyTree
 
-from ..._core.fields import describe
 from ..base import pick
-from ..column_tree import AnyColumn, Columns, tree_of
+from ..column_tree import Column, Columns, tree_of
 from ..fingerprints import Fingerprint, fingerprint
 from . import layout, manifest
 from .feed import MEANINGS
-from .joined import joined
+from .fixed import FixedColumn
 from .manifest import Contents, FieldEntry, Part
-from .places import LocalPlace, Place, place_of
-from .remote_array import RemoteArray, RemoteRows
-from .stored import MappedArray, StoredArray
+from .mapped_array import MappedArray
+from .parts import NAMES, OverwrittenError, StoredColumn, StoreParts, overwritten
+from .places import Place, place_of
 from .varying import VaryingColumn
 
 _Selections = tuple[tuple[str | int, ...], ...]  # the arguments of each `select` so far
-
-
-class OpenPart(NamedTuple):
-    """The columns of one of a store's parts."""
-
-    fields: PyTree[AnyColumn]
-    names: VaryingColumn | None
 
 
 class Store(Columns):
@@ -42,6 +33,10 @@ class Store(Columns):
     `store["label"]` is a whole field. That is still mapped, unless the store has been
     appended to or is at a URL. A store pickles as its path.
 
+    Each page of the data is compared with its checksum when it is first read, and
+    damage raises a `ValueError`. So `store["image"]` reads that whole field once, while
+    `store.select("image")` reads nothing.
+
     Attributes:
         path: The store's folder. For a URL, it is a `str` without the credentials.
         metadata: The dict that was given to `write_store`, or that `pack` made.
@@ -49,24 +44,21 @@ class Store(Columns):
         names: The file name of each sample, or `None`. They never enter a batch.
     """
 
-    def __init__(self, place: Place, contents: Contents) -> None:
-        self.path = cast(Path, place.path)
+    def __init__(self, parts: StoreParts) -> None:
+        contents = parts.contents
+        newest = contents["parts"][-1]
+        self.path = cast(Path, parts.place.path)
         self.metadata: dict[str, Any] = contents["metadata"]
         self.classes = contents["classes"]
-        self._place = place
-        self._contents = contents
+        self._parts = parts
         self._selections: _Selections = ()
-        self._arrays: list[tuple[str, StoredArray]] = []  # each with its field's label
 
         # A sample's pytree, with each field's number in place of its value.
-        count = len(contents["parts"][0]["fields"])
+        count = len(newest["fields"])
         self._numbers = layout.assemble(contents["structure"], range(count))
-        self._parts = [self._open_part(part) for part in contents["parts"]]
-        fields = [part.fields for part in self._parts]
-        tree = jax.tree.map(lambda *columns: joined(columns), *fields)
-        super().__init__(tree, _fingerprint(contents, self._numbers))
-        if names := [part.names for part in self._parts if part.names is not None]:
-            self.names = cast(Sequence[str], joined(names))
+        super().__init__(jax.tree.map(parts.column, self._numbers))
+        if newest["names"] is not None:
+            self.names = cast(Sequence[str], parts.column(NAMES))
 
     def select(self, *fields: str | int) -> "Store":
         """Make a view of the store with only some of the fields.
@@ -83,10 +75,8 @@ class Store(Columns):
         """
         view = copy.copy(self)
         view._numbers = pick(self._numbers, fields)
-        view._parts = [OpenPart(pick(own, fields), names) for own, names in self._parts]
         view._selections = (*self._selections, fields)
-        known = _fingerprint(self._contents, view._numbers)
-        Columns.__init__(view, pick(tree_of(self), fields), known)
+        Columns.__init__(view, pick(tree_of(self), fields))
         return view
 
     def verify(self) -> None:
@@ -96,12 +86,28 @@ class Store(Columns):
             ValueError: If any fields are damaged. It names them all.
         """
         damaged = []
-        for label, array in self._arrays:
-            if label not in damaged and not array.is_intact():
-                damaged.append(label)
+        for part in self._parts.opened:
+            for label, array in part.arrays:
+                if label not in damaged and not array.is_intact():
+                    damaged.append(label)
         if damaged:
             listed = " and ".join(damaged)
             raise manifest.damaged(self.path, f"the checksum of {listed} is wrong")
+
+    def _field(self, name: str) -> PyTree:
+        field = pick(tree_of(self), [name])[name]
+        leaves = jax.tree.leaves(field)
+        if not all(isinstance(leaf, Sequence) or _map_of(leaf) for leaf in leaves):
+            return super()._field(name)
+        return jax.tree.map(lambda c: own.whole() if (own := _map_of(c)) else c, field)
+
+    def _fingerprint(self) -> Fingerprint:
+        """The checksums of stores that were cut into other parts cannot be compared."""
+        parts = _entries(self)
+        cuts = [part["length"] for part in parts[:-1]]
+        numbers = jax.tree.leaves(self._numbers)
+        fields = [part["fields"][n] for part in parts for n in numbers]
+        return fingerprint(f"store {cuts}", [json.dumps(fields, sort_keys=True)])
 
     def _meanings(self) -> dict[str, object]:
         return {key: self.metadata[key] for key in MEANINGS if key in self.metadata}
@@ -119,66 +125,47 @@ class Store(Columns):
         return view
 
     def __reduce__(self) -> tuple[object, ...]:
-        place = str(self.path) if isinstance(self._place, LocalPlace) else self._place
-        identity = _identity(self._contents)
-        arguments = (place, self._selections, identity, len(self._parts))
+        place = self._parts.place
+        where = place if place.is_remote else str(self.path)
+        arguments = (where, self._selections, _identity(self), len(self._parts.opened))
         return _reopen, arguments, {"classes": self.classes, "metadata": self.metadata}
 
     def __repr__(self) -> str:
         fields = []
-        for name, (entry, *_) in field_entries(self).items():
-            text = manifest.describe_type(entry)
+        newest = self._parts.contents["parts"][-1]
+        for name, number in layout.split(self._numbers)[1]:
+            text = manifest.describe_type(newest["fields"][number])
             if name:
                 text = f"{name}: {text}"
             fields.append(text)
         listed = ", ".join(fields)
         return f"Store({str(self.path)!r}, {len(self):,} samples of {listed})"
 
-    def _open_part(self, part: Part) -> OpenPart:
-        opened = {}
-        for name, number in layout.split(self._numbers)[1]:
-            entry = part["fields"][number]
-            opened[number] = self._open_field(describe(name), part, str(number), entry)
-        names = None
-        if part["names"] is not None:
-            names = self._open_field("the list of names", part, "names", part["names"])
-        fields = jax.tree.map(opened.get, self._numbers)
-        return OpenPart(fields, cast(VaryingColumn | None, names))
 
-    def _open_field(
-        self, label: str, part: Part, folder: str, entry: FieldEntry
-    ) -> AnyColumn:
-        damaged = partial(_damaged, self.path, label)
-        arrays = {}
-        for role in ("values", "offsets", "shapes"):
-            if array_entry := entry["arrays"].get(role):
-                try:
-                    arrays[role] = self._place.array(
-                        part, f"{folder}/{role}", array_entry
-                    )
-                except ValueError as error:
-                    raise damaged(str(error)) from None
-                self._arrays.append((label, arrays[role]))
-        if entry["kind"] != "fixed":
-            return VaryingColumn(entry, arrays, damaged)
-        if isinstance(arrays["values"], RemoteArray):
-            return RemoteRows(arrays["values"])
-        return cast(MappedArray, arrays["values"]).array
+def _map_of(column: Column) -> MappedArray | None:
+    if isinstance(column, FixedColumn) and isinstance(column.array, MappedArray):
+        return column.array
+    return None
 
 
-def _damaged(path: Path, label: str, fault: str) -> Exception:
-    return manifest.damaged(path, f"{label} {fault}")
+def _entries(store: Store) -> list[Part]:
+    return [part.entry for part in store._parts.opened]
 
 
 def field_entries(store: Store) -> dict[str, list[FieldEntry]]:
     """The manifest's entries for each field, by name: one from each part."""
     _, numbered = layout.split(store._numbers)
-    parts = store._contents["parts"]
+    parts = _entries(store)
     return {name: [part["fields"][n] for part in parts] for name, n in numbered}
 
 
-def parts_of(store: Store) -> list[OpenPart]:
-    return store._parts
+def parts_of(store: Store) -> list[tuple[PyTree[StoredColumn], VaryingColumn | None]]:
+    """The fields and the file names of each part."""
+    found = []
+    for entry, columns, _ in store._parts.opened:
+        names = None if entry["names"] is None else columns[NAMES]
+        found.append((jax.tree.map(columns.__getitem__, store._numbers), names))
+    return found
 
 
 def open_store(
@@ -212,53 +199,39 @@ def open_store(
         ValueError: If it is not a store, is damaged, or needs a newer eqloader.
         OSError: If a server still fails after some retries.
     """
-    return open_at(place_of(path, cache, cache_size, storage_options))
+    place = place_of(path, cache, cache_size, storage_options)
+    return Store(opened_parts(place, place.contents()))
 
 
-def open_at(place: Place, parts: int | None = None) -> Store:
-    """Open a store, or only its first so many parts."""
-    contents = place.contents()
+def opened_parts(place: Place, contents: Contents) -> StoreParts:
+    """Open the parts of a manifest, or of the one that has just replaced it."""
     while True:
-        wanted = contents.copy()
-        wanted["parts"] = contents["parts"][:parts]
+        parts = StoreParts(place, contents)
         try:
-            return Store(place, wanted)
-        except manifest.DamagedStoreError:
-            # A writer may have replaced the store since we read its manifest.
-            latest = place.contents()
-            if latest["parts"] == contents["parts"]:
-                raise
-            contents = latest
+            _ = parts.opened
+        except OverwrittenError:
+            contents = place.contents()
+        else:
+            return parts
 
 
-def _fingerprint(contents: Contents, numbers: PyTree[int]) -> Fingerprint:
-    """The checksums of stores that were cut into other parts cannot be compared."""
-    parts = contents["parts"]
-    cuts = [part["length"] for part in parts[:-1]]
-    fields = [part["fields"][n] for part in parts for n in jax.tree.leaves(numbers)]
-    return fingerprint(f"store {cuts}", [json.dumps(fields, sort_keys=True)])
-
-
-def _identity(contents: Contents) -> str:
+def _identity(store: Store) -> str:
     """It covers every field's checksum, so it is the same for the same samples."""
-    fields = [[part["fields"], part["names"]] for part in contents["parts"]]
-    described = json.dumps([contents["structure"], *fields], sort_keys=True)
+    fields = [[part["fields"], part["names"]] for part in _entries(store)]
+    described = json.dumps(
+        [store._parts.contents["structure"], *fields], sort_keys=True
+    )
     return hashlib.sha256(described.encode()).hexdigest()
 
 
 def _reopen(
-    place: str | Place,
-    selections: _Selections,
-    identity: str | None = None,
-    parts: int = 1,
+    where: str | Place, selections: _Selections, identity: str, count: int
 ) -> Store:
-    """Unpickle a store. Pickles refer to this function by its module and name."""
-    store = open_at(place_of(place) if isinstance(place, str) else place, parts)
-    if identity not in (None, _identity(store._contents)):
-        raise ValueError(
-            f"The store at {store.path} has been overwritten with other samples since "
-            "it was opened. Open it again, and make its views and loaders anew."
-        )
+    """Unpickle a store, with its first so many parts."""
+    place = place_of(where) if isinstance(where, str) else where
+    store = Store(opened_parts(place, place.contents()).first(count))
+    if identity != _identity(store):
+        raise overwritten(store.path)
     for fields in selections:
         store = store.select(*fields)
     return store

@@ -1,40 +1,102 @@
-"""One of a store's arrays as it is read, wherever it lies."""
+"""One of a store's arrays as it is read, wherever it lies.
+
+No byte leaves an array before it has been compared with a checksum.
+"""
 
 import abc
+import contextlib
+import contextvars
 import hashlib
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import Self
 
 import numpy as np
 
 from ..._core.pool import Pool
 from ..base import Indices
-from ..gather import gather
-from ..remote.file import PIECE_BYTES
+from ..gather import gather, slide
+from ..pages import Bytes
 from . import page_checksums
-from .arrays import EMPTY_DATA, ArrayEntry, checked_dtype, open_array
-from .page_checksums import Bytes
+from .arrays import EMPTY_DATA, ArrayEntry, checked_dtype, size_in_bytes
+
+Damaged = Callable[[str], Exception]  # from the rest of a sentence about the field
+
+_is_copying = contextvars.ContextVar("is_copying", default=False)
+
+
+@contextlib.contextmanager
+def copying() -> Iterator[None]:
+    """Say that what this thread reads is about to get new checksums.
+
+    Arrays that have no checksums for their pages are then checked whole, at any cost.
+    """
+    token = _is_copying.set(True)
+    try:
+        yield
+    finally:
+        _is_copying.reset(token)
 
 
 class StoredArray(abc.ABC):
-    """An array. Spans count its elements, as if it were flat."""
+    """An array. Spans count its elements, as if it were flat.
 
-    def __init__(self, entry: ArrayEntry) -> None:
+    Args:
+        entry: What the manifest says of it.
+        is_paged: Whether its part was written with checksums for pages.
+        damaged: Makes the error for bytes that are wrong.
+
+    Attributes:
+        is_paged: Whether it has a file of such checksums. One page needs none.
+    """
+
+    is_remote: bool
+    _most_to_check_whole: int  # bytes of an array that is not paged
+
+    def __init__(self, entry: ArrayEntry, is_paged: bool, damaged: Damaged) -> None:
         self.entry = entry
         self.dtype = checked_dtype(entry)
         self.shape = tuple(entry["shape"])
         self.size = math.prod(self.shape)
+        self.damaged = damaged
+        self._nbytes = max(size_in_bytes(entry), len(EMPTY_DATA))
+        self.is_paged = is_paged and page_checksums.file_size(self._nbytes) > 0
+        self._is_all_checked = False
 
-    @abc.abstractmethod
-    def rows(self, indices: Indices, pool: Pool) -> np.ndarray:
-        """A copy of `array[indices]`."""
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self  # its contents never change
+
+    def rows(
+        self, indices: Indices, pool: Pool, count: int | None = None
+    ) -> np.ndarray:
+        """A copy of `array[indices]`, or of so many rows from each of those on."""
+        shape = self.shape[1:] if count is None else (count, *self.shape[1:])
+        size = math.prod(shape)
+        if size == 0 or len(indices) == 0:
+            return np.empty((len(indices), *shape), self.dtype)
+        values, starts = self.located(*self.spans_of(indices, count), pool)
+        return gather(slide(values, size), starts, pool).reshape(len(indices), *shape)
+
+    def spans_of(
+        self, indices: Indices, count: int | None = None
+    ) -> tuple[Indices, Indices]:
+        """Those of what `rows` reads."""
+        row_size = math.prod(self.shape[1:])
+        starts = indices.astype(np.int64) * row_size
+        return starts, starts + row_size * (count or 1)
 
     @abc.abstractmethod
     def located(
-        self, starts: Indices, stops: Indices, pool: Pool
+        self,
+        starts: Indices,
+        stops: Indices,
+        pool: Pool,
+        used: Callable[[], tuple[Indices, Indices]] | None = None,
     ) -> tuple[np.ndarray, Indices]:
-        """A flat array that holds the spans, and where each starts in that."""
+        """A flat array that holds the spans, and where each starts in that.
+
+        If only some spans within those will be read, `used` gives them.
+        """
 
     def fetch(self, starts: Indices, stops: Indices, pool: Pool) -> float:
         """Bring spans into the cache, if there is one. Return their share of it."""
@@ -46,7 +108,7 @@ class StoredArray(abc.ABC):
 
     @abc.abstractmethod
     def _page_checksums(self) -> Iterator[Bytes]:
-        """The same for its file of checksums. That need not exist."""
+        """The same for its file of checksums, if it is paged."""
 
     def is_intact(self) -> bool:
         """Read every byte, and compare it with the checksums."""
@@ -55,50 +117,20 @@ class StoredArray(abc.ABC):
         encoder = page_checksums.Encoder()
         for piece in self._pieces():
             data_hash.update(piece)
-            expected.update(encoder.add(piece))
-        expected.update(encoder.finish())
-
-        found = hashlib.sha256()
-        has_checksums = False
-        for piece in self._page_checksums():
-            found.update(piece)
-            has_checksums = True
-        if has_checksums and found.digest() != expected.digest():
-            return False
+            if self.is_paged:
+                expected.update(encoder.add(piece))
+        if self.is_paged:
+            expected.update(encoder.finish())
+            found = hashlib.sha256()
+            for piece in self._page_checksums():
+                found.update(piece)
+            if found.digest() != expected.digest():
+                return False
         return data_hash.hexdigest() == self.entry["sha256"]
 
-
-class MappedArray(StoredArray):
-    """An array on a local disk.
-
-    Raises:
-        ValueError: With the rest of a sentence that starts with the field's name.
-    """
-
-    def __init__(self, folder: Path, entry: ArrayEntry) -> None:
-        super().__init__(entry)
-        self.array = open_array(folder, entry)
-        self._folder = folder
-
-    def rows(self, indices: Indices, pool: Pool) -> np.ndarray:
-        return gather(self.array, indices, pool)
-
-    def located(
-        self, starts: Indices, stops: Indices, pool: Pool
-    ) -> tuple[np.ndarray, Indices]:
-        return self.array.reshape(-1), starts
-
-    def _pieces(self) -> Iterator[Bytes]:
-        contents = memoryview(EMPTY_DATA)
-        if self.size > 0:
-            contents = self.array.reshape(-1).view(np.uint8).data
-        for start in range(0, len(contents), PIECE_BYTES):
-            yield contents[start : start + PIECE_BYTES]
-
-    def _page_checksums(self) -> Iterator[Bytes]:
-        try:
-            with open(self._folder / page_checksums.FILE, "rb") as file:
-                yield file.read(PIECE_BYTES)  # an empty file counts too
-                yield from iter(lambda: file.read(PIECE_BYTES), b"")
-        except FileNotFoundError:
-            return
+    def _check_whole(self) -> None:
+        """Check an array that is not paged, where that is quick or has to be."""
+        if self._nbytes <= self._most_to_check_whole or _is_copying.get():
+            if not self.is_intact():
+                raise self.damaged("does not match its checksum")
+            self._is_all_checked = True

@@ -110,7 +110,10 @@ class TableWriter:
         self.length += block.length
 
     def finish(self) -> Part:
-        """Make every field durable, and return what the manifest says of them."""
+        """Make every field durable, and return what the manifest says of them.
+
+        The commit gives the folder its name.
+        """
         if self.length == 0 and self.skipped:
             raise ValueError(f"Every sample is skipped. {self.skipped[0].message(0)}")
         if self.length == 0:
@@ -131,9 +134,7 @@ class TableWriter:
         names = None
         if self._file_name_field is not None:
             names = self._file_name_field.finish()
-        part = Part(
-            length=self.length, fields=fields, names=names, data=self._folder.name
-        )
+        part = Part(length=self.length, fields=fields, names=names, data="")
         if any(self._folder.glob(f"*/*/{page_checksums.FILE}")):
             part["page_checksums"] = True
         return part

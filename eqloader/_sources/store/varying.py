@@ -1,10 +1,10 @@
 """Reading a field of a store whose samples differ in size."""
 
 import dataclasses
+import functools
 import json
-import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,10 @@ from .. import columns
 from ..base import Indices, Lengths, checked_indices
 from ..column_tree import Column
 from ..cuts import Cuts
-from ..gather import copied
+from ..gather import copied, gather, slide
+from ..pages import ranges
 from ..read_ahead import read_spans_ahead
-from ..spans import cut_spans
 from .manifest import FieldEntry, Kind
-from .remote_array import RemoteArray
 from .stored import StoredArray
 
 Shapes = Int[np.ndarray, "rows axes"]
@@ -84,7 +83,7 @@ class Flat:
         return columns.objects(arrays)
 
 
-class _Places(NamedTuple):
+class Places(NamedTuple):
     """Where some samples lie in a field's values."""
 
     starts: Indices
@@ -98,33 +97,29 @@ class VaryingColumn(ListedColumn):
     Args:
         entry: What the manifest says of it.
         arrays: Its arrays, by their names there.
-        damaged: Makes the error, from the rest of a sentence about the field.
     """
 
-    def __init__(
-        self,
-        entry: FieldEntry,
-        arrays: Mapping[str, StoredArray],
-        damaged: Callable[[str], Exception],
-    ) -> None:
+    def __init__(self, entry: FieldEntry, arrays: Mapping[str, StoredArray]) -> None:
         self.kind = entry["kind"]
         self._shape = tuple(entry["shape"])
         self._values = arrays["values"]
         self._offsets = arrays["offsets"]
         self._shapes = arrays.get("shapes")  # only ragged arrays have these
-        self._damaged = damaged
-        self._is_remote = isinstance(self._values, RemoteArray)
+        self._damaged = self._values.damaged
+        self._is_remote = self._values.is_remote
 
     def __len__(self) -> int:
         return self._offsets.size - 1
 
     def flat(self, indices: Indices, pool: Pool) -> Flat:
         """The samples at `indices`, with no Python for each."""
-        return self._located(self._places(indices, None, pool), pool)
+        starts, stops, shapes = self._places(indices, pool)
+        values, at = self._values.located(starts, stops, pool)
+        return Flat(self.kind, values, at, at + (stops - starts), shapes)
 
     def nbytes(self, indices: Indices) -> Lengths:
         """The size of each of these samples."""
-        starts, stops, _ = self._places(indices, None, SERIAL)
+        starts, stops, _ = self._places(indices, SERIAL)
         return (stops - starts) * self._values.dtype.itemsize
 
     def _lengths(self, axis: int) -> Lengths:
@@ -132,7 +127,7 @@ class VaryingColumn(ListedColumn):
         lengths = np.empty(len(self), np.int64)
         for first in range(0, len(self), _CHECKED_AT_ONCE):
             indices = np.arange(first, min(first + _CHECKED_AT_ONCE, len(self)))
-            starts, stops, shapes = self._places(indices, None, SERIAL)
+            starts, stops, shapes = self._places(indices, SERIAL)
             lengths[indices] = stops - starts if shapes is None else shapes[:, axis]
         return lengths
 
@@ -150,13 +145,7 @@ class VaryingColumn(ListedColumn):
             raise self._damaged(f"holds bytes that are no {self.kind}") from None
 
     def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> np.ndarray:
-        flat = self._located(self._places(indices, cuts, pool), pool)
-        cuts = cuts.from_first_row()
-        item_shape = [side or 0 for side in self._shape[1:]]
-        if 0 in item_shape:  # other axes vary too, or are empty
-            return copied(cuts.out_of(flat.column()))
-        items = flat.values.reshape(-1, *item_shape)
-        return cut_spans(items, flat.starts // math.prod(item_shape), cuts, pool)
+        return read_boxes(self._values, self._places(indices, pool), cuts, pool)
 
     def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
         indices = indices.astype(np.int64)
@@ -165,29 +154,21 @@ class VaryingColumn(ListedColumn):
             axes = len(self._shape)
             wanted.append((self._shapes, axes * indices, axes * (indices + 1)))
         shares = pool.map(lambda own: own[0].fetch(own[1], own[2], pool), wanted)
-        starts, stops, _ = self._places(indices, cuts, pool)
+        starts, stops, shapes = self._places(indices, pool)
+        if cuts is not None and shapes is not None:
+            starts, stops = cuts.spans(starts, shapes[:, 1:].prod(axis=1))
         return sum(shares) + self._values.fetch(starts, stops, pool)
 
-    def _located(self, places: _Places, pool: Pool) -> Flat:
-        values, starts = self._values.located(places.starts, places.stops, pool)
-        stops = starts + (places.stops - places.starts)
-        return Flat(self.kind, values, starts, stops, places.shapes)
-
-    def _places(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> _Places:
-        """Of the samples, or of the rows that `cuts` takes on their first axes."""
+    def _places(self, indices: Indices, pool: Pool) -> Places:
         indices = indices.astype(np.int64)
         offsets, at = self._offsets.located(indices, indices + 2, pool)
         read_spans_ahead(offsets, at, at + 2)
         shapes = None if self._shapes is None else self._shapes.rows(indices, pool)
-        places = _Places(offsets[at], offsets[at + 1], shapes)
+        places = Places(offsets[at], offsets[at + 1], shapes)
         self._check(places, indices)
-        if cuts is None or shapes is None:
-            return places
-        starts, stops = cuts.spans(places.starts, shapes[:, 1:].prod(axis=1))
-        shapes[:, 0] = cuts.lengths()
-        return _Places(starts, stops, shapes)
+        return places
 
-    def _check(self, places: _Places, indices: Indices) -> None:
+    def _check(self, places: Places, indices: Indices) -> None:
         starts, stops, shapes = places
         is_possible = (starts >= 0) & (starts <= stops) & (stops <= self._values.size)
         if shapes is not None:
@@ -199,3 +180,38 @@ class VaryingColumn(ListedColumn):
         if not is_possible.all():
             index = indices[is_possible.argmin()]
             raise self._damaged(f"has an impossible place or shape for sample {index}")
+
+
+def read_boxes(
+    array: StoredArray, places: Places, cuts: Cuts, pool: Pool
+) -> np.ndarray:
+    """`cuts` of the samples at some places in a stored array."""
+    assert places.shapes is not None
+    shapes = places.shapes.copy()
+    shapes[:, 0] = cuts.lengths()
+    starts, stops = cuts.spans(places.starts, shapes[:, 1:].prod(axis=1))
+    has_whole_rows = cuts.starts.shape[1] == 1
+    used = None if has_whole_rows else functools.partial(_in_rows, starts, shapes, cuts)
+    values, at = array.located(starts, stops, pool, used)
+
+    sizes = stops - starts
+    if has_whole_rows and sizes[0] > 0 and (shapes == shapes[0]).all():
+        return gather(slide(values, sizes[0]), at, pool).reshape(len(at), *shapes[0])
+    rows = Flat("ragged", values, at, at + sizes, shapes).column()
+    if has_whole_rows and sizes.any():
+        read_spans_ahead(values, at, at + sizes)
+        return rows
+    return copied(cuts.from_first_row().out_of(rows))
+
+
+def _in_rows(starts: Indices, shapes: Shapes, cuts: Cuts) -> tuple[Indices, Indices]:
+    """The span that a box takes in each of its rows, which lie from `starts` on."""
+    counts = shapes[:, 0]
+    boxes = np.repeat(np.arange(len(counts)), counts)
+    rows = ranges(np.zeros_like(counts), counts)
+    item_sizes = shapes[:, 2:].prod(axis=1)[boxes]
+    row_starts = starts[boxes] + rows * shapes[boxes, 1] * item_sizes
+    return (
+        row_starts + cuts.starts[boxes, 1] * item_sizes,
+        row_starts + cuts.stops[boxes, 1] * item_sizes,
+    )

@@ -10,7 +10,7 @@ from typing import Any
 from jaxtyping import PyTree
 from tqdm import tqdm
 
-from ..._core.checks import flag, whole_number
+from ..._core.checks import INT32_MAX, flag, sample_count, whole_number
 from ..._core.messages import warn
 from ..._core.skip import Skipped
 from ..._workers.pool import MAX_PROCESSES
@@ -20,16 +20,19 @@ from ..columns import listed
 from ..foreign import Data, is_indexable
 from ..reading import Reading
 from . import appending, manifest
-from .arrays import write_durably
-from .commit import staged
+from .appending import Description
+from .commit import Draft, commit, lost_race, manifest_to_follow
 from .copying import Stretch, column_blocks, stored_blocks, stretches_of
 from .feed import Block, Feed
+from .local_draft import LocalDraft
 from .manifest import Contents
-from .places import LocalPlace, RemotePlace, place_of
+from .parts import StoreParts, open_part
+from .places import LocalPlace, Place, place_of
 from .preparing import Preprocess, prepared
-from .reader import Store, open_at
+from .reader import Store, opened_parts
+from .remote_draft import RemoteDraft
+from .stored import copying
 from .table import TableWriter
-from .upload import staged_for_upload
 
 
 def write_store(
@@ -72,7 +75,8 @@ def write_store(
         processes: Read a dataset and run `preprocess` in so many worker processes. The
             store is the same for any number.
         append: Add the samples to the store at `path`, or start one. They must fit its
-            fields. `metadata` updates its own, and `classes` may extend its own.
+            fields. `metadata` updates its own, and `classes` may extend its own. Any
+            number of processes may append at once.
         storage_options: fsspec's options for a URL, such as credentials.
 
     Returns:
@@ -80,9 +84,9 @@ def write_store(
 
     Raises:
         FileExistsError: If something is at `path` that may not be replaced, or another
-            process is writing there.
-        ValueError: If there are no samples, if a sample does not fit the earlier ones,
-            or if there are more or fewer `names` than samples.
+            process's write conflicts with this one, which then changes nothing.
+        ValueError: If there are no samples or `2**31` of them, if a sample does not fit
+            the earlier ones, or if there are more or fewer `names` than samples.
         TypeError: If JSON cannot hold `metadata`, or `classes` is not a list of
             strings.
     """
@@ -97,59 +101,95 @@ def write_store(
         reading = Reading("store" if preprocess is None else "preprocess")
         data = as_source(data)._adapted(reading)
         reading.warn_of_lists()
-    own_metadata = _checked_metadata(metadata, data)
-    class_list = _checked_classes(classes, data)
+    description = Description(
+        classes=_checked_classes(classes, data),
+        metadata=_checked_metadata(metadata, data),
+        given={} if metadata is None else metadata,
+        meanings=_checked_metadata(None, data),
+    )
 
-    with _staged(place, overwrite or append) as folder:
-        earlier = _earlier(place) if append else None
-        has_names = names is not None or _has_names(data)
-        if earlier is not None:
-            has_names = appending.has_names(earlier, names is not None, has_names)
-            class_list = appending.classes_after(earlier, class_list)
-            meanings = _checked_metadata(None, data)
-            own_metadata = appending.metadata_after(earlier, meanings, metadata or {})
+    mode = "append" if append else "overwrite" if overwrite else "create"
+    draft = _draft_for(place)
+    found = manifest_to_follow(draft, mode)
+    earlier = _to_append_to(place, draft, found) if append else None
+    first = 0 if earlier is None else manifest.length_of(earlier)
+    expected = operator.length_hint(data)
+    sample_count("The store", first + expected)
+    description.after(earlier)
+    has_names = names is not None or _has_names(data)
+    if earlier is not None:
+        has_names = appending.has_names(earlier, names is not None, has_names)
+    function = None if preprocess is None else Preprocess(preprocess, first)
 
-        stretches = None
-        if isinstance(data, Source) and preprocess is None:
-            stretches = stretches_of(data)
-        copies_names = has_names and names is None and stretches is not None
-        if has_names and names is None:
-            names = () if copies_names else data.names
-        table = TableWriter(folder, names, earlier)
-        if preprocess is not None:
-            first_seed = manifest.length_of(earlier) if earlier else 0
-            items = prepared(data, Preprocess(preprocess, first_seed), processes)
+    stretches = None
+    if isinstance(data, Source) and function is None:
+        stretches = stretches_of(data)
+    copies_names = has_names and names is None and stretches is not None
+    if has_names and names is None:
+        names = () if copies_names else data.names
+    with draft.begun(mode), copying():
+        table = TableWriter(draft.folder, names, earlier)
+        if function is not None:
+            items = prepared(data, function, processes)
         else:
             items = _items(data, processes, stretches, copies_names)
-        _fill(table, items, operator.length_hint(data), Path(place.path).name)
-        contents = Contents(
-            structure=table.structure,
-            parts=[*(earlier["parts"] if earlier else ()), table.finish()],
-            classes=class_list,
-            metadata=own_metadata,
-        )
-        write_durably(folder.parent / manifest.FILE, manifest.encode(contents))
+        _fill(table, items, first, expected, Path(place.path).name)
+        part = table.finish()
+
+        def propose(text: bytes | None) -> Contents:
+            if text == found:
+                return appending.grown(earlier, table.structure, part, description)
+            if text is None or not append:
+                raise lost_race(
+                    draft.label, "and its samples are not to be lost unseen"
+                )
+            if function is not None and function.takes_rng:
+                raise lost_race(
+                    draft.label, "and has used the seeds of this `preprocess`"
+                )
+            latest = manifest.decode(text, draft.label)
+            try:
+                return appending.grown(latest, table.structure, part, description)
+            except ValueError as error:
+                how = f"and these samples no longer fit: {str(error).rstrip('.')}"
+                raise lost_race(draft.label, how) from None
+
+        contents = commit(draft, propose)
     _warn_of_skipped(table.skipped)
-    return open_at(place)
+    return _as_written(place, contents)
 
 
-def _staged(
-    place: LocalPlace | RemotePlace, may_exist: bool
-) -> contextlib.AbstractContextManager[Path]:
-    if isinstance(place, RemotePlace):
-        return staged_for_upload(place, may_exist)
-    return staged(place.path, may_exist)
+def _draft_for(place: Place) -> Draft:
+    if isinstance(place, LocalPlace):
+        return LocalDraft(place.path)
+    if place.server.local_folder is not None:
+        return LocalDraft(place.server.local_folder.resolve())
+    return RemoteDraft(place.server)
 
 
-def _earlier(place: LocalPlace | RemotePlace) -> Contents | None:
-    """The store to append to. What is left of a damaged one is not built upon."""
-    if not place.has_traces():
+def _to_append_to(place: Place, draft: Draft, text: bytes | None) -> Contents | None:
+    """The store's manifest. What is left of a damaged store is not built upon.
+
+    Only its newest part is opened, so that the time does not grow with the store.
+    """
+    if text is None:
         return None
+    contents = manifest.decode(text, place.path)
     try:
-        open_at(place)
-    except FileNotFoundError:
-        raise manifest.damaged(place.path, f"{manifest.FILE} is missing") from None
-    return place.contents()
+        if lost := set(manifest.data_folders(contents)) - set(draft.names()):
+            raise manifest.damaged(place.path, f"the folder {min(lost)} is missing")
+        open_part(place, contents, contents["parts"][-1])
+    except manifest.DamagedStoreError:
+        if draft.manifest_text() == text:  # or else it has just been overwritten
+            raise
+    return contents
+
+
+def _as_written(place: Place, contents: Contents) -> Store:
+    contents = manifest.decode(manifest.encode(contents), place.path)  # its own copy
+    if contents["earlier"]:  # opening many parts would take longer than the append
+        return Store(StoreParts(place, contents))
+    return Store(opened_parts(place, contents))
 
 
 def _has_names(data: object) -> bool:
@@ -201,7 +241,11 @@ def _items(
 
 
 def _fill(
-    table: TableWriter, items: Generator[PyTree, None, None], total: int, name: str
+    table: TableWriter,
+    items: Generator[PyTree, None, None],
+    first: int,
+    total: int,
+    name: str,
 ) -> None:
     """Add all the items, with a progress bar if there is a terminal."""
     title = f"Writing {name}"
@@ -211,6 +255,8 @@ def _fill(
     ):
         for item in items:
             bar.update(table.add(item))
+            if first + table.length > INT32_MAX:
+                sample_count("The store", first + table.length)
 
 
 def _warn_of_skipped(skipped: Mapping[int, Skipped]) -> None:

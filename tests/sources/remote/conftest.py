@@ -1,6 +1,7 @@
 """Real servers on the loopback interface."""
 
 import contextlib
+import gzip
 import http.server
 import threading
 import time
@@ -19,6 +20,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         web = self.server
+        if web.intercept(self):
+            return
         name = urllib.parse.urlsplit(self.path).path.lstrip("/")
         if not (web.folder / name).is_file():
             return self.reply(404, b"")
@@ -33,21 +36,32 @@ class Handler(http.server.BaseHTTPRequestHandler):
         time.sleep(1 if fault == "stall" else web.latency)
         body = contents[start:stop]
         if isinstance(fault, int):
-            return self.reply(fault, b"no")
+            return self.reply(fault, b"no", headers=web.headers)
+        if fault == "gzip" and "gzip" in self.headers["Accept-Encoding"]:
+            coding = {"Content-Encoding": "gzip"}
+            return self.reply(200, gzip.compress(contents), headers=coding)
         body = {
             "whole": contents,
             "short": body[:-1],
             "flipped": bytes([body[0] ^ 1]) + body[1:],
+            "garbled": body.replace(b"1", b"2", 1),
+            "html": b"<html>Please log in</html>",
             "shifted": contents[: stop - start],
         }.get(fault, body)
         is_partial = wanted and fault != "whole"
-        self.reply(206 if is_partial else 200, body, hang_up=fault == "cut")
+        self.reply(206 if is_partial else 200, body, fault)
 
-    def reply(self, status, body, hang_up=False):
+    def reply(self, status, body, fault=None, headers=None):
+        hang_up = fault == "cut"
         with contextlib.suppress(ConnectionError):  # the client has stopped waiting
             self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
+            for pair in {"Content-Length": str(len(body)), **(headers or {})}.items():
+                self.send_header(*pair)
             self.end_headers()
+            while fault == "slow" and body:
+                self.wfile.write(body[:256])
+                body = body[256:]
+                time.sleep(0.1)
             self.wfile.write(body[: len(body) // 2] if hang_up else body)
         self.close_connection = hang_up
 
@@ -65,6 +79,8 @@ class Web(http.server.ThreadingHTTPServer):
         self.folder = folder
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda name, start: None
+        self.intercept = lambda handler: False  # it may reply by itself
+        self.headers = {}  # of refusals
         self.latency = 0
         self.log = []
         self.seen = []

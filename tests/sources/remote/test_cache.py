@@ -1,5 +1,7 @@
 """The local cache of ranges."""
 
+import contextlib
+import os
 import shutil
 import subprocess
 import threading
@@ -13,11 +15,17 @@ from hypothesis import strategies as st
 
 import eqloader as eql
 from eqloader._core.urls import without_secrets
-from eqloader._sources.remote.stretches import Stretches
+from eqloader._sources.remote import file
+
+
+@pytest.fixture(autouse=True)
+def no_pages_held_in_memory(monkeypatch):
+    """As for large arrays, so that every read goes to the cache."""
+    monkeypatch.setattr(file, "_MOST_HELD_OF_A_FILE", 0)
 
 
 def size_of(cache):
-    return sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
+    return sum(own.stat().st_size for own in cache.rglob("*") if own.is_file())
 
 
 def test_any_reads_are_right_and_stay_within_the_limit(web, cache):
@@ -37,22 +45,6 @@ def test_any_reads_are_right_and_stay_within_the_limit(web, cache):
     assert size_of(cache) > 0
 
 
-spans = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40)).map(sorted))
-
-
-@given(spans, spans)
-def test_stretches_that_overlap_or_touch_read_as_the_file(held, wanted):
-    file = bytes(range(1, 41))
-    stretches = Stretches((a, memoryview(file[a:b])) for a, b in held)
-    present = {place for span in held for place in range(*span)}
-    starts, stops = np.array(wanted, np.int64).reshape(-1, 2).T
-
-    lacking = stretches.lack(starts, stops)
-    assert lacking.tolist() == [not present >= set(range(*span)) for span in wanted]
-    expected = b"".join(file[a:b] for a, b in np.c_[starts, stops][~lacking])
-    assert stretches.read(starts[~lacking], stops[~lacking]).tobytes() == expected
-
-
 def test_another_reader_fetches_only_the_gaps(web, pages):
     url = web.publish(pages)
     eql.open_store(url)[[4, 5, 8]]
@@ -67,19 +59,39 @@ def test_another_reader_fetches_only_the_gaps(web, pages):
 def test_a_cache_that_was_harmed_mends_itself(harm, web, pages, cache):
     url = web.publish(pages)
     eql.open_store(url)[:20]
-    for file in cache.glob("*/*"):
-        file.write_bytes(bytes(file.stat().st_size * (harm == "zeroed")))
+    for extent in cache.glob("*/*"):
+        extent.write_bytes(bytes(extent.stat().st_size * (harm == "zeroed")))
     if harm == "cleared":
         shutil.rmtree(cache)
     assert_same(eql.open_store(url)[:20], pages[:20])
 
 
-def test_it_may_be_cleared_at_any_time(web, pages, cache):
+@pytest.mark.parametrize("at", [0, 5000, -1])
+@pytest.mark.parametrize("harm", ["flipped", "cut"])
+def test_a_file_that_is_harmed_after_it_was_read_is_fetched_again(
+    harm, at, web, pages, cache
+):
+    store = eql.open_store(web.publish(pages))
+    store[:20], store[30:32], store[:40]
+    extent = max(cache.glob("*/*"), key=lambda own: own.stat().st_size)
+    contents = bytearray(extent.read_bytes())
+    contents[at] ^= 1
+    extent.write_bytes(contents if harm == "flipped" else contents[:at])
+    web.log.clear()
+    for _ in range(2):
+        assert_same(store[:40], pages[:40])
+    assert web.spans() == [(0, 20 * 4096)]
+
+
+def test_it_may_be_cut_and_cleared_at_any_time(web, pages, cache):
     store = eql.open_store(web.publish(pages))
     done = threading.Event()
 
     def clear():
         while not done.wait(0.001):
+            with contextlib.suppress(OSError):
+                for extent in cache.glob("*/*"):
+                    os.truncate(extent, 100)
             shutil.rmtree(cache, ignore_errors=True)
 
     threading.Thread(target=clear).start()

@@ -1,8 +1,11 @@
 """Stores on a web server that misbehaves."""
 
 import collections
+import email.utils
 import socket
+import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import assert_same
@@ -32,19 +35,61 @@ def test_a_passing_fault_is_retried(fault, suffix, web, pages):
     assert_same(store[[3, 200]], pages[[3, 200]])
 
 
-@pytest.mark.parametrize("fault", [503, "cut", "short"])
+@pytest.mark.parametrize("fault", [503, "cut", "short", "flipped", "garbled", "html"])
 def test_so_is_the_manifest(fault, web):
     url = web.publish([1, 2])
     web.fault = twice(fault, "manifest.json")
     assert list(eql.open_store(url)) == [1, 2]
 
 
-def test_a_time_out_is_retried(web, pages, monkeypatch):
-    store = eql.open_store(web.publish(pages))
+def test_a_manifest_that_is_always_garbled_is_damaged(web):
+    web.fault = lambda name, start: "short"
+    with pytest.raises(ValueError, match=r"damaged.*truncated or garbled"):
+        eql.open_store(web.publish([1, 2]))
+
+
+@pytest.mark.parametrize("suffix", ["manifest.json", "type.ninja", "data.ninja"])
+def test_a_silence_is_retried(suffix, web, pages, monkeypatch):
     monkeypatch.setattr(server, "_READ_TIMEOUT", 0.3)
-    web.fault = twice("stall", "data.ninja")
-    assert_same(store[3], pages[3])
-    assert len(web.spans()) >= 3
+    web.fault = twice("stall", suffix)
+    assert_same(eql.open_store(web.publish(pages))[3], pages[3])
+    assert len(web.spans(suffix)) >= 3
+
+
+def test_a_reply_that_flows_may_take_any_time(web, pages, monkeypatch):
+    monkeypatch.setattr(server, "_READ_TIMEOUT", 0.8)
+    web.fault = lambda name, start: "slow" if name.endswith("data.ninja") else None
+    assert_same(eql.open_store(web.publish(pages))[3], pages[3])
+    assert len(web.spans()) == 1
+
+
+@pytest.mark.parametrize("form", ["seconds", "date"])
+def test_no_request_comes_before_retry_after(form, web, pages):
+    store = eql.open_store(web.publish(pages))
+    store[0]
+    web.log.clear()
+    date = email.utils.formatdate(time.time() + 2.5, usegmt=True)
+    web.headers = {"Retry-After": "1" if form == "seconds" else date}
+    web.fault = lambda name, start: None if web.log else 429
+    with ThreadPoolExecutor(1) as pool:
+        refused = pool.submit(store.__getitem__, 3)
+        time.sleep(0.5)
+        assert_same(store[9], pages[9])
+        assert_same(refused.result(), pages[3])
+    first, *later = [at for *_, at in web.log]
+    assert len(later) == 2 and min(later) >= first + 1
+
+
+def test_a_pause_of_hours_is_an_error_at_once(web):
+    web.headers = {"Retry-After": "7200"}
+    web.fault = lambda name, start: 503
+    with pytest.raises(OSError, match="try again in 7,200 s"):
+        eql.open_store(web.publish([1]))
+
+
+def test_a_server_may_compress_all_that_it_can(web, pages):
+    web.fault = lambda name, start: "gzip"
+    assert_same(eql.open_store(web.publish(pages))[[3, 200]], pages[[3, 200]])
 
 
 @pytest.mark.parametrize("fault", [*FAULTS, 401, 403, 400])

@@ -10,6 +10,7 @@ from helpers import ROOT, assert_same, our_threads
 
 import eqloader as eql
 from eqloader._core.pool import SERIAL
+from eqloader._sources.remote import file
 
 
 def sample_of(n):
@@ -23,9 +24,11 @@ def sample_of(n):
     }
 
 
-@pytest.fixture
-def twins(web):
+@pytest.fixture(params=["small", "large"])
+def twins(request, web, monkeypatch):
     """A store that has grown, by its URL and from its folder."""
+    if request.param == "large":  # no pages are held in memory
+        monkeypatch.setattr(file, "_MOST_HELD_OF_A_FILE", 0)
     web.publish(map(sample_of, range(50)), names=map(str, range(50)))
     url = web.publish(map(sample_of, range(50, 60)), names="abcdefghij", append=True)
     return eql.open_store(url), eql.open_store(web.folder / "store")
@@ -45,7 +48,7 @@ def test_every_kind_of_field(twins):
     )
 
 
-@pytest.mark.parametrize("name", ["store-v1", "store-v1-json", "store-v2"])
+@pytest.mark.parametrize("name", ["store-v1", "store-v1-json", "store-v2", "store-v3"])
 def test_pinned_stores(name, web):
     shutil.copytree(ROOT / "tests" / "data" / name, web.folder / name)
     remote = eql.as_source(f"{web.url}/{name}")

@@ -1,18 +1,20 @@
 """Stores in S3, as moto serves it."""
 
 import json
+import socket
 import subprocess
 import sys
+import time
 import uuid
 
-import boto3
 import numpy as np
 import pytest
 from helpers import assert_same, encode, photo
-from moto.server import ThreadedMotoServer
+from s3_server import S3
 
 import eqloader as eql
 from eqloader import formats
+from eqloader._sources.remote import server
 
 pytestmark = [
     pytest.mark.xdist_group("s3"),
@@ -22,18 +24,23 @@ pytestmark = [
 
 
 @pytest.fixture(scope="module")
-def client():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        patch.setenv("AWS_ENDPOINT_URL", endpoint)
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        yield boto3.client("s3", endpoint_url=endpoint)
-    server.stop()
+def running():
+    with S3().running() as s3, pytest.MonkeyPatch.context() as patch:
+        for pair in s3.environment.items():
+            patch.setenv(*pair)
+        yield s3
+
+
+@pytest.fixture
+def s3(running):
+    yield running
+    running.before = lambda environ: None
+    running.ignore_conditions = False
+
+
+@pytest.fixture
+def client(s3):
+    return s3.client
 
 
 @pytest.fixture
@@ -63,20 +70,103 @@ def test_write_grow_replace_and_load(client, bucket, pages, key):
     assert len(top_of(client, bucket)) == 2
 
 
-def test_the_manifest_goes_last_and_never_over_anothers(client, bucket):
+def is_commit(environ):
+    is_manifest = environ["PATH_INFO"].endswith("manifest.json")
+    return is_manifest and environ["REQUEST_METHOD"] == "PUT"
+
+
+def error(status, code, **headers):
+    return status, headers, f"<Error><Code>{code}</Code></Error>".encode()
+
+
+@pytest.mark.parametrize("earlier", [[], [0]])
+def test_a_rival_commits_just_before_us_and_removes_our_upload(earlier, s3, bucket):
     url = f"s3://{bucket}/store"
+    if earlier:
+        eql.write_store(url, earlier)
 
-    def samples():
-        yield 1
-        eql.write_store(url, [9])
+    def rival(environ):
+        if is_commit(environ):
+            s3.before = lambda environ: None
+            eql.write_store(url, [9], append=True)
 
-    with pytest.raises(FileExistsError, match="Another process"):
-        eql.write_store(url, samples())
-    assert (
-        len(top_of(client, bucket)) == 3
-    )  # its data went up, and its manifest did not
-    assert list(eql.write_store(url, [8], append=True)) == [9, 8]
-    assert len(top_of(client, bucket)) == 3
+    s3.before = rival
+    assert list(eql.write_store(url, [1, 2], append=True)) == [*earlier, 9, 1, 2]
+    assert len(top_of(s3.client, bucket)) == len(earlier) + 3
+
+
+def test_a_commit_whose_fate_is_unknown_keeps_its_data(s3, bucket):
+    url = f"s3://{bucket}/store"
+    s3.before = lambda environ: is_commit(environ) and error("500 No", "InternalError")
+    with pytest.raises(OSError, match="may have been committed"):
+        eql.write_store(url, [1])
+    assert any(name.startswith("data-") for name in top_of(s3.client, bucket))
+    s3.before = lambda environ: None
+    assert list(eql.write_store(url, [2], append=True)) == [2]
+    assert len(top_of(s3.client, bucket)) == 2
+
+
+@pytest.mark.parametrize("answer", ["ignored", "refused"])
+def test_a_service_without_conditions_is_written_under_a_claim(answer, s3, bucket):
+    s3.ignore_conditions, claims = answer == "ignored", []
+
+    def watch(environ):
+        claims.extend([environ] * ("claim" in environ["PATH_INFO"]))
+        if answer == "refused" and "HTTP_IF_MATCH" in environ:
+            return error("501 No", "NotImplemented")
+
+    s3.before = watch
+    for number in range(2):
+        store = eql.write_store(f"s3://{bucket}/store", [number], append=True)
+    assert list(store) == [0, 1] and claims and len(top_of(s3.client, bucket)) == 3
+
+
+def test_retry_after_is_honoured(s3, bucket, pages):
+    store, times = eql.write_store(f"s3://{bucket}/store", pages), []
+
+    def throttle(environ):
+        times.append(time.monotonic())
+        return len(times) == 1 and error("503 No", "SlowDown", **{"Retry-After": "1"})
+
+    s3.before = throttle
+    assert_same(store[3], pages[3])
+    assert times[1] >= times[0] + 1
+
+
+@pytest.mark.slow
+def test_a_large_file_goes_in_pieces_that_are_retried_alone(s3, bucket):
+    data, sizes = np.arange(5 << 20), []
+
+    def fail_once(environ):
+        if "partNumber" in environ["QUERY_STRING"]:
+            sizes.append(int(environ["CONTENT_LENGTH"]))
+            return len(sizes) == 3 and error("500 No", "InternalError")
+
+    s3.before = fail_once
+    assert_same(eql.write_store(f"s3://{bucket}/store", data)[:], data)
+    assert sizes == [8 << 20] * 6
+
+
+def test_the_pieces_of_a_killed_upload_are_removed(client, bucket):
+    folder = f"store/data-{'0' * 16}"
+    for name in ("store/.eqloader-new", f"{folder}/0/values/type.ninja"):
+        client.put_object(Bucket=bucket, Key=name, Body=b"")
+    client.create_multipart_upload(Bucket=bucket, Key=f"{folder}/0/values/data.ninja")
+    eql.write_store(f"s3://{bucket}/store", [1])
+    assert len(top_of(client, bucket)) == 2
+    assert not client.list_multipart_uploads(Bucket=bucket).get("Uploads")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("size", [1, 8 << 20], ids=["no reply", "not taken"])
+def test_an_upload_to_a_silent_server_times_out(size, s3, monkeypatch):
+    monkeypatch.setattr(server, "_READ_TIMEOUT", 1)
+    monkeypatch.setattr(server, "_ATTEMPTS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        options = {"endpoint_url": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        with pytest.raises(OSError, match="Cannot write"):
+            server.Server("s3://bucket/store", options).put("file", bytes(size))
 
 
 @pytest.mark.parametrize("name", ["store/notes.txt", "store/manifest.json", "store"])

@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -39,6 +40,55 @@ def test_only_growing_takes_a_new_version(path):
     assert json.loads((path / "manifest.json").read_text())["version"] == 1
     assert list(eql.open_store(path)) == [1, 2, 1, 2]
     assert len(list(path.iterdir())) == 2
+
+
+def test_many_parts_take_version_3_and_are_one_store(path):
+    stores = []
+    for n in range(40):
+        part = {"n": [n, n], "text": [str(n), ""]}
+        stores.append(eql.write_store(path, part, names=["a", f"{n}"], append=True))
+    versions = [json.loads((path / "manifest.json").read_text())["version"]]
+    assert versions == [3] and len(list(path.iterdir())) == 41
+    for count in (16, 17, 33, 40):
+        store = stores[count - 1]
+        for same in (store, pickle.loads(pickle.dumps(store))):
+            assert same["n"].tolist() == np.repeat(range(count), 2).tolist()
+            assert same["text"][::2] == same.names[1::2] == list(map(str, range(count)))
+    eql.open_store(path).verify()
+
+    eql.write_store(path, eql.open_store(path), overwrite=True)
+    assert len(list(path.iterdir())) == 2 and len(eql.open_store(path)) == 80
+    assert stores[15][0] == stores[39][0] == {"n": 0, "text": "0"}
+    with pytest.raises(ValueError, match="overwritten"):
+        stores[38][0]  # it had not been read, and so not opened
+
+
+@pytest.mark.parametrize("harm", ["changed", "lost"])
+def test_the_list_of_earlier_parts_is_checked(harm, path):
+    shutil.copytree(ROOT / "tests" / "data" / "store-v3", path)
+    (file,) = path.glob("*/earlier.json")
+    file.write_text(file.read_text().replace('"length": 1', '"length": 2'))
+    if harm == "lost":
+        file.unlink()
+    with pytest.raises(ValueError, match="damaged"):
+        eql.open_store(path)
+
+
+def test_an_append_reads_and_writes_no_more_as_the_store_grows(path):
+    opened, counts = [], []
+
+    def note(event, arguments):
+        if event == "open" and counts is not None:
+            opened.append(arguments[0])
+
+    sys.addaudithook(note)  # a hook cannot be removed, so it is told to stop
+    for n in range(100):
+        opened.clear()
+        eql.write_store(path, {"x": np.full(4, n)}, append=True)
+        counts.append(len(opened))
+    third, last, counts = counts[2], counts[-1], None
+    assert last <= third
+    assert (path / "manifest.json").stat().st_size < 60 * 100
 
 
 def test_views_and_loaders_see_one_store(key, tmp_path):
@@ -114,10 +164,10 @@ def test_names_and_meanings_must_carry_on(tmp_path):
             eql.write_store(tmp_path / "plain", data, metadata={"day": 2}, append=True)
 
 
-@pytest.mark.parametrize("lost", ["manifest.json", "data.ninja"])
+@pytest.mark.parametrize("lost", ["manifest.json", "data.ninja", "data-*"])
 def test_a_damaged_store_is_left_as_it_is(lost, path):
     eql.write_store(path, [1, 2])
-    next(path.rglob(lost)).unlink()
+    next(path.rglob(lost)).rename(path.with_name("lost"))
     before = files_of(path)
     with pytest.raises(ValueError, match="damaged"):
         eql.write_store(path, [3], append=True)

@@ -46,16 +46,6 @@ def test_opening_during_overwrites(tmp_path):
     assert len(eql.open_store(tmp_path / "s")) == 39
 
 
-def test_a_second_writer_is_refused(tmp_path):
-    def samples():
-        yield 1
-        with pytest.raises(FileExistsError, match="Another process"):
-            eql.write_store(tmp_path / "s", [9])
-        yield 2
-
-    assert list(eql.write_store(tmp_path / "s", samples())) == [1, 2]
-
-
 @posix
 @pytest.mark.slow
 @pytest.mark.parametrize(
@@ -64,6 +54,7 @@ def test_a_second_writer_is_refused(tmp_path):
         (True, "overwrite", ["new", "er"]),
         (False, "overwrite", ["new", "er"]),
         (True, "append", ["old", "new", "er"]),
+        (False, "append", ["new", "er"]),
     ],
 )
 def test_killed_before_every_file_operation(earlier, mode, after, tmp_path):

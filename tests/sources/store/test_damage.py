@@ -9,6 +9,7 @@ import pytest
 from helpers import ROOT
 
 import eqloader as eql
+from eqloader._sources.store.mapped_array import MappedArray
 
 PINNED = ROOT / "tests" / "data" / "store-v1"
 
@@ -22,7 +23,7 @@ def test_each_fault_has_its_own_error(write_example, path):
     write_example(path)
     text = (path / "manifest.json").read_text()
     for changed, message in [
-        (text.replace('"version": 1', '"version": 3'), "version 3.*Upgrade"),
+        (text.replace('"version": 1', '"version": 4'), "version 4.*Upgrade"),
         (text.replace("cat", "rat"), "checksum"),
         (text[:200], "truncated"),
     ]:
@@ -69,6 +70,12 @@ def test_what_a_reader_does_not_know_is_refused(change, message, tmp_path):
         eql.open_store(file.parent)
 
 
+@pytest.fixture
+def unchecked(monkeypatch):
+    """As in a large store from release 0.1, which has no checksums for its pages."""
+    monkeypatch.setattr(MappedArray, "_most_to_check_whole", 0)
+
+
 def change_number(file, at, change):
     numbers = np.fromfile(file, "<i8")
     numbers[at] = change(numbers[at])
@@ -78,7 +85,7 @@ def change_number(file, at, change):
 @pytest.mark.parametrize("item", [(), (2,)])
 @pytest.mark.parametrize("array", ["offsets", "shapes"])
 @pytest.mark.parametrize("bit", [0, 2, 20, 62, 63])
-def test_impossible_places_and_shapes_are_not_served(item, array, bit, path):
+def test_impossible_places_and_shapes_are_not_served(item, array, bit, path, unchecked):
     eql.write_store(path, [np.full((3 + n % 4, *item), n) for n in range(16)])
     (file,) = path.glob(f"data-*/0/{array}/data.ninja")
     change_number(file, 5, lambda n: n ^ (np.int64(1) << bit))
@@ -90,7 +97,7 @@ def test_impossible_places_and_shapes_are_not_served(item, array, bit, path):
     assert (store[15] == 15).all()
 
 
-def test_text_that_is_damaged_says_so(path):
+def test_text_that_is_damaged_says_so(path, unchecked):
     eql.write_store(path, ["é", "é", "é"])
     (file,) = path.glob("data-*/0/offsets/data.ninja")
     change_number(file, 1, lambda n: 1)
@@ -107,5 +114,9 @@ def test_verify_covers_the_page_checksums(path):
     file.write_bytes(b"x" + file.read_bytes()[1:])
     with pytest.raises(ValueError, match="checksum of the only field"):
         eql.open_store(path).verify()
-    file.unlink()  # as in a store from release 0.1
-    eql.open_store(path).verify()
+    file.write_bytes(b"")
+    with pytest.raises(ValueError, match=r"pages\.crc32 that is truncated"):
+        eql.open_store(path)
+    file.unlink()
+    with pytest.raises(ValueError, match="lacks the file"):
+        eql.open_store(path)

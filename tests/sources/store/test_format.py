@@ -46,6 +46,13 @@ def test_a_grown_store_is_version_2():
     assert (store.classes, store.metadata) == (["x", "y"], {"day": 2})
 
 
+def test_a_store_of_many_parts_is_version_3():
+    store = eql.open_store(PINNED.with_name("store-v3"))
+    store.verify()
+    assert store["n"].tolist() == list(range(18))
+    assert (store.classes, store.metadata) == (["x"], {"day": 17})
+
+
 def test_the_page_checksums_follow_the_format(path):
     data = np.arange(600_000).tobytes()
     eql.write_store(path, np.arange(600_000))
