@@ -1,6 +1,7 @@
 from . import (
     arrays,
     behaviour,
+    checking,
     cold_start,
     host_cost,
     jpegs,
@@ -19,4 +20,4 @@ CASES |= jpegs.CASES | photographs.CASES | tables.CASES
 CASES |= sequences.CASES | remote.CASES
 MEASUREMENTS = cold_start.MEASUREMENTS | host_cost.MEASUREMENTS
 MEASUREMENTS |= behaviour.MEASUREMENTS | sequences.MEASUREMENTS
-MEASUREMENTS |= writing.MEASUREMENTS | remote.MEASUREMENTS
+MEASUREMENTS |= writing.MEASUREMENTS | checking.MEASUREMENTS | remote.MEASUREMENTS

@@ -67,7 +67,7 @@ def to_accuracy(paths):
 
 def first_scan(paths):
     file = _save(paths)
-    old = release.check_out(paths.scratch / "release")
+    old = release.check_out("0.1", paths.scratch)
     rounds = [(_run(file), _run(file, package=old)) for _ in range(SCAN_ROUNDS)]
     now, then = np.median(rounds, axis=0)
     return (

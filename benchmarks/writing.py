@@ -86,6 +86,28 @@ def merging(paths):
     )
 
 
+def appending(paths):
+    part = {"tokens": documents(100, 400), "label": np.arange(100)}
+    stores = [paths.scratch / "grown" / str(number) for number in range(ROUNDS * 4)]
+
+    def append(path):
+        start = time.perf_counter()
+        eql.write_store(path, part, append=True)
+        return 1000 * (time.perf_counter() - start)
+
+    for _ in range(1000):
+        append(paths.scratch / "grown" / "long")
+    for store in stores:
+        append(store)
+    turns = [(append(store), append(store.with_name("long"))) for store in stores]
+    early, late = np.median(turns, axis=0)
+    shutil.rmtree(paths.scratch / "grown")
+    return (
+        f"Appending 100 documents takes {early:.1f} ms as a store's second part, and "
+        f"{late:.1f} ms after 1,000 parts. That is {late / early:.2f} x."
+    )
+
+
 def _busy(index):
     """About a millisecond of Python."""
     numbers = [zlib.crc32(b"%d" % (index + n)) % 50_000 for n in range(4000)]
@@ -110,5 +132,6 @@ def on_every_core(paths):
 MEASUREMENTS = {
     "writing": ("Writing short documents", short_documents),
     "merging": ("Merging stores", merging),
+    "appending": ("Appending", appending),
     "preparing": ("Writing on every core", on_every_core),
 }

@@ -26,16 +26,16 @@ class _History:
     """What one thread has seen of the process's use of disks, as it read one map."""
 
     def __init__(self) -> None:
-        self._disk_reads = _disk_reads()
+        self._disk_reads = disk_reads()
         self._quiet_reads = 0
         self.has_seen_disk = False
 
     def look(self) -> bool:
         """Whether a disk has been used since the last few looks."""
-        disk_reads = _disk_reads()
+        latest = disk_reads()
         self._quiet_reads += 1
-        if disk_reads != self._disk_reads:
-            self._disk_reads = disk_reads
+        if latest != self._disk_reads:
+            self._disk_reads = latest
             self._quiet_reads = 0
             self.has_seen_disk = True
         return self._quiet_reads <= _QUIET_READS
@@ -139,7 +139,10 @@ def _ask_for(memory: mmap.mmap, starts: _Bytes, stops: _Bytes) -> None:
             memory.madvise(mmap.MADV_WILLNEED, start, stop - start)
 
 
-def _disk_reads() -> int:
+def disk_reads() -> int:
+    """A number that grows whenever the process reads from a disk."""
+    if not _CAN_ADVISE:
+        return 0
     import resource  # POSIX only
 
     usage = resource.getrusage(resource.RUSAGE_SELF)

@@ -86,13 +86,18 @@ class Cache:
         """Cut ranges of the file `key`, each within a cell, into extents and gaps."""
         pieces = []
         listed = set()  # a cell is listed anew for its first gap
+        latest = None
         for start, stop in spans:
+            if latest is not None and latest.start <= start and stop <= latest.stop:
+                pieces.append(Piece(start, stop, latest))
+                continue
             cell = self._cell(key, start)
             own = list(_cut(self._listings.get(cell, []), start, stop))
             if cell not in listed and not all(piece.extent for piece in own):
                 listed.add(cell)
                 own = _cut(self._list(cell), start, stop)
             pieces += own
+            latest = pieces[-1].extent
         return pieces
 
     def read(
@@ -162,7 +167,11 @@ class Cache:
             names = sorted(filter(_EXTENT_NAME.fullmatch, os.listdir(cell)))
         except FileNotFoundError:
             return []
-        extents = [_extent(cell, name) for name in names]
+        extents = []
+        for extent in (_extent(cell, name) for name in names):
+            # Readers that fetch at once leave extents that lie within others.
+            if not extents or extent.stop > extents[-1].stop:
+                extents.append(extent)
         if len(self._listings) > _MAX_LISTINGS:
             self._listings.clear()
         self._listings[cell] = extents
@@ -207,14 +216,13 @@ class Cache:
 
 
 def _cut(extents: list[Extent], start: int, stop: int) -> Iterator[Piece]:
-    """`extents` are in the order of their starts."""
+    """The starts of `extents` rise, as do their stops. The first with a byte serves."""
     while start < stop:
-        later = bisect.bisect_left(extents, (start + 1,))
-        if later > 0 and extents[later - 1].stop > start:
-            extent = extents[later - 1]
-            piece = Piece(start, min(stop, extent.stop), extent)
-        elif later < len(extents):
-            piece = Piece(start, min(stop, extents[later].start), None)
+        at = bisect.bisect_right(extents, start, key=operator.attrgetter("stop"))
+        if at < len(extents) and extents[at].start <= start:
+            piece = Piece(start, min(stop, extents[at].stop), extents[at])
+        elif at < len(extents):
+            piece = Piece(start, min(stop, extents[at].start), None)
         else:
             piece = Piece(start, stop, None)
         yield piece
@@ -232,9 +240,9 @@ def _read_extent(
     """`Cache.read` for one extent. The result says whether all of it could be read."""
     header = page_count(extent.stop - extent.start) * CRC.itemsize
     try:
-        with open(extent.path, "rb", buffering=0) as file:
-            descriptor = file.fileno()
-            listed = file.read(header)
+        descriptor = os.open(extent.path, os.O_RDONLY)  # `open` takes twice as long
+        try:
+            listed = os.read(descriptor, header)
             if zlib.crc32(listed) != extent.crc:
                 return False
             own_crcs = np.frombuffer(listed, CRC)
@@ -246,6 +254,8 @@ def _read_extent(
                 first, count = offset // PAGE_BYTES, page_count(size)
                 at //= PAGE_BYTES
                 crcs[at : at + count] = own_crcs[first : first + count]
+        finally:
+            os.close(descriptor)
     except OSError:  # it has been evicted, or the disk is failing
         return False
     return True

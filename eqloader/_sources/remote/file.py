@@ -119,12 +119,10 @@ class RemoteFile:
     def fetch(self, starts: Offsets, stops: Offsets, pool: Pool) -> float:
         """Bring spans into the cache, as far as they fit. Return their share of it."""
         pages = distinct(pages_under(starts, stops))
-        gaps = []
-        for start, stop, extent in self._pieces(
-            pages[: self._cache.size // PAGE_BYTES]
-        ):
-            if extent is None or not self._cache.keep(extent):
-                gaps.append((start, stop))
+        pieces = self._pieces(pages[: self._cache.size // PAGE_BYTES])
+        extents = dict.fromkeys(piece.extent for piece in pieces)
+        kept = {extent for extent in extents if extent and self._cache.keep(extent)}
+        gaps = [(start, stop) for start, stop, extent in pieces if extent not in kept]
         self._download(gaps, pool, pool)
         return len(pages) * PAGE_BYTES / self._cache.size
 

@@ -9,8 +9,10 @@ from ..._core.pool import SERIAL, Pool, even_parts
 from ..base import Indices
 from ..gather import gather
 from ..pages import (
+    CRC,
     PAGE_BYTES,
     Bytes,
+    Crcs,
     Pages,
     distinct,
     match,
@@ -18,13 +20,14 @@ from ..pages import (
     pages_under,
     runs_of,
 )
-from ..read_ahead import read_rows_ahead, read_spans_ahead
+from ..read_ahead import disk_reads, read_rows_ahead, read_spans_ahead
 from . import page_checksums
 from .arrays import EMPTY_DATA, ArrayEntry, open_array, open_page_checksums
 from .stored import Damaged, StoredArray
 
 _PIECE_BYTES = 1 << 21  # of an array that is hashed
-_FEW_PAGES = 256  # an array of so many is quicker to check at once than bit by bit
+_AHEAD = 32  # pages that are checked in order, for each that is read at random
+_LEAST_AHEAD = 256
 _LONG_RUN = 8  # pages. Shorter runs are gathered, so that one call takes many.
 _GATHERED_AT_ONCE = 128  # pages, which then stay in a core's cache
 _PAGES_OF_A_THREAD = 1 << 10  # the least that is worth handing to one
@@ -50,6 +53,7 @@ class MappedArray(StoredArray):
             self._crcs = open_page_checksums(folder, entry)
             self._is_checked = np.zeros(page_count(self._nbytes), bool)
             self._unchecked = len(self._is_checked)  # threads may make this too low
+            self._next_ahead = 0
 
     def whole(self) -> np.ndarray:
         """The mapped array, once all of it is checked."""
@@ -84,24 +88,45 @@ class MappedArray(StoredArray):
         if not self.is_paged:
             self._check_whole()
             return
-        count = len(self._is_checked)
-        if self._unchecked == count <= _FEW_PAGES and self._match(np.arange(count)):
-            self._is_all_checked = True
-            return
         width = self.dtype.itemsize
         pages = pages_under(starts * width, stops * width)
+        are_short = len(pages) < _LONG_RUN * len(starts)
         pages = pages[~self._is_checked[pages]]
         if len(pages) == 0:
             return
         pages = distinct(pages)
         threads = min(pool.size, max(len(pages) // _PAGES_OF_A_THREAD, 1))
-        shares = [pages[part] for part in even_parts(len(pages), threads)]
+        shares = [pages[own] for own in even_parts(len(pages), threads)]
+        before = disk_reads()
         if not all(pool.map(self._match, shares)):
             raise self.damaged(self._fault_among(pages))
+        self._note_checked(pages)
+        if are_short and disk_reads() == before:
+            self._check_ahead(max(_AHEAD * len(pages), _LEAST_AHEAD))
+
+    def _check_ahead(self, count: int) -> None:
+        """Check so many more pages in order, which is far quicker than at random.
+
+        No one has asked for them, so damage is no error yet, and a disk ends this.
+        """
+        total = len(self._is_checked)
+        before = disk_reads()
+        step = _LEAST_AHEAD
+        while count > 0 and (first := self._next_ahead) < total:
+            self._next_ahead = first + step
+            pages = np.arange(first, min(first + step, total))
+            if self._match(pages):
+                self._note_checked(pages[~self._is_checked[pages]])
+            if disk_reads() != before:
+                self._next_ahead = total
+            count -= step
+            step = min(2 * step, count, _PAGES_OF_A_THREAD * 4)
+
+    def _note_checked(self, pages: Pages) -> None:
         self._is_checked[pages] = True
         self._unchecked -= len(pages)
         if self._unchecked <= 0:
-            self._unchecked = count - int(np.count_nonzero(self._is_checked))
+            self._unchecked = int(np.count_nonzero(~self._is_checked))
             self._is_all_checked = bool(self._is_checked.all())
 
     def _match(self, pages: Pages) -> bool:
@@ -110,15 +135,19 @@ class MappedArray(StoredArray):
         firsts, ends = runs_of(pages)
         starts = firsts * PAGE_BYTES
         stops = np.minimum(ends * PAGE_BYTES, len(contents))
-        places = page_checksums.places_of(pages)
         read_spans_ahead(contents, starts, stops)
-        read_rows_ahead(self._crcs, distinct(places - places % 1024))
         if len(pages) < _LONG_RUN * len(firsts):
             parts = _gathered(contents, pages)
         else:
             runs = map(slice, starts.tolist(), stops.tolist())
             parts = map(contents.__getitem__, runs)
-        return match(parts, self._crcs[places])
+        return match(parts, self._crcs_of(pages))
+
+    def _crcs_of(self, pages: Pages) -> Crcs:
+        places = page_checksums.places_of(pages)
+        to_a_page = PAGE_BYTES // CRC.itemsize
+        read_rows_ahead(self._crcs, distinct(places - places % to_a_page))
+        return self._crcs[places]
 
     def _fault_among(self, pages: Pages) -> str:
         while len(pages) > 1:

@@ -55,6 +55,16 @@ def test_another_reader_fetches_only_the_gaps(web, pages):
     ]
 
 
+def test_an_extent_within_another_hides_nothing(web, pages, cache, tmp_path):
+    url = web.publish(pages)
+    eql.open_store(url)[:20]
+    eql.open_store(url, cache=tmp_path / "other")[[4, 8]]
+    shutil.copytree(tmp_path / "other" / cache.name, cache, dirs_exist_ok=True)
+    web.log.clear()
+    assert_same(eql.open_store(url)[[6, 12]], pages[[6, 12]])
+    assert not web.spans()
+
+
 @pytest.mark.parametrize("harm", ["zeroed", "emptied", "cleared"])
 def test_a_cache_that_was_harmed_mends_itself(harm, web, pages, cache):
     url = web.publish(pages)

@@ -1,6 +1,8 @@
 """No road out of a store passes a damaged page."""
 
+import os
 import pickle
+import resource
 import shutil
 
 import numpy as np
@@ -102,19 +104,38 @@ def test_text_names_and_offsets_are_checked(array, count, path):
         copy(eql.open_store(path), path)
 
 
-def test_each_page_is_checked_once_and_only_if_it_is_read(path, monkeypatch):
-    store, checked = eql.write_store(path, ROWS), []
+@pytest.mark.parametrize("at", [0, 4096, 49_999, 50_000, 53_248, 99_999, 149_999])
+def test_long_rows_are_checked_to_their_edges(at, path):
+    rows = np.random.default_rng(0).integers(0, 2**16, (3, 25_000), "u2")
+    assert_same(eql.write_store(path, rows)[[2, 0, 2, 1]], rows[[2, 0, 2, 1]])
+    flip(path, at=at)
+    store, row = eql.open_store(path), at // 50_000
+    if row != 1:
+        assert_same(store[2 - row], rows[2 - row])
+    with pytest.raises(ValueError, match=f"after byte {at - at % 4096:,}"):
+        store[[row, row]]
 
-    def counted(parts, crcs):
-        checked.append(len(crcs))
-        return pages.match(parts, crcs)
 
-    monkeypatch.setattr(mapped_array, "match", counted)
-    store[[5, 9, 5]]
-    assert checked == [2]
-    store[:]
-    store[:]
-    assert checked == [2, 398]
+def test_a_page_is_checked_only_the_first_time(path, monkeypatch):
+    store = eql.write_store(path, ROWS)
+    store[[399, 5]]
+    monkeypatch.delattr(mapped_array, "match")
+    assert_same(store[[5, 399]], ROWS[[5, 399]])
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs to drop pages")
+def test_checking_takes_no_more_from_a_disk_than_reading(path):
+    eql.write_store(path, np.zeros((2**14, 4096), "u1"))
+    (file,) = path.glob("data-*/0/values/data.ninja")
+    with open(file) as opened:
+        os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    store = eql.open_store(path)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+    store[np.arange(100) * 163]
+    blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before
+    if blocks == 0:
+        pytest.skip("the folder is not on a disk")
+    assert 512 * blocks <= 1.5 * 100 * 4096
 
 
 @pytest.mark.parametrize(
