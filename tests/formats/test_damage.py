@@ -93,8 +93,8 @@ def test_limits(pack, write, monkeypatch):
 def test_a_url_is_no_path(write, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("t.csv", "label,a\n1,2")
-    with pytest.raises(ValueError, match="is a URL"):
+    with pytest.raises(ValueError, match="looks like a URL"):
         formats.pack("t.csv", Path("s3://bucket/store"))
-    with pytest.raises(ValueError, match="is a URL"):
+    with pytest.raises(ValueError, match="looks like a URL"):
         formats.read("https://example.invalid/t.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
