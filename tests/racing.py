@@ -106,7 +106,7 @@ def serve(kind, pipe):
         except FileExistsError:
             outcome = "refused"
         except Exception as error:
-            outcome = repr(error)
+            outcome = "unsure" if "may have been" in str(error) else repr(error)
         schedule.rng = None
         pipe.send(outcome)
 
@@ -184,7 +184,7 @@ def one_round(kind, seed, path, workers):
         )
         if outcome == "returned":
             assert number in found or may_be_gone, story
-        elif outcome != "killed":
+        elif outcome not in ("killed", "unsure"):
             assert number not in found, story
             assert outcome == "refused" or kind == "disk without locks", story
     if kind != "disk without locks" and jobs[0] == "append":
@@ -194,7 +194,7 @@ def one_round(kind, seed, path, workers):
     assert first.do("look", path) == (ids + [99] * SAMPLES, []), story
     if "s3" not in kind:
         assert os.listdir(Path(path).parent) == ["store"], story
-    return [n if n in ("returned", "killed") else "refused" for n in outcomes]
+    return [n if n in ("returned", "killed", "unsure") else "refused" for n in outcomes]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A folder at a URL. Every request is retried, and no error shows a credential."""
 
 import contextlib
+import itertools
 import random
 import time
 from collections.abc import Callable, Mapping
@@ -126,17 +127,24 @@ class Server:
             path.rpartition("/")[2] for path in paths if path != self._root
         ] or paths
 
-    def put(self, name: str, contents: bytes, condition: Options | None = None) -> bool:
-        """Write a small file, unless a condition on what it replaces does not hold."""
-        path = self._path(name)
+    def put(
+        self, name: str, contents: bytes, condition: Options | None = None
+    ) -> bool | None:
+        """Write a small file, and say whether a condition on what it replaces held.
 
-        def attempt() -> bool:
+        With `None` it failed, but perhaps because an earlier attempt had held.
+        """
+        path = self._path(name)
+        attempts = itertools.count()
+
+        def attempt() -> bool | None:
+            is_first = next(attempts) == 0
             self._service.prepare_to_write(path)
             try:
                 self._system.pipe_file(path, contents, **(condition or {}))
             except Exception as error:
                 if condition and self._is_unmet(error):
-                    return False
+                    return False if is_first else None
                 raise
             return True
 
@@ -171,7 +179,8 @@ class Server:
                     raise
             return False
 
-        return self._retried("write", name, SERIAL, attempt)
+        # One odd reply must not make this writer differ from the others.
+        return any(self._retried("write", name, SERIAL, attempt) for _ in range(3))
 
     def upload(self, folder: Path, name: str) -> None:
         """Copy a local folder to the folder `name`."""

@@ -35,6 +35,10 @@ from .manifest import Contents
 
 Mode = Literal["create", "overwrite", "append"]
 
+_is_data_folder = manifest.DATA_FOLDER.fullmatch
+
+UNSURE = "The write may have been committed. Open the store to see."
+
 _PATIENCE = 600.0  # seconds for which a writer that has lost tries again
 _LONGEST_PAUSE = 30.0
 _MOST_RIVALS = 8  # for whom a pause leaves time
@@ -76,10 +80,10 @@ class Draft(abc.ABC):
         """Write a small file into the folder that was just added."""
 
     @abc.abstractmethod
-    def swap(self, old: bytes | None, new: bytes) -> bool:
-        """Replace the manifest if it is `old`. With `False`, it can never be now.
+    def swap(self, old: bytes | None, new: bytes) -> bool | None:
+        """Replace the manifest if it is `old`, and say whether it was.
 
-        The reply to a request that held may get lost, so `False` can follow a success.
+        With `None` a reply was lost. It may have held, and can no longer.
         """
 
     @abc.abstractmethod
@@ -111,7 +115,7 @@ def _check_remains(
 ) -> None:
     """Raise unless what lies in a folder with no manifest may be removed."""
     names = [name for name in names if not name.startswith(manifest.OWN_PREFIX)]
-    if not all(map(manifest.DATA_FOLDER.fullmatch, names)):
+    if not all(map(_is_data_folder, names)):
         raise _not_a_store(label)
     if names and not is_unfinished:  # a store that has lost its manifest
         if mode == "append":
@@ -141,7 +145,7 @@ def commit(draft: Draft, propose: Callable[[bytes | None], Contents]) -> Content
             listed = _put_in_place(draft, name, indexes, old)
             if listed is not None:
                 never_named.remove(name)  # if `swap` fails, it may yet have held
-                if _swap(draft, old, contents, name):
+                if _swap(draft, old, contents):
                     never_named |= _unnamed(listed, contents)
                     return contents
                 never_named.add(name)
@@ -167,7 +171,9 @@ def _put_in_place(
 ) -> list[str] | None:
     """Steps 2 and 3. The result is `None` if a rival's step 5 got in the way."""
     try:
-        draft.add(name, first=old is None)
+        # Folders with no manifest have a mark already, or must not be given one.
+        is_first = old is None and not any(map(_is_data_folder, draft.names()))
+        draft.add(name, is_first)
         for file, text in indexes.items():
             draft.put(file, text)
     except FileNotFoundError:
@@ -177,22 +183,25 @@ def _put_in_place(
     return draft.names()
 
 
-def _swap(draft: Draft, old: bytes | None, contents: Contents, name: str) -> bool:
-    try:
-        if draft.swap(old, manifest.encode(contents)):
-            return True
-        latest = draft.manifest_text()
-        if latest is None:
-            return False
-        return name in manifest.data_folders(manifest.decode(latest, draft.label))
-    except OSError as error:
-        error.add_note("The write may have been committed. Open the store to see.")
-        raise
+def _swap(draft: Draft, old: bytes | None, contents: Contents) -> bool:
+    held = draft.swap(old, manifest.encode(contents))
+    if held is not None:
+        return held
+    ours = manifest.data_folders(contents)
+    text = draft.manifest_text()
+    latest = manifest.data_folders(manifest.decode(text, draft.label)) if text else []
+    if ours[-1] in latest or latest[:1] == ours[:1]:
+        return ours[-1] in latest
+    # Our part may be in what has replaced it, so another attempt could repeat it.
+    raise OSError(
+        f"A reply from {draft.label} was lost, and another process has since written "
+        f"the store. {UNSURE}"
+    )
 
 
 def _unnamed(listed: list[str], contents: Contents) -> set[str]:
     others = set(listed) - set(manifest.data_folders(contents))
-    folders = set(filter(manifest.DATA_FOLDER.fullmatch, others))
+    folders = set(filter(_is_data_folder, others))
     return folders | (others & {manifest.UNFINISHED})
 
 

@@ -46,9 +46,10 @@ class LocalDraft(Draft):
         self._writer, lock = _locked_name(drafts)
         self._own = drafts / f"{self._writer}.{mode}"
         try:
-            modes = {*self._sweep(self._inside), *self._sweep(self._beside)}
-            # One of the two would fail at its end, so it had better do so now.
-            if modes and modes | {mode} != {"append"}:
+            # Another writer's sweep holds a dead lock for a moment, so look again.
+            if self._has_conflict(mode, pause=0) and self._has_conflict(
+                mode, pause=0.1
+            ):
                 raise FileExistsError(
                     f"Another process is writing the store at {self._path}. Wait for "
                     "it to end. Only appends can run side by side."
@@ -62,6 +63,12 @@ class LocalDraft(Draft):
             for folder in (self._inside, self._beside):
                 with contextlib.suppress(OSError):  # others have drafts there
                     folder.rmdir()
+
+    def _has_conflict(self, mode: Mode, pause: float) -> bool:
+        """Whether this write or another that is under way would fail at its end."""
+        time.sleep(pause)
+        modes = {*self._sweep(self._inside), *self._sweep(self._beside)}
+        return bool(modes) and modes | {mode} != {"append"}
 
     def _sweep(self, drafts: Path) -> Iterator[str]:
         """Remove the drafts of killed writers, and yield the modes of the others."""
@@ -110,10 +117,15 @@ class LocalDraft(Draft):
     def swap(self, old: bytes | None, new: bytes) -> bool:
         if self._root != self._path:
             return old is None and self._create(new)
-        while not self._replace(old, new):
-            if self.manifest_text() != old:
-                return False
-            time.sleep(random.SystemRandom().uniform(0, _LONGEST_PAUSE))
+        try:
+            while not self._replace(old, new):
+                if self.manifest_text() != old:
+                    return False
+                time.sleep(random.SystemRandom().uniform(0, _LONGEST_PAUSE))
+        except OSError:  # a full disk would keep any later commit from removing it
+            if self.manifest_text() == old:
+                self.remove(self.folder.name)
+            raise
         sync_folder(self._path)
         return True
 
@@ -126,6 +138,7 @@ class LocalDraft(Draft):
         except OSError:
             if not self._path.is_dir():
                 raise
+            self._root = self._path
             return False
         sync_folder(self._path.parent)
         return True

@@ -72,7 +72,7 @@ class DamagedStoreError(ValueError):
 
 def damaged(path: Path | str, what: str) -> DamagedStoreError:
     return DamagedStoreError(
-        f"The store at {path} is damaged: {what}. Copy it or write it again."
+        f"The store at {path} is damaged: {what}. Restore it, or write it again."
     )
 
 

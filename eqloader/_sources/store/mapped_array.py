@@ -1,5 +1,6 @@
 """One of a store's arrays on a local disk, whose pages are checked when first read."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from ..pages import (
 from ..read_ahead import disk_reads, read_rows_ahead, read_spans_ahead
 from . import page_checksums
 from .arrays import EMPTY_DATA, ArrayEntry, open_array, open_page_checksums
-from .stored import Damaged, StoredArray
+from .stored import Damaged, StoredArray, copying
 
 _PIECE_BYTES = 1 << 21  # of an array that is hashed
 _AHEAD = 32  # pages that are checked in order, for each that is read at random
@@ -60,7 +61,8 @@ class MappedArray(StoredArray):
         step = _CHECKED_AT_ONCE * PAGE_BYTES // self.dtype.itemsize
         for start in range(0, self.size, step):
             stop = min(start + step, self.size)
-            self.located(np.array([start]), np.array([stop]), SERIAL)
+            with contextlib.nullcontext() if self.is_paged else copying():
+                self.located(np.array([start]), np.array([stop]), SERIAL)
         return self._array
 
     def rows(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.pool import Pool
 from ..base import Indices
-from ..pages import CRC, PAGE_BYTES, Bytes, Crcs
+from ..pages import CRC, PAGE_BYTES, Bytes, Crcs, page_count
 from ..remote.cache import Cache
 from ..remote.file import Check, RemoteFile, Span
 from ..remote.server import BadReply, Server
@@ -38,7 +38,8 @@ class RemoteArray(StoredArray):
         super().__init__(entry, is_paged, damaged)
         self._label = server.label
         file = partial(RemoteFile, server, cache, version=entry["sha256"])
-        self._data = file(f"{folder}/{DATA}", self._nbytes, checker=self._checks)
+        self._open = partial(file, f"{folder}/{DATA}", self._nbytes)
+        self._data = self._open(checker=self._checks)
         self._checksums = file(
             f"{folder}/{page_checksums.FILE}",
             page_checksums.file_size(self._nbytes),
@@ -54,6 +55,9 @@ class RemoteArray(StoredArray):
     ) -> tuple[np.ndarray, Indices]:
         if not (self.is_paged or self._is_all_checked) and self._nbytes > PAGE_BYTES:
             self._check_whole()
+            if self._is_all_checked:  # what the cache has so far was never checked
+                version = f"{self.entry['sha256']}, checked"
+                self._data = self._open(checker=self._checks, version=version)
         width = self.dtype.itemsize
         with self._explaining():
             contents, places = self._data.located(starts * width, stops * width, pool)
@@ -72,6 +76,9 @@ class RemoteArray(StoredArray):
             yield from self._checksums.uncached()
 
     def _checks(self, spans: Sequence[Span], run: Pool) -> list[Check]:
+        if self._own_crcs is not None:
+            firsts = [(a // PAGE_BYTES, page_count(b)) for a, b in spans]
+            return [partial(_check_pages, self._own_crcs[a:b]) for a, b in firsts]
         if not self.is_paged:
             return [self._check_by_manifest] * len(spans)
         pages = [np.arange(*span, PAGE_BYTES) // PAGE_BYTES for span in spans]

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..._core.messages import printable
 from ..remote.server import Server
 from . import manifest
-from .commit import Draft, Mode
+from .commit import UNSURE, Draft, Mode
 from .places import remote_manifest
 
 _TRIAL = f"{manifest.OWN_PREFIX}trial"
@@ -57,15 +57,19 @@ class RemoteDraft(Draft):
     def put(self, name: str, contents: bytes) -> None:
         self._server.put(name, contents)
 
-    def swap(self, old: bytes | None, new: bytes) -> bool:
-        server = self._server
-        if not self._has_conditions:
-            with self._alone():
-                return self.manifest_text() == old and server.put(manifest.FILE, new)
-        # The version is read first, so it is never newer than the text that is
-        # compared.
-        version = server.version(manifest.FILE)
-        return self.manifest_text() == old and server.put(manifest.FILE, new, version)
+    def swap(self, old: bytes | None, new: bytes) -> bool | None:
+        with contextlib.nullcontext() if self._has_conditions else self._alone():
+            # The version is read first, so it is never newer than the text.
+            version = (
+                self._server.version(manifest.FILE) if self._has_conditions else {}
+            )
+            if self.manifest_text() != old:
+                return False
+            try:
+                return self._server.put(manifest.FILE, new, version)
+            except OSError as error:
+                error.add_note(UNSURE)
+                raise
 
     def remove(self, name: str) -> None:
         self._server.remove(name)

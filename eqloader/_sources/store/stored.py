@@ -5,7 +5,6 @@ No byte leaves an array before it has been compared with a checksum.
 
 import abc
 import contextlib
-import contextvars
 import hashlib
 import math
 from collections.abc import Callable, Iterator
@@ -16,26 +15,26 @@ import numpy as np
 from ..._core.pool import Pool
 from ..base import Indices
 from ..gather import gather, slide
-from ..pages import Bytes
+from ..pages import Bytes, Crcs, crcs_of
 from . import page_checksums
 from .arrays import EMPTY_DATA, ArrayEntry, checked_dtype, size_in_bytes
 
 Damaged = Callable[[str], Exception]  # from the rest of a sentence about the field
 
-_is_copying = contextvars.ContextVar("is_copying", default=False)
+_copies: set[object] = set()  # one for each write that is under way
 
 
 @contextlib.contextmanager
 def copying() -> Iterator[None]:
-    """Say that what this thread reads is about to get new checksums.
+    """Say that what this process reads may be about to get new checksums.
 
     Arrays that have no checksums for their pages are then checked whole, at any cost.
     """
-    token = _is_copying.set(True)
+    _copies.add(token := object())
     try:
         yield
     finally:
-        _is_copying.reset(token)
+        _copies.remove(token)
 
 
 class StoredArray(abc.ABC):
@@ -62,6 +61,7 @@ class StoredArray(abc.ABC):
         self._nbytes = max(size_in_bytes(entry), len(EMPTY_DATA))
         self.is_paged = is_paged and page_checksums.file_size(self._nbytes) > 0
         self._is_all_checked = False
+        self._own_crcs: Crcs | None = None  # of a remote array that was checked whole
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # its contents never change
@@ -130,7 +130,14 @@ class StoredArray(abc.ABC):
 
     def _check_whole(self) -> None:
         """Check an array that is not paged, where that is quick or has to be."""
-        if self._nbytes <= self._most_to_check_whole or _is_copying.get():
-            if not self.is_intact():
+        if self._nbytes <= self._most_to_check_whole or _copies:
+            found = hashlib.sha256()
+            crcs = []
+            for piece in self._pieces():
+                found.update(piece)
+                if self.is_remote:  # what is fetched again has to be checked again
+                    crcs.append(crcs_of(piece))
+            if found.hexdigest() != self.entry["sha256"]:
                 raise self.damaged("does not match its checksum")
+            self._own_crcs = np.concatenate(crcs) if crcs else None
             self._is_all_checked = True

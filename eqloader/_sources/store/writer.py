@@ -137,6 +137,8 @@ def write_store(
         part = table.finish()
 
         def propose(text: bytes | None) -> Contents:
+            if text is None:  # anything may have come to the path meanwhile
+                manifest_to_follow(draft, mode)
             if text == found:
                 return appending.grown(earlier, table.structure, part, description)
             if text is None or not append:

@@ -145,6 +145,11 @@ def test_a_store_without_page_checksums_still_has_its_lengths_checked(web, pages
     assert_same(eql.open_store(url)[[3, 9]], pages[[3, 9]])
     eql.open_store(url).verify()
 
+    # A copy hashes the whole array, and holds what it then fetches to that.
+    web.log.clear()
+    web.fault = lambda name, start: "flipped" if len(web.spans()) == 1 else None
+    assert_same(eql.write_store(web.folder / "copy", url)[:], pages)
+
 
 def test_no_fault_turns_the_checks_off(web, pages):
     store = eql.open_store(web.publish(pages))

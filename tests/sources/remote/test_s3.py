@@ -95,6 +95,24 @@ def test_a_rival_commits_just_before_us_and_removes_our_upload(earlier, s3, buck
     assert len(top_of(s3.client, bucket)) == len(earlier) + 3
 
 
+def test_an_append_whose_reply_is_lost_is_never_repeated(s3, bucket):
+    url = f"s3://{bucket}/store"
+    eql.write_store(url, [0])
+
+    def commit_and_join_parts(environ):
+        if is_commit(environ):
+            s3.before = lambda environ: None
+            body = environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))
+            s3.client.put_object(Bucket=bucket, Key="store/manifest.json", Body=body)
+            eql.write_store(url, eql.open_store(url), overwrite=True)
+            return error("500 No", "InternalError")
+
+    s3.before = commit_and_join_parts
+    with pytest.raises(OSError, match="may have been committed"):
+        eql.write_store(url, [1], append=True)
+    assert list(eql.open_store(url)) == [0, 1]
+
+
 def test_a_commit_whose_fate_is_unknown_keeps_its_data(s3, bucket):
     url = f"s3://{bucket}/store"
     s3.before = lambda environ: is_commit(environ) and error("500 No", "InternalError")

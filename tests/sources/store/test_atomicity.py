@@ -92,14 +92,18 @@ def test_killed_before_every_file_operation(earlier, mode, after, tmp_path):
 
 @posix
 @pytest.mark.slow
-def test_running_out_of_room(tmp_path):
+@pytest.mark.parametrize(
+    "samples, note", [(9999, 0), (1, 200_000)], ids=["data", "manifest"]
+)
+def test_running_out_of_room(samples, note, tmp_path):
     eql.write_store(tmp_path / "s", ["old"])
     code = """
         import resource, sys, numpy as np, eqloader as eql
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        eql.write_store(sys.argv[1], (np.zeros(99) for _ in range(9999)), True)
+        samples = (np.zeros(99) for _ in range(int(sys.argv[2])))
+        eql.write_store(sys.argv[1], samples, True, {"note": "x" * int(sys.argv[3])})
     """
-    done = run_python(code, tmp_path / "s", check=False)
+    done = run_python(code, tmp_path / "s", samples, note, check=False)
     assert done.returncode == 1 and "OSError" in done.stderr
     assert list(eql.open_store(tmp_path / "s")) == ["old"]
     assert len(os.listdir(tmp_path / "s")) == 2

@@ -144,6 +144,7 @@ def test_checking_takes_no_more_from_a_disk_than_reading(path):
         copy,
         lambda s, path: copy(eql.subset(s, [1, 0]), path),
         lambda s, path: copy(iter(s), path),
+        lambda s, path: copy((epoch(s)[0].data for _ in range(1)), path),
         pytest.param(
             lambda s, path: copy(s, path, preprocess=np.negative, processes=1),
             marks=pytest.mark.slow,

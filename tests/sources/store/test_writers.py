@@ -98,6 +98,16 @@ def test_threads_append_side_by_side(where):
     assert sorted(eql.open_store(where)) == list(range(20))
 
 
+def test_a_folder_that_comes_meanwhile_is_left_alone(path):
+    def user():
+        path.mkdir()
+        (path / "notes.txt").touch()
+
+    with pytest.raises(FileExistsError, match="not a store"):
+        eql.write_store(path, meanwhile(user, [1, 2]))
+    assert os.listdir(path) == ["notes.txt"]
+
+
 def test_an_empty_folder_takes_a_store(tmp_path):
     assert list(eql.write_store(tmp_path, [1])) == [1]
     assert len(os.listdir(tmp_path)) == 2
