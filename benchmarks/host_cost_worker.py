@@ -43,8 +43,8 @@ def gpu_path_on_the_cpu(mode, store, batch_size, sharding):
         old._parts.decoder.backend._resize_in_dali = True
         return old
 
+    from eqloader.images._column import HeaderReader
     from eqloader.images._engines import device_names
-    from eqloader.images._header_table import HeaderReader
 
     device_names.GPU = device_names.CPU
     if mode == "first":  # every epoch is like a loader's first

@@ -1,23 +1,21 @@
 """A data loader for Equinox and JAX: a batch is a pure function of `(key, step)`."""
 
+from ._api.as_source import as_source
+from ._api.sequences import pack_sequences, windows
+from ._api.split import split
+from ._api.views import concatenate, subset
+from ._api.write_store import write_store
 from ._core.batch import Batch, Padded
 from ._core.skip import Skip
-from ._host.ragged import Buckets, Pad
 from ._loaders.array_dataloader import ArrayDataloader
 from ._loaders.dataloader import Dataloader
+from ._loaders.stages.ragged import Buckets, Pad
 from ._order.argsort import fallback_argsort
 from ._order.idx_dataloader import IdxDataloader
 from ._order.samplers import BlockShuffle, ClassBalanced, Mixture, Weighted
 from ._show import show
-from ._sources.adapters import as_source
-from ._sources.files import files
-from ._sources.sequences.packing import pack_sequences
-from ._sources.sequences.windows import windows
-from ._sources.store.reader import Store, open_store
-from ._sources.store.writer import write_store
-from ._sources.views.concatenate import concatenate
-from ._sources.views.split import split
-from ._sources.views.subset import subset
+from ._sources.adapters.files import files
+from ._store.reader import Store, open_store
 
 __all__ = [
     "ArrayDataloader",

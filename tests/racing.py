@@ -20,8 +20,8 @@ import time
 from pathlib import Path
 
 import eqloader as eql
-from eqloader._sources.remote import server
-from eqloader._sources.store import local_draft, manifest, remote_draft
+from eqloader._store import local_draft, manifest
+from eqloader._store.remote import draft, server
 
 KINDS = ("disk", "disk without locks", "s3", "s3 without conditions")
 WRITERS = 4
@@ -80,8 +80,8 @@ def serve(kind, pipe):
     """Run the jobs that come down a pipe."""
     schedule = Schedule()
     server._FIRST_PAUSE = 0.002
-    remote_draft._CLAIM_SECONDS = 3
-    remote_draft._LONGEST_PAUSE = 0.1
+    draft._CLAIM_SECONDS = 3
+    draft._LONGEST_PAUSE = 0.1
     if kind == "disk without locks":  # as between the hosts of some clusters
         local_draft._is_alive = lambda *_: False
     schedule.around_requests() if "s3" in kind else schedule.around_files()

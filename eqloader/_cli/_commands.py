@@ -12,10 +12,9 @@ from typer import Argument, Option
 from .._core.messages import printable
 from .._core.urls import as_shown
 from .._show import show as draw
-from .._sources.store.reader import open_store
-from ..formats._images import Storing
+from .._store.reader import open_store
 from ..formats._layouts import LAYOUTS
-from ..formats._pack import pack_and_report
+from ..formats._pack import Storing, pack_and_report
 from ._summary import as_text, how_it_was_read, summarise
 
 app = typer.Typer(

@@ -7,12 +7,10 @@ import numpy as np
 
 from .._core.fields import Fields
 from .._core.messages import printable, some_of
-from .._core.pool import SERIAL
 from .._core.urls import as_shown
-from .._sources.column_tree import read_column, tree_of, type_of
-from .._sources.store.arrays import size_in_bytes
-from .._sources.store.manifest import NUMERIC_KINDS, FieldEntry, describe_type
-from .._sources.store.reader import Store, field_entries
+from .._store.arrays import size_in_bytes
+from .._store.manifest import NUMERIC_KINDS, FieldEntry, describe_type
+from .._store.reader import Store, field_entries
 from ..formats._read import Reading
 
 _MAX_CLASSES_IN_FULL = 20
@@ -73,19 +71,18 @@ def _summarise_field(entries: list[FieldEntry]) -> FieldSummary:
 
 def _count_classes(store: Store) -> list[ClassCount] | None:
     """Each class's count, if the field `label` holds one whole number a sample."""
-    fields = Fields.of(tree_of(store))
+    fields = Fields.of(store._info.types)
     if "label" not in fields:
         return None
-    labels = fields["label"]
-    kind = type_of(labels)
+    kind = fields["label"]
     if kind.shape != () or kind.dtype.kind not in "biu":
         return None
 
+    labels = store.select("label")
     names = dict(enumerate(store.classes or ()))
     counts = collections.Counter(dict.fromkeys(names, 0))  # list empty classes too
     for first in range(0, len(labels), _LABELS_AT_ONCE):
-        indices = np.arange(first, min(first + _LABELS_AT_ONCE, len(labels)))
-        piece = read_column(labels, indices, SERIAL)
+        piece = labels[first : first + _LABELS_AT_ONCE]["label"]
         values, found = np.unique(piece, return_counts=True)
         counts.update(dict(zip(values.tolist(), found.tolist(), strict=True)))
     return [

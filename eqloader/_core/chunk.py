@@ -1,6 +1,7 @@
 """What flows through a loader, and the stages that it flows through."""
 
 import abc
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -42,6 +43,9 @@ class DeviceBatch(NamedTuple):
     seeds: UInt32[AnyArray, "batch 2"] | None = None
 
 
+Finished = tuple[DeviceBatch, int, Callable[[DeviceBatch], Batch] | None]
+
+
 class Chunk(NamedTuple):
     """This process's rows of one step, or of a block of steps, end to end.
 
@@ -57,6 +61,7 @@ class Chunk(NamedTuple):
             each slot, a vector of objects where samples differ in shape, a `Padded`
             after `Padder`, or `Pieces` after decoding.
         bucket: The number of the bucket that these rows are in, or 0.
+        by_bucket: For a block of steps with buckets, a chunk for each bucket.
         skipped: The rows to leave out, each with the reason. `Conform` makes them
             padding.
         blank: Those of them that raised `Skip`, which `Blank` fills with zeros.
@@ -66,12 +71,13 @@ class Chunk(NamedTuple):
         when_taken: What the iterator does to each of those as it hands it over.
     """
 
-    steps: range
+    steps: Sequence[int]
     slots: Slots
     keyed: bool
     samples: Sequence[Any] | None = None
     fields: Fields = NO_FIELDS
     bucket: int = 0
+    by_bucket: Sequence["Chunk"] = ()
     skipped: Mapping[int, str] = MappingProxyType({})
     blank: Sequence[int] = ()
     decoded: Mapping[str, int] = MappingProxyType({})
@@ -101,8 +107,18 @@ class Chunk(NamedTuple):
             chunk = stage(chunk, pool)
         return chunk
 
-    def counts(self) -> list[int]:
-        """The number of real samples in each step."""
+    def finished(self) -> Iterable[Finished]:
+        """Each step's batch in turn, with its number of samples and `when_taken`."""
+        if not self.by_bucket:
+            return zip(
+                self.on_device, self._counts(), itertools.repeat(self.when_taken)
+            )
+        by_step = {}
+        for own in self.by_bucket:
+            by_step.update(zip(own.steps, own.finished(), strict=True))
+        return map(by_step.__getitem__, self.steps)
+
+    def _counts(self) -> list[int]:
         is_real = self.slots.indices >= 0
         if len(self.steps) == 1:  # several times quicker than a sum along an axis
             return [int(np.count_nonzero(is_real))]

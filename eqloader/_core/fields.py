@@ -1,8 +1,8 @@
-"""The fields of a sample or of a batch, by name."""
+"""The fields of a sample: their names, their types and their roles."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 from .batch import Padded
 
 Structure = Any  # `PyTreeDef`, which pyright does not accept as a type
+Role = Literal["image", "labels", "values", "boxes", "per_box", "keypoints"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,3 +97,59 @@ def name_within(name: str, parent: str) -> str | None:
     if not is_within(name, parent):
         return None
     return name[len(parent) + 1 :]
+
+
+Roles = Mapping[str | int, Role]
+FrozenRoles = tuple[tuple[str, Role], ...] | None
+
+# Where the image is by default: the bare sample, a key of a dict, or first in a tuple.
+IMAGE_NAMES = ("", "image", "0")
+
+MAP_ROLES = ("labels", "values")  # a number for each pixel, which is never blended
+
+_ROLES = get_args(Role)
+
+
+def freeze_roles(fields: Roles | None) -> FrozenRoles:
+    """Check a `fields=` argument, and make it hashable."""
+    if fields is None:
+        return None
+    if not isinstance(fields, Mapping) or not fields:
+        raise TypeError(
+            "`fields` must map field names to roles, as in "
+            f"`{{'photo': 'image', 'segments': 'labels'}}`, but is {fields!r}."
+        )
+    for name, role in fields.items():
+        if role not in _ROLES:
+            raise ValueError(
+                f"Field {name!r} has the role {role!r}. The roles are {_ROLES}."
+            )
+    return tuple((str(name), role) for name, role in fields.items())
+
+
+def roles_of(names: list[str], given: FrozenRoles) -> list[Role | None]:
+    """The role of each named field, or `None` where it passes through.
+
+    A role given to a nested dict or tuple applies to all that it holds.
+    """
+    if given is None:
+        given = ((_default_image(names), "image"),)
+    roles: list[Role | None] = [None] * len(names)
+    for wanted, role in given:
+        matches = [at for at, name in enumerate(names) if is_within(name, wanted)]
+        if not matches:
+            raise ValueError(f"`fields` names {wanted!r}, but the sample has {names}.")
+        for at in matches:
+            roles[at] = role
+    return roles
+
+
+def _default_image(names: list[str]) -> str:
+    for candidate in IMAGE_NAMES:
+        if any(is_within(name, candidate) for name in names):
+            return candidate
+    example = names[0] if names else "photo"
+    raise ValueError(
+        f"The sample has no field 'image', only {names}. Say which one holds "
+        f"the image, as in `fields={{{example!r}: 'image'}}`."
+    )

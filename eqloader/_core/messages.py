@@ -7,10 +7,13 @@ import re
 import shlex
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
+_FEW = 8
 _EXAMPLES = 3
 # C0 and C1 controls, line separators, and the marks that reverse the writing direction.
 _CONTROL = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
@@ -97,3 +100,12 @@ def some_of(names: Sequence[str]) -> str:
     if len(names) <= _EXAMPLES:
         return listed
     return f"{listed} and {len(names) - _EXAMPLES:,} more"
+
+
+def few(items: Iterable[object]) -> str:
+    """A list for a message, of which only the first few items are shown."""
+    items = list(items)
+    shown = [repr(x.item() if isinstance(x, np.generic) else x) for x in items[:_FEW]]
+    if len(items) > _FEW:
+        shown.append(f"and {len(items) - _FEW:,} more")
+    return f"[{', '.join(shown)}]"

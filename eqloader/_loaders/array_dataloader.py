@@ -9,38 +9,39 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
 
+from .._api.as_source import as_source
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
 from .._core.chunk import Chunk, Slots
 from .._core.pool import SERIAL
 from .._core.programs import Filtered
 from .._core.settings import Settings
-from .._device.agreement import check_agreement, fingerprint_to_compare
-from .._device.batch_function import BatchFunction, is_traced
-from .._device.placement import Placement
-from .._device.transform import check_transform
-from .._host.choice import reading_stages
-from .._host.examples import Examples
-from .._host.jax_ready import jax_ready
-from .._host.padder import Padder
-from .._host.rules import Ragged, Rules
-from .._host.skipping import Blank, WarnOfSkipped
-from .._order.base import Order, numbers_of
-from .._order.choice import make_indexer
+from .._order.base import Order, counter, numbers_of, rest_of_epoch, rest_of_run
+from .._order.choice import SampledOrder, ShuffledOrder, make_indexer
 from .._order.idx_dataloader import checked_key
 from .._order.keys import Key, host_key
-from .._order.sampled import SampledOrder
 from .._order.samplers import Sampler
-from .._order.shuffled import ShuffledOrder
-from .._order.steps import counter, rest_of_epoch, rest_of_run
-from .._sources.adapters import as_source
-from .._sources.base import Source, common_length
+from .._sources.base import Source, check_reader, common_length
 from .._sources.fingerprints import Fingerprint
-from .._sources.reading import Reading
-from .gather import Resident, batch_at, gathered_chunks
+from .agreement import check_agreement, fingerprint_to_compare
+from .gather import (
+    Resident,
+    as_carry,
+    batch_at,
+    gathered_chunks,
+    scan,
+    takes_order_from_host,
+)
 from .iterator import BatchIterator
 from .pipeline import Pipeline
-from .scan import as_carry, scan, takes_order_from_host
+from .placement import Placement
+from .stages.conform import jax_ready
+from .stages.examples import Examples
+from .stages.padder import Padder
+from .stages.ragged import RaggedRules, Rules
+from .stages.reading import reading_stages
+from .stages.skipping import Blank, WarnOfSkipped
+from .stages.transform import BatchFunction, check_transform, is_traced
 from .stats import Meter
 
 Carry = TypeVar("Carry")
@@ -100,7 +101,7 @@ class ArrayDataloader(eqx.Module):
         *,
         shuffle: bool = True,
         sampler: Sampler | None = None,
-        ragged: Ragged = None,
+        ragged: RaggedRules = None,
         transform: Callable[..., PyTree] | None = None,
         sharding: PyTree[jax.sharding.Sharding] | None = None,
     ) -> None:
@@ -108,7 +109,8 @@ class ArrayDataloader(eqx.Module):
         self._placement = Placement(sharding, whole_number("batch_size", batch_size))
         source = None
         if ragged is not None or not _is_on_device(data):
-            source = as_source(data)._adapted(Reading("batch"))
+            source = as_source(data)
+            check_reader(source, "batch")
         partitions = [[common_length(data)]] if source is None else source._partitions()
         indexer = make_indexer(partitions, batch_size, drop_last, shuffle, sampler)
         self._fingerprint = fingerprint_to_compare(source, self._placement)

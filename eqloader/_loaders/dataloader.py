@@ -7,42 +7,36 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
+from .._api.as_source import as_source
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
 from .._core.chunk import Stage
 from .._core.pool import SERIAL, cpu_count
 from .._core.settings import Settings
-from .._device.agreement import check_agreement, fingerprint_to_compare
-from .._device.destination import destination
-from .._device.transfer import Transfer
-from .._device.transform import Transform, check_callable, check_transform
-from .._host.bucketing import assign_buckets
-from .._host.choice import reading_stages, runs_user_code
-from .._host.conform import Conform
-from .._host.padder import Padder
-from .._host.rules import Ragged, Rules
-from .._host.skipping import Blank, WarnOfSkipped
-from .._order.base import chunks
-from .._order.choice import make_indexer, make_order
+from .._order.base import chunks, rest_of_epoch, rest_of_run
+from .._order.choice import CheckDrawn, make_indexer, make_order
 from .._order.idx_dataloader import checked_key
 from .._order.keys import HostKey, host_key
-from .._order.sampled import CheckDrawn
 from .._order.samplers import Sampler
-from .._order.steps import rest_of_epoch, rest_of_run
-from .._sources.adapters import as_source
-from .._sources.base import Source
-from .._sources.reading import Reading
+from .._sources.base import FOR_BATCH, Request, check_reader
 from .._workers.pool import MAX_PROCESSES
 from ..images._decode import Decode, decoder_for, image_fields
 from ..images._decoder import Decoder
 from ..images._stages import CollectImages, PlanImages, StartDecoding
-from .blocks import MAX_BLOCK_STEPS, block_size
-from .by_bucket import EnterBucket, for_each_bucket
-from .cores import CountCores
+from .agreement import check_agreement, fingerprint_to_compare
 from .fetching import FetchAhead, in_windows
 from .iterator import BatchIterator
 from .pipeline import Lifetime, Pipeline
+from .stages.bucketing import EnterBucket, assign_buckets, for_each_bucket
+from .stages.conform import Conform
+from .stages.padder import Padder
+from .stages.ragged import RaggedRules, Rules
+from .stages.reading import reading_stages, runs_user_code
+from .stages.skipping import Blank, WarnOfSkipped
+from .stages.transfer import Transfer, destination
+from .stages.transform import Transform, check_callable, check_transform
 from .stats import Meter
+from .work import MAX_BLOCK_STEPS, Blocks, CountCores, blocks_for
 
 _MAX_PREFETCH = 1 << 16
 
@@ -101,7 +95,7 @@ class Dataloader:
         shuffle: bool = True,
         sampler: Sampler | None = None,
         preprocess: Callable[..., PyTree] | None = None,
-        ragged: Ragged = None,
+        ragged: RaggedRules = None,
         decode: Decode | None = None,
         transform: Callable[..., PyTree] | None = None,
         sharding: PyTree[jax.sharding.Sharding] | None = None,
@@ -120,7 +114,9 @@ class Dataloader:
             threads = whole_number("threads", threads)
         self._pool_size = _pool_size(threads, self._prefetch)
         processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
-        source = _adapted(as_source(source), preprocess, decode, threads)
+        source = as_source(source)
+        pattern = _pattern(preprocess, decode, threads)
+        check_reader(source, pattern.reader)
         indexer = make_indexer(
             source._partitions(), batch_size, drop_last, shuffle, sampler
         )
@@ -142,7 +138,7 @@ class Dataloader:
         self._batch_sizes = batch_sizes
 
         # These stages remember things from run to run, so all runs share them.
-        self._reading, examples = reading_stages(source, preprocess, processes)
+        self._reading, examples = reading_stages(source, pattern, preprocess, processes)
         self._lifetime = Lifetime(self._reading) if processes else None
         self._padder = Padder(rules, examples)
         self._conform = Conform()
@@ -160,18 +156,18 @@ class Dataloader:
                 )
 
         self._runs_user_code = runs_user_code(source, preprocess)
-        self._remote = source if source._is_remote else None
+        self._remote = source if source._info.is_remote else None
         self._processes = processes
-        self._block = 1
+        self._blocks = Blocks()
         if preprocess is None and decode is None and self._placement.is_local:
-            self._block = block_size(source, rules, indexer.batch_size)
+            self._blocks = blocks_for(source, rules, max(batch_sizes))
 
-    def _entering_stages(self) -> list[Stage]:
+    def _entering_stages(self, in_blocks: bool = False) -> list[Stage]:
         """What leaves a chunk with the slots that this process loads."""
         if self._bucket_of is None:
             return []
         rows = [self._destinations[size].rows for size in self._batch_sizes]
-        return [EnterBucket(self._bucket_of, rows)]
+        return [EnterBucket(self._bucket_of, rows, in_blocks)]
 
     def _fetching_stages(
         self,
@@ -195,7 +191,7 @@ class Dataloader:
     ) -> list[Stage]:
         """What happens to each chunk of a run, in order."""
         basis = self._order.basis
-        stages = self._entering_stages()
+        stages: list[Stage] = []
         if basis.sampler is not None:
             stages += [CheckDrawn(basis.length)]
         if self._runs_user_code and not self._processes:
@@ -207,7 +203,10 @@ class Dataloader:
             size: self._later_stages(size, keyed, block, threaded, settings)
             for size in self._destinations
         }
-        return stages + for_each_bucket([by_size[size] for size in self._batch_sizes])
+        every = [stages + by_size[size] for size in self._batch_sizes]
+        if self._bucket_of is None:
+            return every[0]
+        return self._entering_stages(block > 1) + for_each_bucket(every)
 
     def _later_stages(
         self, size: int, keyed: bool, block: int, threaded: bool, settings: Settings
@@ -344,7 +343,7 @@ class Dataloader:
         self, key: HostKey | None, steps: range, depth: int, endless: bool = False
     ) -> BatchIterator:
         # A short run would not earn back the compilation that blocks need.
-        block = self._block if len(steps) >= MAX_BLOCK_STEPS else 1
+        read, block = self._blocks if len(steps) >= MAX_BLOCK_STEPS else Blocks()
         threaded = depth > 0 or self._pool_size > 1
         settings = Settings()
         batch_size = self._order.basis.batch_size
@@ -356,7 +355,7 @@ class Dataloader:
         stages = self._fetching_stages(key, steps, rows, depth, meter)
         stages += self._stages(key is not None, block, threaded, settings, meter)
         pipeline = Pipeline(
-            chunks(self._order, key, steps, block, rows),
+            chunks(self._order, key, steps, read, rows),
             stages,
             depth=depth,
             pool_size=self._pool_size,
@@ -366,18 +365,12 @@ class Dataloader:
         return BatchIterator(pipeline, steps, meter, endless, self._lifetime)
 
 
-def _adapted(
-    source: Source, preprocess: object, decode: Decode | None, threads: int | None
-) -> Source:
-    thread_safe = threads is not None and threads > 1
+def _pattern(preprocess: object, decode: Decode | None, threads: int | None) -> Request:
+    """How the loader asks for samples."""
+    pattern = FOR_BATCH._replace(thread_safe=threads is not None and threads > 1)
     if preprocess is not None:
-        reading = Reading("preprocess", thread_safe=thread_safe)
-    else:
-        images = () if decode is None else image_fields(decode)
-        reading = Reading("batch", thread_safe=thread_safe, images=images)
-    source = source._adapted(reading)
-    reading.warn_of_lists()
-    return source
+        return pattern._replace(reader="preprocess")
+    return pattern._replace(images=() if decode is None else image_fields(decode))
 
 
 def _pool_size(threads: int | None, prefetch: int) -> int:

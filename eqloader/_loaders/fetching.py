@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import threads
 from .._core.chunk import Chunk, Stage
-from .._core.pool import Pool, ThreadPool
+from .._core.pool import Pool, ThreadPool, user_code
 from .._order.base import Order
 from .._order.samplers.protocol import AbstractShippedSampler
-from .._sources.base import Indices, Source
-from .._sources.remote.services import PARALLEL_REQUESTS
+from .._sources.base import Indices, Request, Source
+from .._store.remote.services import PARALLEL_REQUESTS
 from .stats import Meter
 
 # A round doubles while it is quick and small. The last two are shares of the cache.
@@ -96,8 +95,8 @@ class FetchAhead(Stage):
         if not self._has_begun:
             self._has_begun = True
             self._coming = self._next_round()
-        while self._coming is not None and self._coming.first_step < chunk.steps.stop:
-            with threads.user_code():
+        while self._coming is not None and self._coming.first_step <= chunk.steps[-1]:
+            with user_code():
                 if self._under_way is None:
                     share = self._fetch(self._coming)
                 else:
@@ -123,7 +122,7 @@ class FetchAhead(Stage):
     def _fetch(self, wanted: Round) -> float:
         start = time.perf_counter()
         try:
-            share = self._source._fetch(np.unique(wanted.indices), None, self._pool)
+            share = self._source._fetch(Request(np.unique(wanted.indices)), self._pool)
         except (OSError, ValueError):
             return 0.0  # reading tries again, and raises at the step that is at fault
         if share <= _SMALL and time.perf_counter() - start < _QUICK_SECONDS:

@@ -1,7 +1,7 @@
-"""Drawing batches from data that is on the devices, for `ArrayDataloader`."""
+"""Gathering batches from arrays on the device, one at a time or in a scan."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import equinox as eqx
 import jax
@@ -12,18 +12,33 @@ from jaxtyping import Array, Bool, Int32, PyTree
 
 from .._core.batch import Batch
 from .._core.chunk import Chunk, DeviceBatch, Slots
-from .._core.sizes import floor_power_of_two
-from .._device.batch_function import BatchFunction
-from .._device.placement import Placement
-from .._device.transform import TransformFunction, transform_rows
-from .._order.base import Order, cut, end_to_end, numbers_of, repeat_last, steps_at_once
+from .._core.programs import Program
+from .._order.base import (
+    Counter,
+    Order,
+    cut,
+    end_to_end,
+    floor_power_of_two,
+    numbers_of,
+    repeat_last,
+    steps_at_once,
+)
 from .._order.idx_dataloader import IdxDataloader, slots
 from .._order.keys import HostKey, Key
 from .._pixels.resampling import take
+from .placement import Placement
+from .stages.transform import (
+    BatchFunction,
+    TransformFunction,
+    is_traced,
+    transform_rows,
+)
 from .stats import Meter
 
 _MOST_ARRAYS_TOGETHER = 64
 _MOST_BYTES_TOGETHER = 1 << 21
+_MAX_SLOTS_AHEAD = 1 << 22  # up to this size, the order is computed before the loop
+_MAX_SLOTS_FROM_HOST = 1 << 18  # for more, an accelerator might wait for the host
 
 
 @jax.tree_util.register_dataclass
@@ -148,3 +163,84 @@ def _batches_of_block(
         return resident.gather(block.at(at + offset), first + at + offset, keyed)
 
     return [draw(offset) for offset in offsets]
+
+
+def as_carry(carry: PyTree) -> PyTree:
+    """Make arrays of Python's numbers, except for the settings of a module."""
+
+    def convert(node: object) -> object:
+        if isinstance(node, int | float | complex):
+            return jnp.asarray(node)
+        return node
+
+    return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
+
+
+def takes_order_from_host(indexer: IdxDataloader, key: Key | None, count: int) -> bool:
+    """Whether NumPy computes the order of `count` steps, whose arguments are concrete.
+
+    XLA takes longer to compile a shuffle than the rest of a small scan.
+    """
+    if indexer.sampler is not None:
+        return False
+    if not 0 < count * indexer.batch_size <= _MAX_SLOTS_FROM_HOST:
+        return False
+    if isinstance(key, jax.Array) and key.committed:
+        return False  # it says where the scan runs
+    # Inside `jit` even this is traced, and the order would be baked into the program.
+    return not is_traced(jax.device_put(np.int32(0)))
+
+
+def scan(
+    resident: Resident,
+    step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
+    carry: PyTree,
+    key: Key | None,
+    first: Counter,
+    count: int,
+    slots_ahead: Slots | None,
+) -> tuple[PyTree, PyTree]:
+    """The last carry and the stacked outputs of `count` steps from `first`."""
+    program = Program(_scan, resident, step_fn, carry, count)
+    leaves, outputs = program(key, first, slots_ahead)
+    arrays, static = eqx.partition(carry, eqx.is_array)
+    return eqx.combine(jax.tree.structure(arrays).unflatten(leaves), static), outputs
+
+
+def _scan(
+    resident: Resident,
+    step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
+    carry: PyTree,
+    count: int,
+    key: Key | None,
+    first: Counter,
+    slots_ahead: Slots | None,
+) -> tuple[list[Array], PyTree]:
+    arrays, static = eqx.partition(carry, eqx.is_array)
+
+    def body(
+        arrays: PyTree, inputs: tuple[Int32[Array, ""], Slots | None]
+    ) -> tuple[PyTree, PyTree]:
+        step, slots = inputs
+        if slots is None:
+            slots = resident.slots(key, step)
+        batch = resident.gather(slots, step, key is not None)
+        result = step_fn(eqx.combine(arrays, static), batch)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise TypeError(
+                "`step_fn` must return `(carry, output)`; the output may be None."
+            )
+        carry, output = result
+        arrays, static_after = eqx.partition(as_carry(carry), eqx.is_array)
+        if eqx.tree_equal(static_after, static) is not True:
+            raise ValueError(
+                "`step_fn` must return a carry with the structure and the non-array "
+                "leaves that it was given: only arrays can change from step to step."
+            )
+        return arrays, output
+
+    steps = first + jnp.arange(count, dtype=jnp.int32)
+    if slots_ahead is None and count * resident.indexer.batch_size <= _MAX_SLOTS_AHEAD:
+        slots_ahead = jax.vmap(lambda step: resident.slots(key, step))(steps)
+    arrays, outputs = jax.lax.scan(body, arrays, (steps, slots_ahead))
+    return jax.tree.leaves(arrays), outputs

@@ -4,11 +4,10 @@ import collections
 import os
 import time
 import weakref
-from collections.abc import Callable
 from typing import Self
 
 from .._core.batch import Batch
-from .._core.chunk import DeviceBatch
+from .._core.chunk import Finished
 from .pipeline import Lifetime, Pipeline
 from .stats import Meter, Stats
 
@@ -41,10 +40,9 @@ class BatchIterator:
         self._endless = endless
         self._failure: str | None = None  # the name of the error that ended the run
         self._closed = False
-        # Of the latest chunk: each step that is left, with its number of samples.
-        self._ready: collections.deque[tuple[DeviceBatch, int]] = collections.deque()
+        # What is left of the latest chunk's `finished`.
+        self._ready = collections.deque[Finished]()
         self._nbytes = 0
-        self._when_taken: Callable[[DeviceBatch], Batch] | None = None
         # The threads do not refer to this object, so dropping it runs the finaliser.
         self._close_pipeline = weakref.finalize(self, pipeline.close)
 
@@ -70,8 +68,7 @@ class BatchIterator:
             )
         try:
             if self._ready or self._take_chunk():
-                moved, samples = self._ready.popleft()
-                when_taken = self._when_taken
+                moved, samples, when_taken = self._ready.popleft()
                 batch = moved.batch if when_taken is None else when_taken(moved)
                 self._meter.count_batch(samples, self._nbytes)
                 return batch
@@ -98,11 +95,9 @@ class BatchIterator:
         chunk = self._pipeline.get()
         if chunk is None:
             return False
-        counts = chunk.counts()
-        self._ready.extend(zip(chunk.on_device, counts, strict=True))
+        self._ready.extend(chunk.finished())
         self._nbytes = chunk.nbytes
-        self._when_taken = chunk.when_taken
-        self._meter.count_wait(start, counts[0])
+        self._meter.count_wait(start, self._ready[0][1])
         if chunk.skipped:
             self._meter.skipped |= chunk.skipped_samples()
         if chunk.decoded:

@@ -5,7 +5,7 @@ import dataclasses
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 
@@ -138,7 +138,7 @@ class Meter:
         self._stopped_at: float | None = None
 
     def timing(
-        self, name: str | None, steps: range
+        self, name: str | None, steps: Sequence[int]
     ) -> contextlib.AbstractContextManager[None]:
         """Time some work on `steps`, and show it in `jax.profiler` traces."""
         if name is None:
@@ -146,13 +146,13 @@ class Meter:
         return self._timing(name, steps)
 
     @contextlib.contextmanager
-    def _timing(self, name: str, steps: range) -> Iterator[None]:
+    def _timing(self, name: str, steps: Sequence[int]) -> Iterator[None]:
         start = time.perf_counter()
         with jax.profiler.TraceAnnotation(f"eqloader.{name}"):
             yield
         seconds = time.perf_counter() - start
         # Several threads may time the same steps under one name. They count once.
-        done = steps.stop - self._first_step
+        done = steps[-1] + 1 - self._first_step
         with self._lock:
             self._seconds[name] = self._seconds.get(name, 0.0) + seconds
             self._steps_done[name] = max(self._steps_done.get(name, 0), done)

@@ -13,10 +13,10 @@ from .._core.chunk import Slots
 from .._core.programs import Program
 from . import keys
 from .argsort import fallback_argsort
+from .base import Counter, counter
 from .bijection import permute
 from .keys import Key, namespace
 from .samplers import Sampler, check_sampler
-from .steps import Counter, counter
 
 _SORT_TAG = INT32_MAX  # folded into an epoch's key, to make the keys that are sorted
 

@@ -8,20 +8,18 @@ import numpy as np
 from jaxtyping import PyTree, Shaped, UInt8
 from PIL import Image
 
+from .._api.as_source import as_source
 from .._core.batch import Batch
 from .._core.checks import one_of, whole_number
-from .._core.fields import Fields
+from .._core.fields import IMAGE_NAMES, Fields, Roles, freeze_roles, roles_of
 from .._core.messages import option
-from .._core.roles import IMAGE_NAMES, Roles, freeze_roles, roles_of
 from .._pixels import files
 from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources import columns
-from .._sources.adapters import as_source
+from .._sources.adapters.foreign import Data
 from .._sources.base import Indices
-from .._sources.foreign import Data
 from .._sources.pictures import Picture
-from .grid import fitted, grid_of
-from .overlays import Overlays, Photo
+from .overlays import Overlays, Photo, fitted, grid_of
 
 _TILE = 112  # pixels
 _ANNOTATED_TILE = 224

@@ -1,18 +1,18 @@
-"""Drawing a sample's label maps, boxes and keypoints over its picture."""
+"""Drawing a batch: its annotations over its images, and those in a grid."""
 
 import colorsys
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt8
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from .._core.batch import Padded
-from .._core.fields import Fields, describe
+from .._core.fields import Fields, FrozenRoles, Role, describe, roles_of
 from .._core.messages import printable, warn
-from .._core.roles import FrozenRoles, Role, roles_of
 from .._pixels import files
 from .._pixels.files import UPRIGHT
 from .._pixels.headers import MAX_PIXELS, Header
@@ -30,6 +30,15 @@ _OPACITY = 128  # of a label map, from 0 to 255
 _LINE_WIDTH = 2
 _DOT_RADIUS = 2
 _HUE_STEP = 0.381966  # the golden angle, which keeps near classes apart
+# The grid's measures, in pixels.
+_GAP = 6
+_CAPTION_HEIGHT = 18
+_CAPTION_MARGIN = 2
+_FONT_SIZE = 12
+
+_PIXELS_ACROSS = 896  # of the pictures in one row
+_MAX_CAPTION_CHARACTERS = 60  # more than a tile has room for
+_ELLIPSIS = "..."
 
 
 class Photo(NamedTuple):
@@ -189,3 +198,36 @@ def _tint(image: Image.Image, labels: np.ndarray) -> None:
 def _colour(number: int) -> tuple[int, ...]:
     shares = colorsys.hsv_to_rgb(number * _HUE_STEP % 1, 1, 1)
     return tuple(round(255 * share) for share in shares)
+
+
+def grid_of(pictures: list[Image.Image], captions: list[str], side: int) -> Image.Image:
+    """Lay out pictures that fit a square of `side`."""
+    across = min(_PIXELS_ACROSS // side, len(pictures))
+    down = math.ceil(len(pictures) / across)
+    cell_width = side + _GAP
+    cell_height = side + _CAPTION_HEIGHT + _GAP
+    size = (_GAP + across * cell_width, _GAP + down * cell_height)
+    grid = Image.new("RGB", size, "white")
+    draw = ImageDraw.Draw(grid)
+    font = ImageFont.load_default(_FONT_SIZE)
+    for number, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+        cells_above, cells_before = divmod(number, across)
+        left = _GAP + cells_before * cell_width
+        top = _GAP + cells_above * cell_height
+        margins = ((side - picture.width) // 2, (side - picture.height) // 2)
+        grid.paste(picture, (left + margins[0], top + margins[1]))
+        caption = " ".join(caption[:_MAX_CAPTION_CHARACTERS].split())
+        while draw.textlength(caption, font) > side:
+            caption = caption[: -len(_ELLIPSIS) - 1] + _ELLIPSIS
+        draw.text((left, top + side + _CAPTION_MARGIN), caption, "black", font)
+    return grid
+
+
+def fitted(picture: Image.Image, side: int) -> Image.Image:
+    """The picture in RGB, with a long side of `side`."""
+    method = Image.Resampling.LANCZOS
+    if max(picture.size) < side:
+        method = Image.Resampling.NEAREST  # show a small picture's pixels sharply
+    scale = side / max(picture.size)
+    width, height = (max(1, round(length * scale)) for length in picture.size)
+    return picture.convert("RGB").resize((width, height), method)

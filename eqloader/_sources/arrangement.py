@@ -1,13 +1,20 @@
-"""What the paths of some images say: their splits, and whether folders are classes."""
+"""How a download names its classes and its splits, in folders."""
 
 import collections
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from .._core.messages import either, warn
 from .file_kinds import composed
-from .splits import is_bare_split, split_kind, without_split
 
+_SPELLINGS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing", "t10k"),
+    "evaluation": ("eval", "evaluation"),
+    "trainval": ("trainval",),
+}
 NO_SPLIT = ""
 
 # Each image's path, and what is left of it without its split's and wrapping folders.
@@ -23,6 +30,37 @@ _WRAPPING_FOLDER = re.compile(
 )
 _FEW_SPLITS = 4
 _SPLIT_LEVELS = 2  # as in train/cat/, and in images/train/
+
+
+_KINDS = {word: kind for kind, words in _SPELLINGS.items() for word in words}
+_WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+def split_word(name: str) -> re.Match[str] | None:
+    """The last word of `name` that names a split, as in `x_train` or `val2017`."""
+    found = [word for word in _WORD.finditer(name) if word[0].lower() in _KINDS]
+    return found[-1] if found else None
+
+
+def split_kind(name: str) -> str | None:
+    """Which split `name` speaks of, under any of its spellings."""
+    word = split_word(name)
+    if word is None:
+        return None
+    return _KINDS[word[0].lower()]
+
+
+def is_bare_split(name: str) -> bool:
+    """Whether `name` is a split's word, with at most a number after it."""
+    return name.lower() in _KINDS or name.lower().rstrip("0123456789_-") in _KINDS
+
+
+def without_split(name: str) -> str:
+    """What `name` has besides its split's word and numbers: `seg` for `seg_test2`."""
+    word = split_word(name)
+    if word is not None:
+        name = name[: word.start()] + name[word.end() :]
+    return re.sub("[-_. 0-9]", "", name).lower()
 
 
 def arrange(
@@ -137,3 +175,50 @@ def class_names(inner: InnerPaths, folders: Iterable[str]) -> set[str]:
         if folder.removesuffix(name) in parents:
             names.add(name)
     return names
+
+
+def number_classes(
+    found: Sequence[str], classes: Sequence[str] | None, others: Iterable[str] = ()
+) -> tuple[list[int], list[str]]:
+    """Turn the names of classes into numbers.
+
+    Args:
+        found: The names to number.
+        classes: All the classes in order. By default `found` and `others`, sorted.
+        others: Classes that may have no samples.
+
+    Returns:
+        The number of each of `found`, and the classes in order.
+    """
+    found = [composed(name) for name in found]
+    if classes is None:
+        classes = sorted({*found, *map(composed, others)})
+        _warn_if_numbers_are_out_of_order(classes)
+    numbers = {composed(name): number for number, name in enumerate(classes)}
+    if len(numbers) < len(classes):
+        raise ValueError("The list of classes names one of them twice.")
+    if unknown := sorted(set(found) - numbers.keys()):
+        raise ValueError(
+            f"The classes {unknown[:5]} are not among the {len(classes)} given, which "
+            f"start {list(classes[:3])}. Add them to the list, or remove their samples."
+        )
+    return [numbers[name] for name in found], list(classes)
+
+
+def _warn_if_numbers_are_out_of_order(classes: list[str]) -> None:
+    if not all(re.fullmatch("[0-9]+", name) for name in classes):
+        return
+    by_value = sorted(classes, key=int)
+    if classes == by_value:
+        return
+    start = by_value[:3]
+    quoted = ", ".join(map(repr, start))
+    in_order = either(
+        python=f"`classes=[{quoted}, ...]` to `formats.read` or `formats.pack`",
+        command=f"`--classes {','.join(start)},...`",
+    )
+    warn(
+        f"The classes are numbers, but sort as text, as in torchvision: "
+        f"{', '.join(classes[:4])}, ... So a label is not its folder's number. "
+        f"To make it so, pass {in_order}."
+    )

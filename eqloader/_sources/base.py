@@ -1,11 +1,11 @@
-"""The interface that loaders read through, and the checks that its forms share."""
+"""The contract that every source keeps, and what users can do with any source."""
 
 import abc
-import copy
+import dataclasses
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
-from typing import SupportsIndex, cast
+from typing import Any, Literal, NamedTuple, SupportsIndex, cast
 
 import jax
 import numpy as np
@@ -13,18 +13,110 @@ from jaxtyping import Int, PyTree
 from numpy.typing import ArrayLike
 
 from .._core.batch import Padded
-from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
+from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, is_within
+from .._core.messages import few, warn
 from .._core.pool import SERIAL, Pool
 from .._core.skip import Skipped
 from . import columns
 from .cuts import Cuts
 from .fingerprints import Fingerprint
-from .reading import Reading
+from .meanings import NOTHING, Meanings, changed, tidied
 
 Indices = Int[np.ndarray, " rows"]  # the sample that each row of a result holds
 Lengths = Int[np.ndarray, " samples"]
+Lists = Literal["array", "list"]
+Reader = Literal["user", "preprocess", "batch", "store"]
 
-_WHOLE_SAMPLES_AT_ONCE = 64  # where only some of their fields are kept
+WHOLE_AT_ONCE = 64  # samples that are read together, where little of each is kept
+
+
+@dataclasses.dataclass(frozen=True)
+class Info:
+    """All that is known of a source without reading a sample.
+
+    Attributes:
+        types: That of each field in a batch, as far as it is known.
+        meanings: What the fields' numbers mean.
+        names: The file name of each sample.
+        is_plain: Whether reading is plain array indexing: cheap, and with no user code
+            to see it. Such a source states the type of each field of numbers.
+        is_python: Whether other people's code makes the samples. They may then be
+            `Skipped`, and worker processes have something to do.
+        is_remote: Whether any samples are at a URL, so that fetching ahead pays.
+        fingerprint: Gives that of the files that it is read from.
+        is_edited: Whether a user has changed any of this since the source was made.
+    """
+
+    types: PyTree[FieldType] = UNKNOWN_TYPE
+    meanings: Meanings = dataclasses.field(default_factory=dict)
+    names: Sequence[str] | None = None
+    is_plain: bool = False
+    is_python: bool = False
+    is_remote: bool = False
+    fingerprint: Callable[[], Fingerprint] | None = None
+    is_edited: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "meanings", tidied(self.meanings))
+
+    def but(self, **changes: Any) -> "Info":
+        return dataclasses.replace(self, **changes)
+
+
+class Request(NamedTuple):
+    """What is wanted of a source. Views pass on all that they do not change.
+
+    Attributes:
+        indices: The samples, which are in range. There is at least one.
+        reader: Where they go.
+        cuts: Boxes of some fields, in place of their whole arrays.
+        run: So many consecutive samples from each index on, on a new axis.
+        lists: The user's choice for columns of lists.
+        thread_safe: Whether users' `__getitem__` may be called from many threads.
+        images: The fields that a `Decode` takes, and would rather have as files.
+        field: The name of the field that the source is, if it is nested in a table.
+    """
+
+    indices: Indices
+    reader: Reader = "user"
+    cuts: Cuts | None = None
+    run: int | None = None
+    lists: Lists | None = None
+    thread_safe: bool = False
+    images: Sequence[str] = ()
+    field: str = ""
+
+    def at(self, indices: Indices, rows: Indices | slice = slice(None)) -> "Request":
+        """The request for some of its rows, which have other indices in a parent."""
+        cuts = self.cuts and self.cuts.at(rows)
+        return Request(indices, self.reader, cuts, *self[3:])
+
+    def within(self, name: str) -> "Request":
+        """The request for the source that is the field `name`."""
+        field = f"{self.field}.{name}" if self.field else name
+        cuts = self.cuts and self.cuts.within(name)
+        return Request(self.indices, self.reader, cuts, *self[3:-1], field)
+
+    def whole(self) -> "Request":
+        """The request for all the whole samples that this one touches."""
+        indices = self.indices
+        if self.run is not None:
+            indices = np.add.outer(
+                indices.astype(np.int64), np.arange(self.run)
+            ).ravel()
+        return self._replace(indices=indices, cuts=None, run=None)
+
+    @property
+    def wants_lists(self) -> bool:
+        return self.lists == "list" and self.reader in ("user", "preprocess")
+
+    @property
+    def is_image(self) -> bool:
+        return any(is_within(self.field, name) for name in self.images)
+
+
+ANY = Request(np.zeros(0, np.int64))  # a pattern, for `at`
+FOR_BATCH = ANY._replace(reader="batch")
 
 
 class Source(abc.ABC):
@@ -40,62 +132,49 @@ class Source(abc.ABC):
     assert source["label"].tolist() == [0, 1, 0, 1]
     assert source[2:]["x"].tolist() == [20, 30]
     ```
-
-    Attributes:
-        classes: The name of each class number, or `None`.
-        names: The file name of each sample, or `None`.
     """
 
     # The names with an underscore that this class declares are its hooks. The rest of
-    # the package may use them, and they stay out of users' sight.
+    # the package may use them, and they stay out of users' sight. A source needs only
+    # `_info`, `__len__` and `_read`, and a view only what `View` asks for.
 
-    classes: Sequence[str] | None = None
-    names: Sequence[str] | None = None
-
-    # Whether reading is plain array indexing: cheap, and with no user code to see it.
-    # Such a source must state the type of each numeric field in `_types`.
-    _vectorised: bool = False
-
-    # Whether other people's code makes the samples. A loader then asks for `_samples`,
-    # which may be `Skipped`, and worker processes have something to do.
-    _by_sample: bool = False
-
-    # Whether any samples are at a URL. A loader then calls `_fetch` ahead of reading.
-    _is_remote: bool = False
-
-    # Whether `names` are files that a pattern has chosen and put in order.
-    _matched: bool = False
+    _info = Info()
 
     @abc.abstractmethod
     def __len__(self) -> int:
         """The number of samples."""
 
     @abc.abstractmethod
-    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        """The samples at `indices`, which are in range, as a pytree of columns."""
+    def _read(self, request: Request, pool: Pool) -> PyTree:
+        """A pytree of columns, for a request of whole samples."""
 
-    def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
-        """The samples at `indices`, which are in range, in memory of their own."""
-        return columns.separate(self._columns(indices, pool))
+    def _columns(self, request: Request, pool: Pool) -> PyTree:
+        """The same for any request. A source that can read less overrides this."""
+        if request.run is not None:
+            shape = (len(request.indices), request.run)
+            rows = jax.tree.map(columns.as_array, self._read(request.whole(), pool))
+            return jax.tree.map(lambda own: own.reshape(shape + own.shape[1:]), rows)
+        if request.cuts is None:
+            return self._read(request, pool)
+        distinct, rows = np.unique(request.indices, return_inverse=True)
+        whole = self._read(request.whole().at(distinct), pool)
+        return request.cuts.applied(whole, rows.tolist())
 
-    def _cut(self, indices: Indices, cuts: Cuts, pool: Pool) -> PyTree[np.ndarray]:
-        """`_columns` with only parts of some fields. It may read no more than those."""
-        distinct, rows = np.unique(indices, return_inverse=True)
-        return cuts.applied(self._columns(distinct, pool), rows.tolist())
+    def _samples(self, request: Request, pool: Pool) -> Sequence[PyTree]:
+        """Whole samples one by one, in memory of their own."""
+        return columns.separate(self._read(request, pool))
 
-    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
-        """Bring what `_columns` or `_cut` will read from a URL into the local cache.
-
-        The result is the share of the cache that this takes.
-        """
+    def _fetch(self, request: Request, pool: Pool) -> float:
+        """Bring what `_columns` needs of a URL into the cache. Return its share."""
         return 0.0
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
-        """A field's length in every sample, if that is known without reading.
-
-        The field has such an axis, or `axis` is 0.
-        """
-        return None
+        """A field's length in every sample, if that is known without reading."""
+        kind = dict(Fields.of(self._info.types).items()).get(name)
+        sides = kind.shape[axis:] if isinstance(kind, FieldType) else ()
+        if not sides or sides[0] is None:
+            return None
+        return np.broadcast_to(sides[0], len(self))
 
     def _partitions(self) -> list[list[int]]:
         """The lengths of the datasets that this one was joined from, at each depth."""
@@ -103,23 +182,33 @@ class Source(abc.ABC):
 
     def _fingerprint(self) -> Fingerprint:
         """What processes can compare, to see that they have the same samples."""
-        return Fingerprint()
-
-    def _meanings(self) -> dict[str, object]:
-        """A store's metadata on what its numbers mean, such as its categories."""
-        return {}
-
-    def _types(self) -> PyTree[FieldType]:
-        """The type of each field, as far as it is known without reading."""
-        return UNKNOWN_TYPE
-
-    def _adapted(self, reading: Reading) -> "Source":
-        """The same data, in the form that suits `reading`. No sample is read."""
-        return self
+        return (self._info.fingerprint or Fingerprint)()
 
     def _field(self, name: str) -> PyTree:
         """One field of every sample."""
         return self.select(name)[:][name]
+
+    @property
+    def classes(self) -> Sequence[str] | None:
+        """The name of each class number, or `None`."""
+        classes = self._info.meanings.get("", NOTHING).classes
+        return None if classes is None else list(classes)
+
+    @classes.setter
+    def classes(self, classes: Sequence[str] | None) -> None:
+        own = None if classes is None else tuple(classes)
+        meanings = changed(self._info.meanings, "", classes=own)
+        if meanings != self._info.meanings:
+            self._info = self._info.but(meanings=meanings, is_edited=True)
+
+    @property
+    def names(self) -> Sequence[str] | None:
+        """The file name of each sample, or `None`."""
+        return self._info.names
+
+    @names.setter
+    def names(self, names: Sequence[str] | None) -> None:
+        self._info = self._info.but(names=names, is_edited=True)
 
     def __getitem__(self, item: int | str | slice | ArrayLike) -> PyTree:
         """Read one sample, one field, or several samples.
@@ -142,7 +231,7 @@ class Source(abc.ABC):
         if np.ndim(item) > 0:
             return self.take(item)
         index = operator.index(cast(SupportsIndex, item))
-        (sample,) = self._samples(checked_indices([index], len(self)), SERIAL)
+        (sample,) = self._samples(ANY.at(checked_indices([index], len(self))), SERIAL)
         if isinstance(sample, Skipped):
             raise sample.error(index)
         return sample
@@ -168,10 +257,12 @@ class Source(abc.ABC):
             IndexError: If an index is out of range.
         """
         indices = checked_indices(indices, len(self))
-        if len(indices) == 0 and len(self) > 0:
+        if len(self) == 0:
+            return jax.tree.map(_no_rows, self._info.types)
+        if len(indices) == 0:
             # It takes a sample to learn the fields, with their dtypes and shapes.
             return jax.tree.map(lambda column: column[:0], self.take([0]))
-        return jax.tree.map(columns.owned, self._columns(indices, SERIAL))
+        return jax.tree.map(columns.owned, self._read(Request(indices), SERIAL))
 
     def lengths(self, field: str | int | None = None) -> Lengths:
         """Find a field's length in every sample, as for filtering or for `Buckets`.
@@ -199,7 +290,7 @@ class Source(abc.ABC):
         known = self._lengths(name, 0)
         if known is not None:
             return np.array(known, np.int64)
-        return read_shapes(self._adapted(Reading("batch")), [name], 1)[name][:, 0]
+        return read_shapes(self, [name], 1)[name][:, 0]
 
     def select(self, *fields: str | int) -> "Source":
         """Make a view with only some of the fields.
@@ -214,50 +305,41 @@ class Source(abc.ABC):
             KeyError: If there is no such field, or the samples are bare values.
             ValueError: If no field is named.
         """
-        return Selection(self, fields)
+        from .view import Selection  # a view is a source too
+
+        return Selection(self).select(*fields)
 
 
-class Selection(Source):
-    """How `select` works by default: read whole samples, and keep some fields."""
+def check_reader(source: Source, reader: Reader) -> None:
+    """Say now what is amiss with giving the source's fields to this reader."""
+    meanings = source._info.meanings
+    given = {name: own.given for name, own in sorted(meanings.items())}
+    unchosen = [name for name in given if given[name] == "lists"]
+    if reader == "preprocess" and unchosen:
+        warn_of_lists(unchosen)
+    for name in given:
+        if (reader, given[name]) == ("batch", "unordered text"):
+            raise ValueError(
+                f"The codes of {describe(name)} depend on the rows that its frame "
+                "holds, so they would differ between splits. Cast it to "
+                "`pl.Enum(names)`, or leave it out with `select`."
+            )
+        if (reader, given[name]) == ("store", "pixels"):
+            warn(
+                f"`datasets` decodes the images in {describe(name)}, so the store will "
+                "hold their pixels, which can take many times the space. To store the "
+                f"files, write `data.cast_column({name!r}, "
+                "datasets.Image(decode=False))`."
+            )
 
-    def __init__(self, source: Source, fields: Sequence[str | int]) -> None:
-        self._source = source
-        self._fields = fields
-        self.classes = source.classes
-        self._by_sample = source._by_sample
-        self._is_remote = source._is_remote
-        self.names = source.names
-        if (first := first_sample(source)) is not None:
-            pick(first, fields)  # refuse a wrong name at once
 
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def _columns(self, indices: Indices, pool: Pool) -> PyTree[np.ndarray]:
-        return collate(self._samples(indices, pool), indices)
-
-    def _samples(self, indices: Indices, pool: Pool) -> Sequence[PyTree]:
-        kept = []
-        for first in range(0, len(indices), _WHOLE_SAMPLES_AT_ONCE):
-            piece = indices[first : first + _WHOLE_SAMPLES_AT_ONCE]
-            kept += map(self._pick, self._source._samples(piece, pool))
-        return kept
-
-    def _fetch(self, indices: Indices, cuts: Cuts | None, pool: Pool) -> float:
-        return self._source._fetch(indices, None, pool)
-
-    def _pick(self, sample: PyTree) -> PyTree:
-        if isinstance(sample, Skipped):
-            return sample
-        return pick(sample, self._fields)
-
-    def _fingerprint(self) -> Fingerprint:
-        return self._source._fingerprint()
-
-    def _adapted(self, reading: Reading) -> Source:
-        view = copy.copy(self)  # `__init__` would read a sample again
-        view._source = self._source._adapted(reading)
-        return view
+def warn_of_lists(names: list[str]) -> None:
+    fields = describe(names[0]) if len(names) == 1 else f"the fields {few(names)}"
+    warn(
+        f"`preprocess` gets arrays where the dataset has lists, in {fields}. So "
+        "`ids + [eos]` adds to every item, and does not append. Choose with "
+        "`eql.as_source(data, lists='list')` or `lists='array'`."
+    )
 
 
 def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
@@ -268,10 +350,14 @@ def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
     return columns.collate(samples, indices)
 
 
+def _no_rows(kind: FieldType) -> np.ndarray:
+    return np.empty((0, *(side or 0 for side in kind.shape)), kind.dtype)
+
+
 def first_sample(source: Source) -> PyTree | None:
     """The first sample that is not skipped, if there is one."""
     for index in range(len(source)):
-        (sample,) = source._samples(np.array([index]), SERIAL)
+        (sample,) = source._samples(Request(np.array([index])), SERIAL)
         if not isinstance(sample, Skipped):
             return sample
     return None
@@ -282,9 +368,9 @@ def read_shapes(
 ) -> dict[str, Int[np.ndarray, "samples axes"]]:
     """Read every sample, to find the first sides of some fields."""
     shapes = {name: np.zeros((len(source), axes), np.int64) for name in names}
-    for first in range(0, len(source), _WHOLE_SAMPLES_AT_ONCE):
-        indices = np.arange(first, min(first + _WHOLE_SAMPLES_AT_ONCE, len(source)))
-        fields = Fields.of(source._columns(indices, SERIAL))
+    for first in range(0, len(source), WHOLE_AT_ONCE):
+        indices = np.arange(first, min(first + WHOLE_AT_ONCE, len(source)))
+        fields = Fields.of(source._read(FOR_BATCH.at(indices), SERIAL))
         _check_known(names, fields.names)
         for name in names:
             for index, value in zip(indices.tolist(), fields[name], strict=True):
@@ -345,12 +431,12 @@ def pick(sample: PyTree, fields: Sequence[str | int]) -> PyTree:
 
 def _check_known(fields: Sequence[str | int], known: Sequence[str | int]) -> None:
     if not fields:
-        raise ValueError(f"Name at least one of the fields {known}.")
+        raise ValueError(f"Name at least one of the fields {few(known)}.")
     for field in fields:
         if field == "" and field not in known:
-            raise KeyError(f"The samples have the fields {known}. Name one.")
+            raise KeyError(f"The samples have the fields {few(known)}. Name one.")
         if field not in known:
-            raise KeyError(f"There is no field {field!r}. The fields are {known}.")
+            raise KeyError(f"There is no field {field!r}. The fields are {few(known)}.")
 
 
 def common_length(tree: PyTree) -> int:
@@ -368,6 +454,8 @@ def common_length(tree: PyTree) -> int:
     if not lengths:
         raise ValueError("The data has no fields.")
     if len(set(lengths.values())) > 1:
+        examples = {length: name for name, length in reversed(lengths.items())}
+        lengths = dict(sorted((name, n) for n, name in examples.items())[:3])
         raise ValueError(
             f"Every field needs one row for each sample, but their lengths are "
             f"{lengths}. A dict or a tuple holds columns; put samples in a list."

@@ -1,13 +1,15 @@
 """Moving between samples and columns.
 
 A column holds one field of several samples. It is an ordinary array where they share a
-shape, and otherwise a vector of objects: arrays, `str`, `bytes` or `memoryview`.
+shape, and otherwise `Ragged`. What users' code has made may be a vector of objects.
 """
 
 import contextlib
+import dataclasses
+import json
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, cast
 
 import jax
 import ml_dtypes
@@ -18,6 +20,8 @@ from PIL import Image
 from .._core.batch import Padded
 from .._core.buffers import empty
 from .._core.fields import Fields, describe, is_field
+from .._core.messages import few
+from .pages import ranges
 from .pictures import Picture, from_pillow
 
 TEXT = (str, bytes, bytearray, memoryview)
@@ -25,12 +29,14 @@ TEXT = (str, bytes, bytearray, memoryview)
 _PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
 _FIELDS = (*_PLAIN, list)  # nothing inside these is a field of its own
 _EXACT_IN_FLOAT64 = 2**53  # every integer below this is a float64 too
-_INDICES_SHOWN = 64
+_SHORT_SPAN = 96  # items. Shorter spans are copied quicker by index than one by one.
+_LARGE_BYTES = 1 << 14  # of a file, from which a copy costs more than a view
+_SMALL_ROW_BYTES = 256  # two copies of these are quicker than one scatter
 _JOINED_BYTES = 1 << 18  # for small arrays, joining bytes is several times as fast
 
 _layout = operator.attrgetter("shape", "dtype")
 
-Indices = Sequence[int] | np.ndarray
+SampleNumbers = Sequence[int] | np.ndarray
 
 
 def is_numeric(dtype: np.dtype) -> bool:
@@ -120,6 +126,119 @@ def json_column(values: Sequence[object]) -> JsonColumn:
     return objects(values).view(JsonColumn)
 
 
+@dataclasses.dataclass(frozen=True)
+class Ragged:
+    """A column whose values are spans of one flat array, as in a store and in Arrow.
+
+    Indexing and iterating give what a vector of objects would.
+
+    Attributes:
+        kind: What the values are: `"ragged"` arrays, `"bytes"`, `"str"` or `"json"`.
+        shapes: Those of ragged arrays. Other kinds have none.
+        damaged: Makes the error for text that cannot be decoded.
+    """
+
+    kind: Literal["ragged", "bytes", "str", "json"]
+    values: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    shapes: np.ndarray | None = None
+    damaged: Callable[[str], Exception] = ValueError
+
+    dtype = np.dtype(object)
+
+    @classmethod
+    def end_to_end(
+        cls, kind: Any, values: np.ndarray, sizes: np.ndarray, shapes: np.ndarray | None
+    ) -> "Ragged":
+        stops = np.cumsum(sizes)
+        return cls(kind, values, stops - sizes, stops, shapes)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Any]) -> "Ragged | None":
+        """Columns end to end, if they are of one kind and worth a copy."""
+        own = [cls._of_rows(p) if isinstance(p, np.ndarray) else p for p in pieces]
+        if len({None if piece is None else piece._form for piece in own}) > 1:
+            return None
+        sizes = np.concatenate([p.stops - p.starts for p in own if p])
+        first = cast(Ragged, own[0])
+        if first.kind == "bytes" and sizes.mean() > _LARGE_BYTES:
+            return None
+        values = np.concatenate([p.packed() for p in own if p])
+        values.flags.writeable = False
+        shapes = [p.shapes for p in own if p and p.shapes is not None]
+        return cls.end_to_end(
+            first.kind, values, sizes, np.concatenate(shapes) if shapes else None
+        )
+
+    @classmethod
+    def _of_rows(cls, rows: np.ndarray) -> "Ragged | None":
+        if rows.ndim < 2 or not is_numeric(rows.dtype):
+            return None
+        shapes = np.tile(rows.shape[1:], (len(rows), 1))
+        return cls.end_to_end("ragged", rows.reshape(-1), shapes.prod(axis=1), shapes)
+
+    @property
+    def _form(self) -> tuple[object, ...]:
+        axes = None if self.shapes is None else self.shapes.shape[1]
+        return self.kind, self.values.dtype, axes
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.objects())
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, int | np.integer):
+            return self[[rows]].objects()[0]
+        shapes = None if self.shapes is None else self.shapes[rows]
+        starts, stops = self.starts[rows], self.stops[rows]
+        return Ragged(self.kind, self.values, starts, stops, shapes, self.damaged)
+
+    def packed(self) -> np.ndarray:
+        """The items of all its values, end to end. It may be a view."""
+        starts, stops = self.starts, self.stops
+        if (starts[1:] == stops[:-1]).all():
+            return self.values[starts[0] : stops[-1]]
+        sizes = stops - starts
+        if sizes.sum() < _SHORT_SPAN * len(sizes):
+            return self.values[ranges(starts, sizes)]
+        return np.concatenate(list(self._spans(self.values)))
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Ragged":
+        """The column with a function applied to each item."""
+        sizes = self.stops - self.starts
+        return self.end_to_end(self.kind, function(self.packed()), sizes, self.shapes)
+
+    def objects(self) -> np.ndarray:
+        """A vector of views of `values`, or of strings or JSON values."""
+        if self.shapes is not None:
+            arrays = self._spans(self.values)
+            if self.shapes.shape[1] > 1:
+                arrays = map(np.ndarray.reshape, arrays, self.shapes.tolist())
+            return objects(list(arrays))
+        spans = self._spans(self.values.data)
+        try:
+            if self.kind == "json":
+                return json_column([json.loads(bytes(span)) for span in spans])
+            if self.kind == "str":
+                return objects([str(span, "utf-8", "surrogatepass") for span in spans])
+        except ValueError:
+            raise self.damaged(f"holds bytes that are no {self.kind}") from None
+        return objects(list(spans))
+
+    def _spans(self, buffer: Any) -> Iterator[Any]:
+        return map(
+            buffer.__getitem__, map(slice, self.starts.tolist(), self.stops.tolist())
+        )
+
+
+def as_array(column: Any) -> Any:
+    """A column, as a vector of objects if it is `Ragged`."""
+    return column.objects() if isinstance(column, Ragged) else column
+
+
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One field of several samples as a column."""
     types = set(map(type, values))
@@ -175,7 +294,7 @@ def _in_one_dtype(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     return [array.astype(dtype) for array in arrays]
 
 
-def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
+def collate(samples: Sequence[PyTree], indices: SampleNumbers) -> PyTree[np.ndarray]:
     """Samples as columns. Errors refer to the samples by `indices`."""
     first = Fields.of(samples[0])
     by_field = _flat_by_field(samples) or _by_field(samples, indices, first)
@@ -185,8 +304,7 @@ def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
             columns.append(_stack_field(values))
         except ValueError as error:
             raise ValueError(
-                f"Cannot batch {describe(name)} of the samples {listed(indices)}: "
-                f"{error}."
+                f"Cannot batch {describe(name)} of the samples {few(indices)}: {error}."
             ) from None
     return first.with_values(columns).tree()
 
@@ -208,7 +326,7 @@ def _flat_by_field(samples: Sequence[Any]) -> list[Sequence[object]] | None:
 
 
 def _by_field(
-    samples: Sequence[PyTree], indices: Indices, first: Fields
+    samples: Sequence[PyTree], indices: SampleNumbers, first: Fields
 ) -> list[Sequence[object]]:
     """Each field's values, once all the samples prove to have the first's structure."""
     by_sample = []
@@ -216,21 +334,13 @@ def _by_field(
         values, structure = jax.tree.flatten(sample, is_field)
         if structure != first.structure:
             raise ValueError(
-                f"Sample {index} has the fields {Fields.of(sample).names} in "
-                f"{structure}, but sample {indices[0]} has {first.names} in "
-                f"{first.structure}. Every sample needs the same structure, and `None` "
-                "is not a value."
+                f"Sample {index} has the fields {few(Fields.of(sample).names)} in "
+                f"a {type(sample).__name__}, but sample {indices[0]} has "
+                f"{few(first.names)} in a {type(samples[0]).__name__}. Every sample "
+                "needs the same structure, and `None` is not a value."
             )
         by_sample.append(values)
     return list(zip(*by_sample, strict=True))
-
-
-def listed(indices: Indices, most: int | None = _INDICES_SHOWN) -> str:
-    """Some samples' indices, for a message."""
-    shown = [str(index) for index in indices[:most]]
-    if len(shown) < len(indices):
-        shown.append(f"and {len(indices) - len(shown):,} more")
-    return f"[{', '.join(shown)}]"
 
 
 def missing_value(field: str, index: int) -> ValueError:
@@ -253,11 +363,12 @@ def separate(columns: PyTree[np.ndarray]) -> list[PyTree]:
     return [structure.unflatten(values) for values in by_sample]
 
 
-def owned(column: np.ndarray) -> np.ndarray:
+def owned(column: np.ndarray | Ragged) -> np.ndarray:
     """A column that users may keep and change: it has no views into the dataset."""
-    if column.dtype != object:
-        return column
-    return objects([_own(value) for value in column])
+    if isinstance(column, Ragged) and column.kind in ("str", "json"):
+        return column.objects().view(np.ndarray)
+    array = as_array(column)
+    return objects(list(map(_own, array))) if array.dtype == object else array
 
 
 def _own(value: object) -> object:
@@ -272,13 +383,34 @@ def _own(value: object) -> object:
     return value
 
 
-def join(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Columns end to end. They become objects if their shapes or dtypes differ."""
-    if any(isinstance(column, JsonColumn) for column in columns):
-        return json_column([value for column in columns for value in column])
-    if len({(column.shape[1:], column.dtype) for column in columns}) == 1:
-        return np.concatenate(columns)
-    values = []
-    for column in columns:
-        values.extend(column)
-    return objects(values)
+def _end_to_end(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """`np.concatenate`, which would give up the GIL for each, and wait for it."""
+    first = arrays[0]
+    if first.dtype.kind not in "biuf":
+        return np.concatenate(arrays)
+    items = b"".join(cast(Any, map(np.ascontiguousarray, arrays)))
+    return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, items)
+
+
+def interleaved(rows: Sequence[Any], *pieces: Any) -> np.ndarray | Ragged:
+    """One column of several, each of which has some of its rows.
+
+    It has objects if the pieces differ in their dtypes or their numbers of axes.
+    """
+    first = pieces[0]
+    kinds = set(map(type, pieces))
+    order = np.empty(sum(map(len, rows)), np.int64)
+    order[np.concatenate(rows)] = np.arange(len(order))
+    if kinds == {np.ndarray} and len({(p.shape[1:], p.dtype) for p in pieces}) == 1:
+        column = empty((len(order), *first.shape[1:]), first.dtype, reuse=True)
+        if first[:1].nbytes <= _SMALL_ROW_BYTES:
+            return _end_to_end(pieces).take(order, axis=0, out=column, mode="clip")
+        for own, piece in zip(rows, pieces, strict=True):
+            column[own] = piece
+        return column
+    if Ragged in kinds and (whole := Ragged.joined(pieces)) is not None:
+        return whole[order]
+    pieces = tuple(map(as_array, pieces))
+    column = objects([value for piece in pieces for value in piece])[order]
+    is_json = any(isinstance(piece, JsonColumn) for piece in pieces)
+    return column.view(JsonColumn) if is_json else column

@@ -24,12 +24,13 @@ class Cuts(NamedTuple):
     starts: Int[np.ndarray, "rows axes"]
     stops: Int[np.ndarray, "rows axes"]
 
-    def within(self, name: str) -> "Cuts":
-        """The same boxes, for a source that is the field `name` of this one."""
+    def within(self, name: str) -> "Cuts | None":
+        """The same boxes, for a source that is the field `name` of this one, if cut."""
         inner = [name_within(field, name) for field in self.fields]
-        return self._replace(fields=[field for field in inner if field is not None])
+        fields = [field for field in inner if field is not None]
+        return self._replace(fields=fields) if fields else None
 
-    def at(self, rows: np.ndarray) -> "Cuts":
+    def at(self, rows: np.ndarray | slice) -> "Cuts":
         """The boxes of some of the rows."""
         return Cuts(self.fields, self.starts[rows], self.stops[rows])
 

@@ -1,10 +1,14 @@
 """Telling whether two processes have the same samples, without reading any."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from .file_kinds import is_clutter, walk
 
 
 class Fingerprint(NamedTuple):
@@ -40,3 +44,22 @@ def digest(facts: Iterable[object]) -> str:
         else:
             hashed.update(repr(fact).encode())
     return hashed.hexdigest()
+
+
+def of_files(paths: Iterable[str | os.PathLike[str]]) -> Fingerprint:
+    """That of some files, or of all in some folders: their names and their sizes.
+
+    Hosts may mount the same files in other places, so their folders do not count.
+    """
+    facts = []
+    for path in map(Path, paths):
+        if path.is_dir():
+            inside = [name for name in walk(path).files if not is_clutter(name)]
+            facts += [(name, _size(path / name)) for name in inside]
+        else:
+            facts.append((path.name, _size(path)))
+    return fingerprint("files", facts)
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.exists() else None

@@ -11,9 +11,8 @@ from typing import Any
 
 import jax
 
-from . import memory
-from .errors import Failure
 from .pickling import write_result
+from .transport import Failure, dump, load_privately
 
 in_worker = threading.Event()
 
@@ -24,7 +23,7 @@ def main(descriptor: int) -> None:
     with Connection(descriptor) as parent, contextlib.suppress(EOFError, OSError):
         sys.argv, job_descriptor, spans = parent.recv()
         try:
-            job = memory.load_privately(job_descriptor, spans)
+            job = load_privately(job_descriptor, spans)
             _, function, _classes = job  # the classes must stay alive
             outcome = None
         except BaseException as error:
@@ -50,12 +49,12 @@ def _outcome(function: Any, argument: object) -> object:
 
 def _reply(parent: Connection, segment: int, outcome: object) -> None:
     try:
-        spans = memory.dump(partial(write_result, outcome), segment)
+        spans = dump(partial(write_result, outcome), segment)
     except Exception as error:
         error.add_note(
             "Raised while a worker process pickled its samples. They should hold only "
             "arrays, numbers, text and bytes."
         )
-        spans = memory.dump(partial(write_result, Failure.of(error)), segment)
+        spans = dump(partial(write_result, Failure.of(error)), segment)
     os.close(segment)
     parent.send(spans)

@@ -1,7 +1,9 @@
 """Pickling a job for the workers, and its results for their parent."""
 
 import contextlib
+import dataclasses
 import functools
+import inspect
 import io
 import pickle
 import sys
@@ -11,12 +13,21 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
 import cloudpickle
+import equinox as eqx
+import jax
 
 from .._core.messages import warn
-from . import notebook_code
 from .reopening import Reopener
-from .settings import LibrarySettings
 
+Reduced = tuple[Any, ...]  # what `__reduce__` returns
+
+CACHED_FUNCTION = type(functools.cache(len))
+_OF_JAX = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable")
+_OF_PILLOW = (
+    ("PIL.Image", "MAX_IMAGE_PIXELS"),
+    ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
+    ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"),
+)
 _PROTOCOL = 5  # the first that leaves arrays out of the pickle
 _GENERATORS = ("Generator", "RandomState", "Random")
 _HAVE_GENERATORS = ("numpy", "random", "torch")
@@ -27,6 +38,100 @@ _BufferCallback = Callable[[pickle.PickleBuffer], bool]
 # numbers: a class from a notebook must not come back as a copy that overwrites it.
 _CLASSES: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
 _NUMBERS: dict[int, int] = {}  # in a worker: that number, by the class's own `id`
+
+
+def with_fields(cls: type, reduced: Reduced) -> Reduced:
+    """cloudpickle fills an empty class in, which is too late for Equinox's fields."""
+    if not issubclass(cls, eqx.Module):
+        return reduced
+    own = inspect.get_annotations(cls)
+    is_static = {
+        field.name: field.metadata.get("static", False)
+        for field in dataclasses.fields(cls)
+        if field.name in own
+    }
+    _, _, *filling_in = reduced
+    return _empty_module, (cls.__name__, cls.__bases__, is_static), *filling_in
+
+
+def _empty_module(
+    name: str, bases: tuple[type, ...], is_static: dict[str, bool]
+) -> type:
+    def add_fields(namespace: dict[str, Any]) -> None:
+        namespace["__annotations__"] = dict.fromkeys(is_static, Any)
+        for field, static in is_static.items():
+            namespace[field] = eqx.field(static=static, kw_only=True)
+
+    return types.new_class(name, bases, exec_body=add_fields)
+
+
+def registration(cls: type) -> Callable[[], object] | None:
+    """What makes a copy of `cls` a pytree, if `cls` has been registered as one."""
+    if issubclass(cls, eqx.Module | tuple) or not jax.tree_util.is_tree_node(cls):
+        return None
+    if hasattr(cls, "tree_flatten_with_keys"):
+        return functools.partial(jax.tree_util.register_pytree_with_keys_class, cls)
+    if hasattr(cls, "tree_flatten"):
+        return functools.partial(jax.tree_util.register_pytree_node_class, cls)
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls) if field.init]
+        probe = object.__new__(cls)
+        for name in names:
+            object.__setattr__(probe, name, name)
+        data = jax.tree.leaves(probe)
+        if set(data) <= set(names):
+            static = [name for name in names if name not in data]
+            register = jax.tree_util.register_dataclass
+            return functools.partial(register, cls, data, static)
+    warn(
+        f"In worker processes, `{cls.__name__}` is not a pytree. Move it and its "
+        "registration to a module that can be imported."
+    )
+    return None
+
+
+def reduce_cached_function(function: Any) -> Reduced:
+    return _cached, (function.__wrapped__, function.cache_parameters())
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+def reduce_cached_property(cached: functools.cached_property[Any]) -> Reduced:
+    """In Python 3.11 it holds a lock."""
+    return functools.cached_property, (cached.func,), {"attrname": cached.attrname}
+
+
+class LibrarySettings:
+    """Unpickling it gives a worker the settings that its parent had on pickling."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        of_jax = {name: jax.config.values[name] for name in _OF_JAX}
+        variables = [
+            (sys.modules[module], name, getattr(sys.modules[module], name))
+            for module, name in _OF_PILLOW
+            if module in sys.modules
+        ]
+        torch_dtype = None
+        if torch := sys.modules.get("torch"):
+            torch_dtype = torch.get_default_dtype()
+            if torch_dtype == torch.float32:
+                torch_dtype = None  # so that a worker need not import torch
+        return _apply, (of_jax, variables, torch_dtype)
+
+
+def _apply(
+    of_jax: dict[str, object],
+    variables: list[tuple[object, str, object]],
+    torch_dtype: object,
+) -> None:
+    for name, value in of_jax.items():
+        jax.config.update(name, value)
+    for module, name, value in variables:
+        setattr(module, name, value)
+    if torch_dtype is not None:
+        sys.modules["torch"].set_default_dtype(torch_dtype)
 
 
 class _JobPickler(cloudpickle.Pickler):
@@ -46,9 +151,9 @@ class _JobPickler(cloudpickle.Pickler):
         kind = type(obj)
         self.last_kind = kind.__name__
         if kind is functools.cached_property:
-            return notebook_code.reduce_cached_property(obj)
-        if kind is notebook_code.CACHED_FUNCTION and not self._has_a_name(obj):
-            return notebook_code.reduce_cached_function(obj)
+            return reduce_cached_property(obj)
+        if kind is CACHED_FUNCTION and not self._has_a_name(obj):
+            return reduce_cached_function(obj)
         if kind.__name__ in _GENERATORS and _package(kind) in _HAVE_GENERATORS:
             self.has_generator = True
         return self._reopener.reduce(obj) or NotImplemented
@@ -60,7 +165,7 @@ class _JobPickler(cloudpickle.Pickler):
         if not is_copied_class:
             return reduced
         self.classes[id(code)] = code
-        return notebook_code.with_fields(code, cast(Any, reduced))
+        return with_fields(code, cast(Any, reduced))
 
     def _has_a_name(self, function: Any) -> bool:
         """Whether a worker can find `function` by its module and its name."""
@@ -111,7 +216,7 @@ class _ClassesSoFar:
 
     def __reduce__(self) -> tuple[Any, ...]:
         _CLASSES.update(self._classes)
-        registrations = map(notebook_code.registration, self._classes.values())
+        registrations = map(registration, self._classes.values())
         return _learn_classes, (dict(self._classes), list(filter(None, registrations)))
 
 

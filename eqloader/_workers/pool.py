@@ -11,11 +11,10 @@ from typing import Any, Generic, TypeVar
 import jax
 
 from .._core.pool import Pool
-from . import memory
 from .child import in_worker
 from .crew import Crew, Job, Task
-from .errors import Failure
 from .pickling import write_job
+from .transport import Failure, Segment, dump
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -40,8 +39,8 @@ class ProcessPool(Generic[T, U]):
             raise ValueError("`processes=` needs Linux or macOS. Use `threads=`.")
         self.size = size
         self._function = function
-        segment = memory.Segment()
-        spans = memory.dump(partial(write_job, function), segment.descriptor)
+        segment = Segment()
+        spans = dump(partial(write_job, function), segment.descriptor)
         self._job = Job(segment, spans)
         self._crew: Crew | None = None
         self._lock = threading.Lock()

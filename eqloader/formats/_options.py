@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from .._api.as_source import as_source
 from .._core.checks import local_path, one_of, whole_number
 from .._core.messages import option, printable
-from .._sources.adapters import as_source
-from .._sources.store.reader import Store
-from ._containers.tree import file_on_disk
+from .._store.reader import Store
+from ._containers.file import file_on_disk
 from ._tables.text import lines
 
 Classes = Sequence[str] | str | os.PathLike[str] | None

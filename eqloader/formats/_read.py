@@ -2,24 +2,176 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._api.as_source import as_source
 from .._core.checks import local_path, one_of
-from .._core.messages import option, printable
-from .._sources.adapters import as_source
+from .._core.messages import option, printable, some_of, warn
+from .._sources.adapters.folders import doubt_about_classes
+from .._sources.arrangement import split_kind
 from .._sources.base import Source
-from .._sources.store import manifest
-from ._choice import choose_layout
-from ._containers.locate import locate
+from .._store import manifest
+from ._containers.file import Tree
+from ._containers.locate import is_archive, locate, mount
 from ._download import Download
 from ._layouts import LAYOUTS
-from ._numbering import warn_if_numbered_otherwise
+from ._layouts.base import Fit, Layout
 from ._options import Classes, Options
+from ._splits import ALL
 from ._stream import SampleStream, Stream
 
+MAX_ARCHIVE_DEPTH = 3  # as in a zip of a tar of tars
 _STORE = "store"
 _FOR_EVERY_LAYOUT = ("classes", "fields", "layout", "encoding", "vocabularies")
+
+
+def choose_layout(tree: Tree, given: Options) -> tuple[Download, Layout]:
+    """The files with their archives opened, as far as needed, and how to read them."""
+    download = Download(tree, given)
+    fits = _fits(download)
+    for _ in range(MAX_ARCHIVE_DEPTH):
+        if not _needs_mounting(download, fits):
+            break
+        download = _mounted(download)
+        fits = _fits(download)
+
+    if given.layout is not None:
+        return download, LAYOUTS[given.layout]
+    best = max(fits.values())
+    names = [name for name, fit in fits.items() if fit == best]
+    if best >= Fit.LIKELY and len(names) == 1:
+        return download, LAYOUTS[names[0]]
+    if len(download.arranged) > 1:
+        download.choose(download.arranged)  # the split comes first, and may settle it
+    raise _unclear(download, fits)
+
+
+def _fits(download: Download) -> dict[str, Fit]:
+    """The evidence for each layout, unless the user has named one."""
+    if download.given.layout is not None:
+        return {}
+    return {name: layout.fit(download) for name, layout in LAYOUTS.items()}
+
+
+def _needs_mounting(download: Download, fits: Mapping[str, Fit]) -> bool:
+    archives = [file for file in download.files if is_archive(file)]
+    if not archives:
+        return False
+    if download.given.layout == "webdataset":
+        return not any(file.suffix == ".tar" for file in archives)
+    if any(fit == Fit.CERTAIN for fit in fits.values()):
+        return False
+    if download.images:
+        # Beside a preview or two, the archives are the data. Beside more, a copy.
+        are_few = len(download.images) <= len(archives)
+        return are_few and not any("/" in name for name in download.images)
+    return not _is_unpacked(download)
+
+
+def _is_unpacked(download: Download) -> bool:
+    """Whether Parquet files, or files that are named like an archive, lie beside it."""
+    stems = {x.name.partition(".")[0] for x in download.files if is_archive(x)}
+    others = [file for file in download.files if not is_archive(file)]
+    if any(file.suffix == ".parquet" for file in others):
+        return True
+    tops = {file.name.partition("/")[0].partition(".")[0] for file in others}
+    has_labels = download.given.labels is not None or len(tops) > 1
+    return stems <= tops and not has_labels
+
+
+def _mounted(download: Download) -> Download:
+    """Archives that are named after other splits stay shut."""
+    given = download.given
+    files = download.files
+    wanted = split_kind(given.split or ALL)
+    kinds = {file: split_kind(file.base) for file in files if is_archive(file)}
+    shut = []
+    if wanted is not None and wanted in kinds.values():
+        shut = [
+            file
+            for file, kind in kinds.items()
+            if kind not in (None, wanted, "trainval")
+        ]
+    opened = [file for file in files if file not in shut]
+    tree = mount(opened, download.where, given.encoding, as_folders=len(files) > 1)
+    mounted = Download(tree, given)
+    mounted.account.other_splits = [
+        *download.account.other_splits,
+        *(file.name for file in shut),
+    ]
+    return mounted
+
+
+def _unclear(download: Download, fits: Mapping[str, Fit]) -> ValueError:
+    where = download.where
+    ranked = sorted(fits, key=lambda name: -fits[name])
+    names = [name for name in ranked if fits[name] > Fit.NONE]
+    if download.given.labels is not None:
+        names = [name for name in names if "labels" in LAYOUTS[name].options]
+    if not download.files:
+        return ValueError(f"{where} holds no files. Check the path.")
+    if not names and download.given.labels is not None:
+        return ValueError(
+            f"{option('labels')} does not apply to {where}. It takes a table, COCO's "
+            "JSON, or a folder of label maps or of VOC's XML, for a source that holds "
+            "images."
+        )
+    if not names:
+        examples = some_of([file.base for file in download.files])
+        return ValueError(
+            f"The format of {where} is not known ({examples}). If it is one of "
+            f"{', '.join(LAYOUTS)}, name it with {option('layout')}. If not, read the "
+            "samples yourself for `eql.write_store`."
+        )
+    doubts = map(doubt_about_classes, download.arranged.values())
+    cause = next((f": {doubt}" for doubt in doubts if doubt), "")
+    choices = " or ".join(option("layout", name) for name in names)
+    if download.images and download.given.labels is None:
+        choices += f", or name the images' annotations with {option('labels')}"
+    return ValueError(f"It is not clear how to read {where}{cause}. Pass {choices}.")
+
+
+def warn_if_numbered_otherwise(
+    stream: Stream, download: Download, layout: Layout
+) -> None:
+    """A split that lacks a class, or has one more, shifts the numbers after it."""
+    ours = _vocabularies(stream)
+    if not ours or layout.lists_classes or download.given.classes is not None:
+        return
+    training = [
+        name for name in download.account.other_splits if split_kind(name) == "train"
+    ]
+    if not training or download.given.vocabularies:
+        return
+    fix = f"Pack that split first, and name its store in {option('classes')}"
+    given = dataclasses.replace(download.given, split=training[0])
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they are about that split
+            theirs = _vocabularies(layout.read(Download(download.tree, given)))
+    except ValueError:
+        warn(
+            f"In {download.where}, the training split was not read, and may give its "
+            f"classes other numbers. {fix}."
+        )
+        return
+    for name, values in ours.items():
+        codes = {value: code for code, value in enumerate(theirs.get(name, ()))}
+        if any(codes.get(value, code) != code for code, value in enumerate(values)):
+            warn(
+                f"In {download.where}, the training split gives the values of {name!r} "
+                f"other numbers. {fix}."
+            )
+
+
+def _vocabularies(data: object) -> dict[str, list[str]]:
+    if not isinstance(data, Stream):
+        return {}
+    found = dict(data.metadata.get("categories", {}))
+    if data.classes is not None:
+        found["label"] = list(data.classes)
+    return found
 
 
 class Reading(NamedTuple):

@@ -6,8 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from .._core.messages import option
-from .._sources.arrangement import NO_SPLIT
-from .._sources.splits import split_kind, split_word
+from .._sources.arrangement import NO_SPLIT, split_kind, split_word
 from ._containers.file import File
 from ._containers.locate import without_suffix
 

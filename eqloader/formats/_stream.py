@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from .._sources.base import Source
-from .._sources.store.feed import MEANINGS, Block, Feed, Json
+from .._sources.meanings import Meanings, of_metadata
+from .._store.feed import Block, Feed, Json
 from ._containers.file import File
 
 Sample = dict[str, Any]  # a value may be a `File` that is not read yet, or a `Json`
@@ -62,9 +63,8 @@ class SampleStream(Feed):
         """The number of samples, or 0 where only reading them all would tell."""
         return self._stream.length or 0
 
-    def _meanings(self) -> dict[str, object]:
-        metadata = self._stream.metadata
-        return {key: metadata[key] for key in MEANINGS if key in metadata}
+    def _meanings(self) -> Meanings:
+        return of_metadata(self._stream.metadata, self.classes)
 
     def _to_store(self) -> Iterator[Sample | Block]:
         if self._stream.blocks is not None:

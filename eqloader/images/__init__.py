@@ -43,24 +43,15 @@ Annotations follow the crop and `RandomFlip`. They do not follow `Custom`, and
 
 from ._crop_boxes import crop_boxes
 from ._decode import Decode
-from ._ops.center_crop import CenterCrop
-from ._ops.channels_first import ChannelsFirst
-from ._ops.color_jitter import ColorJitter
-from ._ops.custom import Custom
+from ._ops.colours import ColorJitter, Grayscale, Solarize
+from ._ops.composing import Custom, RandomApply, Views
+from ._ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
 from ._ops.gaussian_blur import GaussianBlur
-from ._ops.grayscale import Grayscale
-from ._ops.letterbox import Letterbox
-from ._ops.normalize import Normalize
-from ._ops.rand_augment import RandAugment
-from ._ops.random_apply import RandomApply
-from ._ops.random_crop import RandomCrop
+from ._ops.output import ChannelsFirst, Normalize
+from ._ops.policy import RandAugment, TrivialAugment
 from ._ops.random_erasing import RandomErasing
 from ._ops.random_flip import RandomFlip
-from ._ops.random_resized_crop import RandomResizedCrop
-from ._ops.resize import Resize
-from ._ops.solarize import Solarize
-from ._ops.trivial_augment import TrivialAugment
-from ._ops.views import Views
+from ._ops.resize import Letterbox, Resize
 
 __all__ = [
     "CenterCrop",

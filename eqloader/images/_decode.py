@@ -1,23 +1,35 @@
 """`Decode`."""
 
+import contextlib
+import math
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import Tracer
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt8
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt8, UInt32
 
 from .._core.checks import flag, one_of, whole_number
-from .._core.roles import IMAGE_NAMES, Roles, freeze_roles
+from .._core.chunk import Chunk
+from .._core.fields import IMAGE_NAMES, Fields, Roles, freeze_roles
+from .._core.pool import ThreadPool, cpu_count
 from .._core.settings import Device
 from .._order import keys
+from .._order.keys import HostKey, sample_seeds
 from .._pixels.headers import MAX_PIXELS
 from .._sources.base import Source
-from ._decoder import Decoder, Options
-from ._on_arrays import ArrayDecoder
+from ._column import is_image_shape
+from ._decoder import DecodeOptions, Decoder
 from ._recipe import Recipe
+from ._stages import CollectImages, PlanImages, StartDecoding
 
+if TYPE_CHECKING:
+    from ._engines.dali_gpu import GpuEngine
+
+_IMAGE_AXES = 3  # height, width and channels
 _LARGEST_MAX_PIXELS = 2**62
 _DECODER_DEFAULTS = {
     "region_decoding": None,  # ours; the rest are arguments of DALI's GPU decoder
@@ -31,6 +43,107 @@ _DECODER_DEFAULTS = {
     "preallocate_width_hint": 0,
     "preallocate_height_hint": 0,
 }
+
+
+class ArrayDecoder:
+    """Decodes each device's images on that device, and keeps its engines."""
+
+    def __init__(self, options: DecodeOptions) -> None:
+        self._options = options._replace(fields=None, size_field=None)
+        self._decoders: dict[tuple[int, Device], Decoder] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[DecodeOptions]]:
+        return ArrayDecoder, (self._options,)  # an engine cannot be pickled
+
+    def __call__(
+        self, pixels: UInt8[Array, "*batch height width channels"], key: HostKey | None
+    ) -> PyTree[Array]:
+        if pixels.ndim <= _IMAGE_AXES:
+            raise ValueError(f"Expected (batch, h, w, channels), not {pixels.shape}.")
+        batch_shape = pixels.shape[:-_IMAGE_AXES]
+        image_shape = pixels.shape[-_IMAGE_AXES:]
+        if pixels.dtype != np.uint8 or not is_image_shape(image_shape):
+            raise TypeError(
+                f"Expected uint8 pixels in HWC order, but each image is {pixels.dtype} "
+                f"with shape {image_shape}. Use `eqloader.transforms` for other dtypes."
+            )
+        sharding = pixels.sharding
+        if sharding.shard_shape(pixels.shape)[-_IMAGE_AXES:] != image_shape:
+            raise ValueError("Each image must lie whole on a device.")
+        if isinstance(sharding, NamedSharding):
+            spec = PartitionSpec(*sharding.spec[: len(batch_shape)])
+            sharding = sharding.update(spec=spec)
+
+        # In NumPy, since the device would make them only after the running step.
+        positions = np.arange(math.prod(batch_shape), dtype=np.uint32)
+        epoch = np.zeros(1, np.int32)
+        seeds = sample_seeds(key, epoch, positions.reshape(batch_shape))
+
+        by_device = []
+        for shard in pixels.addressable_shards:
+            own_seeds = seeds[shard.index[:-_IMAGE_AXES]].reshape(-1, 2)
+            by_device.append(self._on_device(shard.data, own_seeds))
+        views = []
+        for shards in zip(*by_device, strict=True):
+            shape = (*batch_shape, *shards[0].shape[len(batch_shape) :])
+            views.append(
+                jax.make_array_from_single_device_arrays(shape, sharding, list(shards))
+            )
+        return self._options.recipe.pack(views)
+
+    def _on_device(
+        self, pixels: Array, seeds: UInt32[np.ndarray, "count 2"]
+    ) -> list[Array]:
+        """Each view of one device's images."""
+        (device,) = pixels.devices()
+        count = len(seeds)
+        if (count, device) not in self._decoders:
+            groups = [(range(count), device)]
+            self._decoders[count, device] = Decoder(self._options, groups)
+        decoder = self._decoders[count, device]
+
+        flat = _reshape(pixels, (count, *pixels.shape[-_IMAGE_AXES:]))
+        if decoder.engine.name == "gpu":
+            sizes = np.tile(flat.shape[1:3], (count, 1))
+            plan = self._options.recipe.plan(sizes, seeds)
+            views = cast("GpuEngine", decoder.engine).on_device(_rgb(flat), plan)
+        else:
+            views = _through_the_host(decoder, jax.device_get(flat), seeds)
+        batch_shape = pixels.shape[:-_IMAGE_AXES]
+        return [_reshape(view, (*batch_shape, *view.shape[1:])) for view in views]
+
+
+def _through_the_host(
+    decoder: Decoder, pixels: np.ndarray, seeds: np.ndarray
+) -> list[Array]:
+    stages = [
+        PlanImages(decoder, keyed=True),
+        StartDecoding(decoder, settings=None),
+        CollectImages(decoder),
+    ]
+    chunk = Chunk.of_samples(np.arange(len(pixels)), seeds)
+    chunk = chunk._replace(fields=Fields.of(pixels))
+    with contextlib.closing(ThreadPool(cpu_count())) as pool:
+        chunk = chunk.through(stages, pool)
+    return jax.tree.leaves(chunk.fields.values)
+
+
+# Each of these launches a computation, behind the running step, only where it must.
+
+
+def _reshape(pixels: Array, shape: tuple[int, ...]) -> Array:
+    if pixels.shape == shape:
+        return pixels
+    return pixels.reshape(shape)
+
+
+def _rgb(pixels: Array) -> Array:
+    channels = pixels.shape[-1]
+    if channels == 3:
+        return pixels
+    if channels == 4:
+        return pixels[..., :3]
+    return pixels[..., :1].repeat(3, axis=-1)
 
 
 class Decode:
@@ -92,7 +205,7 @@ class Decode:
         region_decoding = gpu_options.pop("region_decoding")
         if region_decoding is not None:
             region_decoding = flag("region_decoding", region_decoding)
-        self._options = Options(
+        self._options = DecodeOptions(
             recipe=Recipe(operations),
             fields=freeze_roles(fields),
             engine=one_of("engine", engine, "auto", "gpu", "cpu", "pillow"),
@@ -172,7 +285,7 @@ def decoder_for(
 ) -> Decoder:
     """`decode` at work for a loader of `source`. `Decoder` explains the arguments."""
     # Users' code may give other bytes for the same index, so its headers are not kept.
-    repeatable = source._vectorised and not preprocessed
+    repeatable = source._info.is_plain and not preprocessed
     return Decoder(
         decode._options,
         groups,
@@ -180,4 +293,5 @@ def decoder_for(
         overlap=overlap,
         length=len(source) if repeatable else None,
         file_names=source.names,
+        meanings={} if preprocessed else source._info.meanings,
     )

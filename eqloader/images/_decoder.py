@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.roles import FrozenRoles
+from .._core.fields import FrozenRoles
 from .._core.settings import Device, default_device
-from ._engines.base import Group, Setup
+from .._sources.meanings import Meanings
+from ._column import HeaderReader
+from ._engines.base import DecodeGroup, Setup
 from ._engines.choice import make_engine
-from ._header_table import HeaderReader
 from ._recipe import Recipe
 
 
-class Options(NamedTuple):
+class DecodeOptions(NamedTuple):
     """The checked arguments of a `Decode`."""
 
     recipe: Recipe
@@ -40,22 +41,30 @@ class Decoder:
         length: The dataset's length, if an index always gives the same bytes. Each
             header is then read only once.
         file_names: The name of each sample, for messages.
+        meanings: Those of the fields.
 
     Attributes:
+        palettes: The colours of each field that holds indices into a palette.
         blank_maps: For each field of maps, an empty map of its dtype and channels.
         warned_of_proportions: Whether the user has heard of images that share no crop.
     """
 
     def __init__(
         self,
-        options: Options,
+        options: DecodeOptions,
         groups: Sequence[tuple[range, Device | None]],
         *,
         threads: int | None = None,
         overlap: bool = False,
         length: int | None = None,
         file_names: Sequence[str] | None = None,
+        meanings: Meanings | None = None,
     ) -> None:
+        self.palettes = {
+            name: np.frombuffer(bytes.fromhex(own.palette), np.uint8).reshape(-1, 3)
+            for name, own in (meanings or {}).items()
+            if own.palette
+        }
         self.options = options
         self.file_names = file_names
         self.blank_maps: dict[str, np.ndarray] = {}
@@ -81,13 +90,13 @@ class Decoder:
         return self._header_readers.setdefault(field, fresh)
 
 
-def _end_to_end(groups: Sequence[tuple[range, Device | None]]) -> list[Group]:
+def _end_to_end(groups: Sequence[tuple[range, Device | None]]) -> list[DecodeGroup]:
     """Where the groups lie in a chunk, which holds them end to end."""
     placed = []
     first = 0
     for rows, device in groups:
         placed.append(
-            Group(range(first, first + len(rows)), device or default_device())
+            DecodeGroup(range(first, first + len(rows)), device or default_device())
         )
         first += len(rows)
     return placed

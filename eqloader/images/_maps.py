@@ -6,20 +6,20 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from PIL import Image
 
-from .._pixels import depth, files
-from .._pixels.files import UPRIGHT, Encoded
+from .._pixels import files
+from .._pixels.files import UPRIGHT, Encoded, garbling, loss_in_reading
 from .._pixels.headers import Header, read_header
 from .._sources.columns import to_array
 from ._ops.base import Size
 
-Map = Shaped[np.ndarray, "height width *channels"]
+LabelMap = Shaped[np.ndarray, "height width *channels"]
 Matrix = Float[np.ndarray, "3 3"]
 
 
 class StoredMap(NamedTuple):
     """A map as it is stored, and its own EXIF orientation."""
 
-    values: Map
+    values: LabelMap
     orientation: int
 
 
@@ -61,7 +61,7 @@ def frame_told_by(stored: StoredMap, photo: Header) -> str | None:
     return "upright"
 
 
-def _classes(image: Image.Image) -> Map:
+def _classes(image: Image.Image) -> LabelMap:
     if len(image.getbands()) != 1 or image.mode == "F":
         raise ValueError(
             f"its mode is {image.mode}, and a label map needs class numbers: a "
@@ -73,11 +73,7 @@ def _classes(image: Image.Image) -> Map:
 def _check_exact(data: Encoded, role: str) -> None:
     """Classes are what Pillow shows, and values are what the file holds."""
     image = files.open_image(data)
-    loss = (
-        depth.garbling(image)
-        if role == "labels"
-        else depth.loss_in_reading(data, image)
-    )
+    loss = garbling(image) if role == "labels" else loss_in_reading(data, image)
     if loss:
         raise ValueError(
             f"Pillow would not keep its values, since {loss}. Read it into an array in "
@@ -85,7 +81,7 @@ def _check_exact(data: Encoded, role: str) -> None:
         )
 
 
-def nearest(source: Map, matrix: Matrix, size: Size, fill: np.ndarray) -> Map:
+def nearest(source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray) -> LabelMap:
     """Move a map into an output of `size`. What comes from outside it is `fill`."""
     scale_x, x_from_y, shift_x = matrix[0].tolist()
     y_from_x, scale_y, shift_y = matrix[1].tolist()
@@ -98,8 +94,13 @@ def nearest(source: Map, matrix: Matrix, size: Size, fill: np.ndarray) -> Map:
 
 
 def _nearest_along(
-    source: Map, axis: int, scale: float, shift: float, length: int, fill: np.ndarray
-) -> Map:
+    source: LabelMap,
+    axis: int,
+    scale: float,
+    shift: float,
+    length: int,
+    fill: np.ndarray,
+) -> LabelMap:
     centres = (np.arange(length) + 0.5 - shift) / scale
     outside = (centres < 0) | (centres >= source.shape[axis])
     moved = source.take(centres.astype(np.intp), axis=axis, mode="clip")
@@ -107,7 +108,9 @@ def _nearest_along(
     return moved
 
 
-def _nearest_by_pixel(source: Map, matrix: Matrix, size: Size, fill: np.ndarray) -> Map:
+def _nearest_by_pixel(
+    source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray
+) -> LabelMap:
     centre_y, centre_x = np.indices(size) + 0.5
     centres = np.stack([centre_x, centre_y, np.ones(size)])
     places = np.tensordot(np.linalg.inv(matrix)[:2], centres, axes=1)

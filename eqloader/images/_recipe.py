@@ -20,8 +20,7 @@ from ._ops.base import (
     Sizes,
     Window,
 )
-from ._ops.given import as_operation
-from ._ops.views import Views
+from ._ops.composing import Views, as_operation
 
 T = TypeVar("T")
 
@@ -30,7 +29,7 @@ _RGB_CHANNELS = 3
 _PLACE_OF_THE_CROP = 0
 
 
-class View(NamedTuple):
+class Branch(NamedTuple):
     """The operations that make one output.
 
     Attributes:
@@ -184,7 +183,7 @@ def _following(
     )
 
 
-def _draw_edits(view: View, number: int, seeds: Seeds) -> tuple[Parameters, ...]:
+def _draw_edits(view: Branch, number: int, seeds: Seeds) -> tuple[Parameters, ...]:
     size = view.crop.size
     parameters = []
     for place, edit in enumerate(view.edits, start=_PLACE_OF_THE_CROP + 1):
@@ -204,7 +203,7 @@ def _crop_matrices(window: Window, region_start: Sizes) -> Matrices:
     return matrices
 
 
-def _checked_view(given: Sequence[object]) -> View:
+def _checked_view(given: Sequence[object]) -> Branch:
     operations = [as_operation(item) for item in given]
     if not operations or not isinstance(operations[0], AbstractCrop):
         raise ValueError(
@@ -224,7 +223,7 @@ def _checked_view(given: Sequence[object]) -> View:
         edits.append(operation)
         channels = operation._traits.new_channels or channels
         dtype = operation._traits.new_dtype or dtype
-    return View(operations[0], tuple(edits), dtype)
+    return Branch(operations[0], tuple(edits), dtype)
 
 
 def _check_fit(edit: AbstractEdit, before: list[AbstractEdit], channels: int) -> None:

@@ -1,33 +1,69 @@
 """The stages of a `Decode`: one thread plans, one starts the engine, and one waits."""
 
 from collections import Counter
+from collections.abc import Collection
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from .._core.batch import Pieces
 from .._core.chunk import Chunk, Stage
-from .._core.fields import Fields
+from .._core.fields import Fields, roles_of
 from .._core.messages import warn
 from .._core.pool import Pool
-from .._core.roles import roles_of
 from .._core.settings import Settings
-from ._annotated_fields import move_annotations
+from .._sources.columns import objects
+from ._annotations import move_annotations
 from ._column import ImageColumn
 from ._decoder import Decoder
-from ._engines.base import Views
-from ._engines.device_queues import DeviceQueues
+from ._engines.base import Decoded, DeviceQueues
 from ._faults import Faults
-from ._pairs import pair_up
+
+
+class Pairing(NamedTuple):
+    """For each field and row, the size of the image whose crop it follows.
+
+    Attributes:
+        leaders: That of the sample's smallest image with the same proportions. A larger
+            one can always match its region to the nearest pixel.
+        odd_rows: The rows whose images do not all have the same proportions.
+    """
+
+    leaders: Int[np.ndarray, "fields batch 2"]
+    odd_rows: list[int]
+
+
+def pair_up(
+    sizes: Int[np.ndarray, "fields batch 2"], skipped: Collection[int]
+) -> Pairing:
+    is_kept = ~np.isin(np.arange(sizes.shape[1]), list(skipped))
+    leaders = sizes.copy()
+    is_odd = np.zeros(sizes.shape[1], bool)
+    for own, leader in zip(sizes, leaders, strict=True):
+        for other in sizes:
+            is_alike = _have_one_proportion(own, other)
+            is_smaller = other.prod(axis=1) < leader.prod(axis=1)
+            follows = is_alike & is_smaller & is_kept
+            leader[follows] = other[follows]
+            is_odd |= ~is_alike & is_kept
+    return Pairing(leaders, np.flatnonzero(is_odd).tolist())
+
+
+def _have_one_proportion(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether one factor scales one to the other, but for the rounding of each side."""
+    crossed = first * second[:, ::-1]
+    longest_sides = np.maximum(first, second).max(axis=1)
+    return abs(crossed[:, 0] - crossed[:, 1]) < longest_sides
 
 
 class _Started(NamedTuple):
     """A column of images that the engine is working on."""
 
     images: ImageColumn
-    groups: list[Future[Views]]
+    groups: list[Future[Decoded]]
 
 
 class PlanImages(Stage):
@@ -52,6 +88,8 @@ class PlanImages(Stage):
         images: dict[str, ImageColumn] = {}
         for (name, column), role in zip(chunk.fields.items(), roles, strict=True):
             if role == "image":
+                if (palette := self._decoder.palettes.get(name)) is not None:
+                    column = objects([palette[indices] for indices in column])
                 column = images[name] = ImageColumn(
                     column,
                     indices,
@@ -143,7 +181,8 @@ class CollectImages(Stage):
                 by_view = zip(*by_group, strict=True)
                 column = self._recipe.pack([Pieces(view) for view in by_view])
             values.append(column)
-        # With `Views` a field has become a tuple, whose items are fields of their own.
+        # With `Views` a field has become a tuple, whose items are fields of their
+        # own.
         tree = chunk.fields.with_values(values).tree()
         return chunk._replace(fields=Fields.of(tree), decoded=_decoded(chunk))
 

@@ -68,12 +68,11 @@ assert flipped["id"] == 7
 from ._affine import RandomAffine
 from ._color_jitter import ColorJitter
 from ._crop import CenterCrop, RandomCrop
-from ._cutmix import CutMix
 from ._cutout import Cutout
 from ._flip import RandomFlip
 from ._floats import Normalize, ToFloat
 from ._layout import ChannelsFirst, ChannelsLast
-from ._mixup import Mixup
+from ._mixing import CutMix, Mixup
 from ._resize import RandomResizedCrop, Resize
 
 __all__ = [

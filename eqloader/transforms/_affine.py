@@ -7,11 +7,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.checks import interval, number, one_of
-from .._core.roles import FrozenRoles, Role, Roles, freeze_roles
+from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
 from .._pixels import resampling
-from ._draws import between, required_key, uniform
-from ._geometric import fill_for, interpolation_for
-from ._sample import Sample
+from ._sample import (
+    Changer,
+    between,
+    fill_for,
+    interpolation_for,
+    required_key,
+    uniform,
+)
 
 _INTERPOLATIONS = ("nearest", "bilinear")
 _SMALLEST_SCALE = 1e-6  # the inverse map divides by it
@@ -96,7 +101,7 @@ class RandomAffine(eqx.Module):
             ValueError: If there is no key, a dtype cannot hold its fill, or the sample
                 does not suit `fields`.
         """
-        parts = Sample(sample, self.fields)
+        parts = Changer(sample, self.fields)
         key = required_key(self, key)
         forward, inverse = self._matrices(parts.size, key)
 

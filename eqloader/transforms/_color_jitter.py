@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.checks import interval
-from .._core.roles import FrozenRoles, Roles, freeze_roles
+from .._core.fields import FrozenRoles, Roles, freeze_roles
 from .._pixels.resampling import as_float, to_dtype
-from ._draws import between, required_key, uniform
-from ._sample import Sample
-from ._values import white_of
+from ._sample import Changer, between, required_key, uniform, white_of
 
 _LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in grey
 _UNCHANGED = (1, 1)  # the range of a factor that does nothing
@@ -76,7 +74,7 @@ class ColorJitter(eqx.Module):
                 neither 1 nor 3 channels, or the sample does not suit `fields`.
         """
         draws = uniform(required_key(self, key), (3,))
-        return Sample(sample, self.fields).map_images(partial(self._jitter, draws))
+        return Changer(sample, self.fields).map_images(partial(self._jitter, draws))
 
     def _jitter(self, draws: Float[Array, "3"], image: Array) -> Array:
         values = jnp.atleast_3d(as_float(image))

@@ -6,10 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int32, PRNGKeyArray, PyTree
 
 from .._core.checks import height_and_width, whole_number
-from .._core.roles import FrozenRoles, Role, Roles, freeze_roles
-from ._draws import required_key, uniform
-from ._geometric import Size, fill_for, scale_and_shift
-from ._sample import Sample
+from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
+from ._sample import Changer, Size, fill_for, required_key, scale_and_shift, uniform
 
 
 class RandomCrop(eqx.Module):
@@ -69,7 +67,7 @@ class RandomCrop(eqx.Module):
             ValueError: If there is no key, the window is larger than the padded image,
                 a dtype cannot hold its fill, or the sample does not suit `fields`.
         """
-        parts = Sample(sample, self.fields)
+        parts = Changer(sample, self.fields)
         spare = [
             side + 2 * self.padding - wanted
             for side, wanted in zip(parts.size, self.size, strict=True)
@@ -138,7 +136,7 @@ class CenterCrop(eqx.Module):
             ValueError: If a dtype cannot hold its fill, or the sample does not suit
                 `fields`.
         """
-        parts = Sample(sample, self.fields)
+        parts = Changer(sample, self.fields)
         padding = []
         corner = []
         for side, wanted in zip(parts.size, self.size, strict=True):
@@ -152,7 +150,7 @@ class CenterCrop(eqx.Module):
 
 def _pad_and_cut(
     crop: RandomCrop | CenterCrop,
-    parts: Sample,
+    parts: Changer,
     padding: list[tuple[int, int]],
     corner: Int32[Array, "2"],
 ) -> PyTree:

@@ -1,15 +1,36 @@
 """Hiding a random rectangle of an image."""
 
+from collections.abc import Sequence
+
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray, PyTree
 
 from .._core.checks import height_and_width, number
-from .._core.roles import FrozenRoles, Roles, freeze_roles
-from ._draws import required_key, uniform
-from ._rectangle import rectangle
-from ._sample import Sample
-from ._values import fill_like
+from .._core.fields import FrozenRoles, Roles, freeze_roles
+from ._sample import Changer, fill_like, required_key, uniform
+
+
+def rectangle(
+    size: Sequence[int], centre: Float[Array, "2"], sides: Int32[Array, "2"]
+) -> Bool[Array, "height width"]:
+    """True inside a rectangle, which may reach over the edge.
+
+    Args:
+        size: The image's height and width.
+        centre: The rectangle's `(y, x)` centre, as shares of `size`.
+        sides: Its height and width, in pixels.
+    """
+
+    def covered(axis: int) -> Bool[Array, " pixels"]:
+        middle = (centre[axis] * size[axis]).astype("int32")
+        first = middle - sides[axis] // 2
+        pixels = jnp.arange(size[axis], dtype="int32")
+        return (pixels >= first) & (pixels < first + sides[axis])
+
+    along_y = covered(0)
+    along_x = covered(1)
+    return along_y[:, None] & along_x[None, :]
 
 
 class Cutout(eqx.Module):
@@ -76,4 +97,4 @@ class Cutout(eqx.Module):
                 hidden = hidden[..., None]
             return jnp.where(hidden, fill_like(image, "fill", self.fill), image)
 
-        return Sample(sample, self.fields).map_images(cut)
+        return Changer(sample, self.fields).map_images(cut)

@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from .._core.checks import number, one_of
-from .._core.roles import FrozenRoles, Role, Roles, freeze_roles
+from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
 from .._pixels import resampling
-from ._draws import required_key, uniform
-from ._geometric import scale_and_shift
-from ._sample import Sample
+from ._sample import Changer, required_key, scale_and_shift, uniform
 
 _REVERSED_AXIS = {"horizontal": 1, "vertical": 0}
 
@@ -63,7 +61,7 @@ class RandomFlip(eqx.Module):
             TypeError: If `sample` is a `Batch`.
             ValueError: If there is no key, or the sample does not suit `fields`.
         """
-        parts = Sample(sample, self.fields)
+        parts = Changer(sample, self.fields)
         axis = _REVERSED_AXIS[self.axis]
         flip = uniform(required_key(self, key), ()) < self.p
 

@@ -9,10 +9,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from .._core.checks import mean_and_std
-from .._core.roles import FrozenRoles, Roles, freeze_roles
+from .._core.fields import FrozenRoles, Roles, freeze_roles
 from .._pixels.resampling import as_float
-from ._sample import Sample
-from ._values import white_of
+from ._sample import Changer, white_of
 
 
 class ToFloat(eqx.Module):
@@ -57,7 +56,7 @@ class ToFloat(eqx.Module):
                 16 bits, which have no agreed white.
             ValueError: If the sample does not suit `fields`.
         """
-        return Sample(sample, self.fields).map_images(self._convert)
+        return Changer(sample, self.fields).map_images(self._convert)
 
     def _convert(self, image: Array) -> Array:
         return (as_float(image) / white_of(image)).astype(self.dtype)
@@ -120,7 +119,7 @@ class Normalize(eqx.Module):
                 `mean` is above 1 for an integer image, or the sample does not suit
                 `fields`.
         """
-        return Sample(sample, self.fields).map_images(self._normalize)
+        return Changer(sample, self.fields).map_images(self._normalize)
 
     def _normalize(self, image: Array) -> Array:
         values = jnp.atleast_3d(as_float(image))

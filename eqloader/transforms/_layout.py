@@ -4,8 +4,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from .._core.roles import FrozenRoles, Roles, freeze_roles
-from ._sample import Sample
+from .._core.fields import FrozenRoles, Roles, freeze_roles
+from ._sample import Changer
 
 
 class ChannelsFirst(eqx.Module):
@@ -44,7 +44,7 @@ class ChannelsFirst(eqx.Module):
             TypeError: If `sample` is a `Batch`.
             ValueError: If the sample does not suit `fields`.
         """
-        return Sample(sample, self.fields).map_images(_channels_first)
+        return Changer(sample, self.fields).map_images(_channels_first)
 
 
 class ChannelsLast(eqx.Module):
@@ -83,7 +83,7 @@ class ChannelsLast(eqx.Module):
             TypeError: If `sample` is a `Batch`.
             ValueError: If the sample does not suit `fields`.
         """
-        return Sample(sample, self.fields).map_images(_channels_last)
+        return Changer(sample, self.fields).map_images(_channels_last)
 
 
 def _channels_first(image: Array) -> Array:

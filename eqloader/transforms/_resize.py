@@ -8,11 +8,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.checks import height_and_width, interval, one_of
-from .._core.roles import FrozenRoles, Role, Roles, freeze_roles
+from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
 from .._pixels import resampling
-from ._draws import between, required_key, uniform
-from ._geometric import Size, interpolation_for, scale_and_shift
-from ._sample import Sample
+from ._sample import (
+    Changer,
+    Size,
+    between,
+    interpolation_for,
+    required_key,
+    scale_and_shift,
+    uniform,
+)
 
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
 
@@ -68,7 +74,7 @@ class Resize(eqx.Module):
             TypeError: If `sample` is a `Batch`.
             ValueError: If the sample does not suit `fields`.
         """
-        parts = Sample(sample, self.fields)
+        parts = Changer(sample, self.fields)
         low = jnp.zeros(2, "float32")
         high = jnp.array(parts.size, "float32")
         return _stretch(self, parts, low, high)
@@ -134,7 +140,7 @@ class RandomResizedCrop(eqx.Module):
             TypeError: If `sample` is a `Batch`.
             ValueError: If there is no key, or the sample does not suit `fields`.
         """
-        parts = Sample(sample, self.fields)
+        parts = Changer(sample, self.fields)
         corner, sides = self._rectangle(parts.size, required_key(self, key))
         return _stretch(self, parts, corner, corner + sides)
 
@@ -170,7 +176,7 @@ class RandomResizedCrop(eqx.Module):
 
 def _stretch(
     resize: Resize | RandomResizedCrop,
-    parts: Sample,
+    parts: Changer,
     low: Float[Array, "2"],
     high: Float[Array, "2"],
 ) -> PyTree:

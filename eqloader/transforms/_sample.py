@@ -1,4 +1,4 @@
-"""A sample seen through its fields' roles.
+"""What the transforms share: a sample's fields, its draws, and checks of both.
 
 A *grid* is a field made of pixels: an image, or a map of labels or of values.
 """
@@ -6,17 +6,20 @@ A *grid* is a field made of pixels: an image, or a map of labels or of values.
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+import jax.random as jr
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
-from .._core.fields import Fields, describe
-from .._core.roles import MAP_ROLES, FrozenRoles, Role, roles_of
-from .._pixels import geometry, per_box
+from .._core.checks import fill_value
+from .._core.fields import MAP_ROLES, Fields, FrozenRoles, Role, describe, roles_of
+from .._pixels import geometry
+from .._pixels.geometry import following, owners
 
 _GRID_ROLES = ("image", *MAP_ROLES)
+Size = int | tuple[int, int]
 
 
-class Sample:
+class Changer:
     """Applies one change to all the fields that it concerns."""
 
     def __init__(self, sample: PyTree, roles: FrozenRoles) -> None:
@@ -77,8 +80,8 @@ class Sample:
             elif role in ("boxes", "keypoints"):
                 value = geometry.move(jnp, role, value, matrix, size)
             values.append(value)
-        for at, boxes_at in per_box.owners(self._fields, self._roles).items():
-            values[at] = per_box.following(values[at], values[boxes_at])
+        for at, boxes_at in owners(self._fields, self._roles).items():
+            values[at] = following(values[at], values[boxes_at])
         return self._fields.with_values(values).tree()
 
 
@@ -90,3 +93,64 @@ def _grid_size(name: str, grid: Array) -> tuple[int, int]:
         )
     height, width = grid.shape[:2]
     return height, width
+
+
+def required_key(transform: object, key: PRNGKeyArray | None) -> PRNGKeyArray:
+    """Return `key`, or explain that the transform needs one."""
+    if key is None:
+        raise ValueError(f"`{type(transform).__name__}` is random, so it needs a key.")
+    return key
+
+
+def uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """Draws from 0 to 1. They are float32, so that the x64 setting changes none."""
+    return jr.uniform(key, shape, jnp.float32)
+
+
+def between(
+    limits: tuple[float, float], draw: Float[Array, "*shape"]
+) -> Float[Array, "*shape"]:
+    """Stretch a draw from 0 to 1 over the range `(min, max)`."""
+    low, high = limits
+    return low + (high - low) * draw
+
+
+def white_of(image: Array) -> float:
+    """1 for a float or bool image, and the dtype's largest value for an integer one."""
+    if not jnp.issubdtype(image.dtype, jnp.integer):
+        return 1.0
+    limits = jnp.iinfo(image.dtype)
+    if limits.bits > 16:
+        raise TypeError(
+            f"An image of {image.dtype} has no agreed white. Convert it first, as with "
+            "`.astype('uint8')`, or scale it to floats from 0 to 1."
+        )
+    return float(limits.max)
+
+
+def fill_like(grid: Array, name: str, value: float) -> Array:
+    """The argument `name` in the dtype of `grid`, which must be able to hold it."""
+    return jnp.asarray(fill_value(f"`{name}`", value, grid.dtype, "a field"))
+
+
+def scale_and_shift(
+    scale: Float[Array, "2"], shift: Float[Array, "2"]
+) -> Float[Array, "2 3"]:
+    """The `(x, y)` matrix of a scale and a shift that are given as `(y, x)`."""
+    return jnp.column_stack([jnp.diag(scale[::-1]), shift[::-1]])
+
+
+def interpolation_for(role: Role, interpolation: str) -> str:
+    """How to resample a grid. An average of two labels would be no label."""
+    if role in MAP_ROLES:
+        return "nearest"
+    return interpolation
+
+
+def fill_for(role: Role, grid: Array, fill: float, label_fill: int) -> Array:
+    """The value of the pixels that come from outside a grid."""
+    if role == "labels":
+        return fill_like(grid, "label_fill", label_fill)
+    if role == "values":
+        return jnp.zeros((), grid.dtype)
+    return fill_like(grid, "fill", fill)

@@ -127,7 +127,7 @@ def test_an_interrupted_pack_leaves_nothing(tmp_path, number):
     with subprocess.Popen(
         python_command(code, "pack", "d", "s"), cwd=tmp_path, stderr=-1
     ) as child:
-        while not list(tmp_path.glob(".s.*/draft/*/names")) and child.poll() is None:
+        while not list(tmp_path.glob(".s.*/*/part/names")) and child.poll() is None:
             time.sleep(0.02)
         child.send_signal(number)
         assert b"Traceback" not in child.communicate(timeout=60)[1]

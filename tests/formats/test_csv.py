@@ -315,11 +315,11 @@ def test_codes_follow_their_samples(write, tmp_path):
         return eql.write_store(tmp_path / name, samples)
 
     first = store("first", "label,Kind\n0,3\n0,4")
-    assert first.metadata == {"categories": {"Kind": ["3", "4"]}}
+    assert first.metadata == {"columns": ["Kind"], "categories": {"Kind": ["3", "4"]}}
     other = formats.read(write("t.csv", "label,kind\n0,4.0"), classes=first.path)
     assert [sample["features"].tolist() for sample in other] == [[1]]
-    with pytest.warns(UserWarning, match="one number may mean two things"):
-        eql.concatenate([first, store("second", "label,Kind\n0,4")])
+    both = eql.concatenate([first, store("second", "label,Kind\n0,4")])
+    assert both["features"].tolist() == [[0], [1], [1]]
     with pytest.warns(UserWarning, match="look like one category"):
         store("third", "label,Kind\n0,Paris\n0,PARIS")
 

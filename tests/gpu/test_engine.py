@@ -433,7 +433,7 @@ def test_exit_waits_for_a_batch_that_outlives_its_iterator():
     code = f"""{PRELUDE}
         import atexit, gc, threading, time
         from nvidia.dali import Pipeline
-        eql._core.threads.PATIENCE = 0  # as if the batch took longer than a close waits
+        eql._core.pool.PATIENCE = 0  # as if the batch took longer than a close waits
         atexit.register(lambda: print("DALI may shut down"))
         running, run = threading.Event(), Pipeline.run
 

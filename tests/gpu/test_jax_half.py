@@ -12,7 +12,7 @@ from helpers import assert_same, by_rows, compilations, difference, encode, phot
 
 import eqloader as eql
 from eqloader import images, transforms
-from eqloader._device import small_arrays
+from eqloader._loaders.stages import transfer as small_arrays
 
 LENGTH = 1003
 BATCH = 2 * jax.device_count()

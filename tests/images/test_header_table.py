@@ -8,7 +8,7 @@ from image_files import PICTURE, turned
 import eqloader as eql
 from eqloader import images
 from eqloader._pixels.headers import read_header
-from eqloader.images import _header_table
+from eqloader.images import _column
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def headers_read(monkeypatch):
         calls.append(arguments)
         return read_header(*arguments)
 
-    monkeypatch.setattr(_header_table, "read_header", counted)
+    monkeypatch.setattr(_column, "read_header", counted)
     return calls
 
 

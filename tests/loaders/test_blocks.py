@@ -13,11 +13,40 @@ import eqloader as eql
 @pytest.mark.parametrize("start", [0, 45])
 def test_blocks_of_small_batches_equal_single_ones(start, key):
     loader = eql.Dataloader(DATA, 2, transform=noise)
-    assert loader._block > 1
+    assert loader._blocks.moved > 1
     batches = list(loader.stream(key, epochs=13, start=start))
     assert [int(b.step) for b in batches] == list(range(start, 143))
     for batch in [*batches[::13], batches[-1]]:
         assert_same(batch, loader.batch(key, batch.step))
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize("batch_sizes", [None, [8, 4, 4]])
+def test_blocks_with_buckets_equal_single_steps(batch_sizes, sharded, key):
+    data = {"x": [np.arange(n % 11) + n for n in range(150)], "n": np.arange(150.0)}
+    loader = eql.Dataloader(
+        data,
+        8,
+        ragged={"x": eql.Buckets([3, 9, 10], batch_sizes=batch_sizes)},
+        transform=lambda s, key: s | {"n": s["n"] + jax.random.uniform(key)},
+        sharding=by_rows() if sharded else None,
+    )
+    assert loader._blocks.moved > 1
+    run = loader.stream(key, stop=140, start=3)
+    batches = list(run)
+    assert_same(batches, [loader.batch(key, step) for step in range(3, 140)])
+    assert run.stats().samples == sum(int(batch.count) for batch in batches)
+
+
+def test_an_error_in_a_block_with_buckets_comes_at_its_own_step():
+    data = [np.arange(n % 2 + 1) for n in range(200)]
+    lengths = np.arange(200) % 2 + 1
+    data[20] = np.arange(9)
+    loader = eql.Dataloader({"x": data}, 2, ragged=eql.Buckets([1, 2], lengths=lengths))
+    batches = loader()
+    assert [int(next(batches).step) for _ in range(5)] == list(range(5))
+    with pytest.raises(ValueError, match="20"):
+        next(batches)
 
 
 def test_blocks_under_jax_s_debugging_switches():
@@ -33,7 +62,7 @@ def test_a_block_goes_to_the_default_device_and_its_batches_stand_alone():
         "wide": np.arange(140, dtype="f4").repeat(600).reshape(140, -1),
     }
     loader = eql.Dataloader(data, 2)
-    assert loader._block > 1
+    assert loader._blocks.moved > 1
     for device in jax.devices()[:2]:
         with jax.default_device(device):
             batches = loader()
@@ -72,13 +101,13 @@ SENTENCES = [np.zeros(n % 7, np.int32) for n in range(256)]
         ({"x": SENTENCES}, {"ragged": eql.Pad(8)}, 64),
         ({"x": SENTENCES}, {"ragged": {"x": eql.Pad(1 << 15)}}, 16),
         (ROWS, {"ragged": eql.Pad(1 << 20)}, 1),
-        ({"x": SENTENCES}, {"ragged": eql.Buckets([4, 8])}, 1),
+        ({"x": SENTENCES}, {"ragged": eql.Buckets([4, 8])}, 16),
         (ROWS, {"preprocess": lambda sample, rng: sample}, 1),
         ({"x": ROWS, "y": Logged(256)}, {}, 1),
     ],
 )
 def test_a_block_s_size_follows_the_padded_size_of_a_batch(source, options, steps):
-    assert eql.Dataloader(source, 2, **options)._block == steps
+    assert eql.Dataloader(source, 2, **options)._blocks.moved == steps
 
 
 def test_choosing_a_block_reads_no_sample(tmp_path):
@@ -87,7 +116,7 @@ def test_choosing_a_block_reads_no_sample(tmp_path):
         missing = [(str(tmp_path / "missing"), 0, ROWS.nbytes)]
         rows = file.create_dataset("x", ROWS.shape, ROWS.dtype, external=missing)
         loader = eql.Dataloader(rows, 2)
-        assert loader._block == 64
+        assert loader._blocks.moved == 64
         with pytest.raises(OSError):
             next(loader())
 

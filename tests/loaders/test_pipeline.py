@@ -13,7 +13,7 @@ from eqloader._core.settings import Settings
 from eqloader._loaders.pipeline import Pipeline
 from eqloader._loaders.stats import Meter
 from eqloader._order.base import chunks
-from eqloader._order.shuffled import ShuffledOrder
+from eqloader._order.choice import ShuffledOrder
 
 
 class Probe(Stage):

@@ -99,7 +99,7 @@ def test_exit_waits_for_a_thread_that_is_compiling():
         import atexit, threading, time, jax, numpy as np
         atexit.register(lambda: print(threading.active_count()))
         import eqloader as eql
-        eql._core.threads.PATIENCE = 0  # as if compiling took longer than a close waits
+        eql._core.pool.PATIENCE = 0  # as if compiling took longer than a close waits
         sampler = eql.Weighted(np.ones(5000))  # only a sampler's order is compiled
         loader = eql.Dataloader(np.arange(5000), 2500, sampler=sampler)
         batches = loader(jax.random.key(0))
@@ -134,7 +134,7 @@ def test_closing_while_a_batch_is_handed_over_ends_the_run_after_it():
 def test_exit_does_not_wait_for_a_stuck_hugging_face_transform():
     code = """
         import threading, datasets, eqloader as eql
-        eql._core.threads._PATIENCE_AT_EXIT = 1000
+        eql._core.pool._PATIENCE_AT_EXIT = 1000
         stuck = threading.Event()
         def stall(rows):
             stuck.set()

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import eqloader as eql
 from eqloader._order import threefry
+from eqloader._order.choice import ShuffledOrder
 from eqloader._order.idx_dataloader import slots
 from eqloader._order.keys import host_key
-from eqloader._order.shuffled import ShuffledOrder
 
 words = st.sampled_from([0, 2**31, 2**32 - 1]) | st.integers(0, 2**32 - 1)
 fold_each = jax.jit(jax.vmap(jr.fold_in, (None, 0)))

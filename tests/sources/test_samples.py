@@ -14,7 +14,7 @@ from loading import both
 from PIL import Image
 
 import eqloader as eql
-from eqloader._sources import turns
+from eqloader._sources.adapters import samples as adapter
 
 FORMS = {
     "bare": lambda buffer: buffer,
@@ -167,8 +167,8 @@ def test_one_field_does_not_hold_every_sample(key):
 
 
 def test_a_stalled_read_is_named(monkeypatch):
-    monkeypatch.setattr(turns, "PATIENCE", 0.1)
-    monkeypatch.setattr(eql._core.threads, "PATIENCE", 0)
+    monkeypatch.setattr(adapter, "PATIENCE", 0.1)
+    monkeypatch.setattr(eql._core.pool, "PATIENCE", 0)
     stalled, freed = threading.Event(), threading.Event()
     dataset = Logged(8, lambda index: index == 5 and (stalled.set(), freed.wait()))
     first = eql.Dataloader(dataset, 4)()

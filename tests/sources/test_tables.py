@@ -127,8 +127,9 @@ def test_categories_are_codes_in_a_batch_and_text_to_python(make):
     with pytest.raises(ValueError, match="sample 1, field 'c' has a missing"):
         eql.Dataloader(gap, 2).batch(None, 0)
     assert eql.Dataloader(eql.subset(gap, [0]), 1).batch(None, 0).count == 1
-    with pytest.raises(ValueError, match="different categories"):
-        eql.Dataloader(eql.concatenate([data, table(["a"], ["a"])]), 2)
+    both = eql.concatenate([data, table(["a", "q"], ["q", "a"])])
+    assert eql.Dataloader(both, 5).batch(None, 0).data["c"].tolist() == [1, 2, 1, 2, 3]
+    assert [sample["c"] for sample in both] == list("babaq")
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -149,8 +150,8 @@ def test_zarr_and_xarray(assert_loads, tmp_path, key):
         with pytest.raises(ValueError, match="transpose"):
             eql.as_source(source)
     dataset.to_zarr(tmp_path / "packed.zarr", encoding={"x": {"add_offset": 1}})
-    with pytest.raises(ValueError, match="open_zarr"):
-        eql.as_source(zarr.open(tmp_path / "packed.zarr"))
+    unpacked = eql.as_source(zarr.open(tmp_path / "packed.zarr"))["x"]
+    assert_same(unpacked, xr.open_zarr(tmp_path / "packed.zarr")["x"].values)
     gaps = xr.Dataset({"x": (("n", "f"), [[1.0, np.nan]])}, coords={"f": [7, 8]})
     encoding = {"x": {"dtype": "int16", "_FillValue": -9}}
     gaps.to_zarr(tmp_path / "gaps.zarr", encoding=encoding)

@@ -2,16 +2,14 @@
 
 import threading
 
-import h5py
 import numpy as np
 import pytest
 from helpers import assert_same
 
 import eqloader as eql
 from eqloader._core.pool import ThreadPool
-from eqloader._sources.reading import Reading
+from eqloader._sources.base import Request
 
-SHARED = Reading("batch", thread_safe=True)
 LENGTH = 8
 PATIENCE = 20  # seconds
 
@@ -58,35 +56,11 @@ def test_threads_reach_the_dataset_through_every_view(name):
 def test_the_original_view_keeps_to_one_thread(name):
     dataset = Watched()
     view = VIEWS[name](dataset)
-    view._adapted(SHARED)
+    eql.Dataloader(view, 4, threads=2).batch(None, 0)
     readers = set()
     dataset.on_read = lambda: readers.add(threading.get_ident())
     pool = ThreadPool(4)
-    view._columns(np.arange(4), pool)
+    view._columns(Request(np.arange(4)), pool)
     pool.close()
     assert readers == {threading.get_ident()}
     assert pool.threads == []
-
-
-@pytest.mark.parametrize("name", VIEWS)
-def test_assuming_reads_nothing_and_keeps_the_classes(name):
-    dataset = Watched()
-    dataset.classes = ["a", "b"]
-    view = VIEWS[name](dataset)
-    dataset.on_read = lambda: pytest.fail("A sample was read.")
-    shared = view._adapted(SHARED)
-    assert len(shared) == len(view)
-    assert shared.classes == view.classes
-
-
-def test_sources_without_user_code_stay_as_they_are(tmp_path):
-    data = {
-        "fixed": np.arange(2),
-        "ragged": [np.ones(1), np.ones(2)],
-        "bytes": [b"a", b"bb"],
-    }
-    store = eql.write_store(tmp_path / "store", data)
-    with h5py.File(tmp_path / "data.h5", "w") as file:
-        file["x"] = np.arange(2)
-        for source in (eql.as_source(data), store, eql.as_source(file)):
-            assert source._adapted(SHARED) is source

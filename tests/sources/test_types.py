@@ -15,7 +15,7 @@ def kind(dtype, *shape):
 
 
 def types_of(data):
-    return eql.as_source(data)._types()
+    return eql.as_source(data)._info.types
 
 
 BOXES = [np.ones((n, 4), np.float32) for n in (0, 2, 1)]
@@ -51,7 +51,7 @@ def test_a_padded_column():
 
 
 def test_a_store(store):
-    assert store._types() == STORED
+    assert store._info.types == STORED
     assert types_of({"x": store["boxes"]}) == {"x": STORED["boxes"]}
 
 
@@ -87,11 +87,11 @@ def test_h5py(tmp_path):
 
 def test_subsets_and_selections(store):
     view = eql.subset(store, [2, 0])
-    assert view._types() == STORED
+    assert view._info.types == STORED
     for source in (store, view, eql.concatenate([store, view])):
         selected = source.select("boxes")
-        assert selected._vectorised
-        assert selected._types() == {"boxes": STORED["boxes"]}
+        assert selected._info.is_plain
+        assert selected._info.types == {"boxes": STORED["boxes"]}
 
 
 @pytest.mark.parametrize(
@@ -107,20 +107,20 @@ def test_subsets_and_selections(store):
 )
 def test_a_concatenation_covers_every_part(parts, expected):
     whole = eql.concatenate([{"x": part} for part in parts])
-    assert whole._types() == {"x": expected}
+    assert whole._info.types == {"x": expected}
 
 
 def test_a_dataset_as_a_column(store):
     source = eql.as_source({"inner": eql.subset(store, [1]), "y": np.zeros(1, "i1")})
-    assert source._vectorised
-    assert source._types() == {"inner": STORED, "y": kind("i1")}
+    assert source._info.is_plain
+    assert source._info.types == {"inner": STORED, "y": kind("i1")}
 
 
 def test_user_code_is_not_called_to_find_out():
     dataset = Logged(3)
     columns = eql.as_source({"x": dataset, "y": np.zeros(3, "i1")})
-    assert not columns._vectorised
-    assert columns._types() == {"x": UNKNOWN_TYPE, "y": kind("i1")}
+    assert not columns._info.is_plain
+    assert columns._info.types == {"x": UNKNOWN_TYPE, "y": kind("i1")}
     assert types_of(dataset) == UNKNOWN_TYPE
     assert dataset.read == []
 
@@ -130,5 +130,5 @@ def test_views_of_samples_have_no_known_types():
     selection = eql.as_source(samples).select("x")
     mixed = eql.concatenate([{"x": np.arange(2)}, selection])
     for view in (selection, mixed, eql.subset(samples, [0])):
-        assert not view._vectorised
-        assert view._types() == UNKNOWN_TYPE
+        assert not view._info.is_plain
+        assert view._info.types == UNKNOWN_TYPE

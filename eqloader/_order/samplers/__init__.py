@@ -1,11 +1,9 @@
 """The sampler protocol, and the samplers that we ship."""
 
 from .block_shuffle import BlockShuffle
-from .checks import check_drawn, check_sampler
-from .class_balanced import ClassBalanced
 from .mixture import Mixture
-from .protocol import Sampler
-from .weighted import Weighted
+from .protocol import Sampler, check_drawn, check_sampler
+from .weighted import ClassBalanced, Weighted
 
 __all__ = [
     "BlockShuffle",

@@ -1,12 +1,22 @@
-"""What a sampler is."""
+"""What a sampler has to provide, and the checks of samplers and their arguments."""
 
 import abc
+import math
+import operator
 from collections.abc import Sequence
 from typing import Protocol
 
 import equinox as eqx
+import jax.numpy as jnp
+import jax.random as jr
 import numpy as np
-from jaxtyping import Array, Int, Int32, PRNGKeyArray
+from jax.core import Tracer
+from jaxtyping import Array, Float64, Int, Int32, PRNGKeyArray, Shaped
+from numpy.typing import ArrayLike
+
+from ..._core.checks import sample_count, whole_number
+
+_TRIAL_POSITIONS = 1024
 
 
 class Sampler(Protocol):
@@ -112,3 +122,86 @@ class AbstractShippedSampler(eqx.Module):
     def _settings(self) -> tuple[object, ...]:
         """The static values that its draws depend on, for processes to compare."""
         return ()
+
+
+def check_sampler(sampler: Sampler, length: int, batch_size: int) -> None:
+    """Raise unless `sampler` follows the protocol, and suits a loader's sizes."""
+    stated = getattr(sampler, "epoch_length", None)
+    if stated is None or not callable(sampler):
+        raise TypeError(
+            "A sampler needs an `epoch_length` and `__call__(key, epoch, positions)`, "
+            f"but got a {type(sampler).__name__}. For weights, use `Weighted(weights)`."
+        )
+    epoch_length = whole_number("sampler.epoch_length", stated)
+    if not isinstance(sampler, AbstractShippedSampler):
+        _try_out(sampler, epoch_length, length)
+        return
+    sampler._check_batch_size(batch_size)
+    made_for = sampler._dataset_length()
+    if made_for != length:
+        raise ValueError(
+            f"The sampler was made for {made_for:,} samples, but the dataset has "
+            f"{length:,}. Build it from the same data, after any split or subset."
+        )
+
+
+def check_drawn(indices: Int[np.ndarray, "..."], length: int) -> None:
+    """Raise if a sampler left the dataset."""
+    outside = indices[(indices < 0) | (indices >= length)]
+    if outside.size:
+        raise IndexError(
+            f"The sampler drew index {outside[0]}, but the dataset has {length:,} "
+            f"samples. It must return indices from 0 to {length - 1}."
+        )
+
+
+def _try_out(sampler: Sampler, epoch_length: int, length: int) -> None:
+    """Catch a user's mistakes early, since nothing can be raised inside `jit`."""
+    count = min(epoch_length, _TRIAL_POSITIONS)
+    positions = np.linspace(0, epoch_length - 1, count).astype(np.int32)
+    key = jr.key(0, impl="threefry2x32")
+    indices = jnp.asarray(sampler(key, jnp.int32(0), jnp.asarray(positions)))
+    are_integers = jnp.issubdtype(indices.dtype, jnp.integer)
+    if indices.shape != positions.shape or not are_integers:
+        raise TypeError(
+            f"A sampler must return one integer for each position. For {count} "
+            f"positions it gave {indices.dtype} with shape {indices.shape}."
+        )
+    if not isinstance(indices, Tracer):  # the loader may be built inside `jit`
+        check_drawn(np.asarray(indices), length)
+
+
+def read_epoch_length(given: int | None, dataset_length: int) -> int:
+    """Check `epoch_length`, which is the dataset's length by default."""
+    if given is None:
+        return whole_number("epoch_length", dataset_length)
+    return whole_number("epoch_length", given)
+
+
+def read_vector(name: str, values: ArrayLike) -> Shaped[np.ndarray, " n"]:
+    """Return `values` as a NumPy vector that is not empty."""
+    if isinstance(values, Tracer):
+        raise TypeError(f"`{name}` is traced. Build the sampler outside `jit`.")
+    sample_count(f"With these `{name}`, the dataset", operator.length_hint(values))
+    vector = np.asarray(values)
+    if vector.ndim != 1 or vector.size == 0:
+        raise ValueError(
+            f"`{name}` must be a vector with at least one element, but has shape "
+            f"{vector.shape}."
+        )
+    return vector
+
+
+def read_shares(name: str, values: ArrayLike) -> Float64[np.ndarray, " n"]:
+    """Check weights, and scale them to sum to 1 in the same way on every machine."""
+    weights = read_vector(name, values).astype(np.float64)
+    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if bad.size:
+        raise ValueError(
+            f"`{name}[{bad[0]}]` is {weights[bad[0]]}, but must be finite and >= 0."
+        )
+    if not weights.any():
+        raise ValueError(f"`{name}` are all 0. At least one must be positive.")
+    weights /= weights.max()  # so that the sum cannot overflow
+    # `fsum` is exact, where NumPy's rounding depends on the order in which it adds.
+    return weights / math.fsum(weights.data)

@@ -5,14 +5,15 @@ import dataclasses
 import io
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
 from xopen import xopen
 
 from ..._core.messages import printable
-from ..._sources.file_kinds import suffix_of
+from ..._sources.file_kinds import open_file, suffix_of, walk
 
 MAX_FILE_BYTES = 1 << 31  # for a file that is read into memory whole
 
@@ -151,3 +152,41 @@ class _Checked(io.RawIOBase):
     def close(self) -> None:
         self._stream.close()
         super().close()
+
+
+@dataclasses.dataclass(frozen=True)
+class Tree:
+    """A list of files and folders.
+
+    Attributes:
+        where: How a message refers to it.
+        files: In the order in which their container keeps them.
+        folders: The paths of the folders, as far as the container lists them.
+        root: The folder on the disk that it lists, if it is one.
+        is_named: Whether the user named these very files, and not what holds them.
+        is_tar: Whether the files come from a tar.
+        around: All the files of the archive that it is a part of.
+    """
+
+    where: str
+    files: Sequence[File]
+    folders: Sequence[str] = ()
+    root: Path | None = None
+    is_named: bool = False
+    is_tar: bool = False
+    around: Sequence[File] = ()
+
+
+def file_on_disk(root: Path, name: str) -> File:
+    path = root.absolute() / name
+    return File(name, str(root), 0, partial(open_file, path), path)
+
+
+def folder_tree(root: Path, where: str) -> Tree:
+    names, folders = walk(root)
+    return Tree(where, [file_on_disk(root, name) for name in names], folders, root)
+
+
+def clean_name(name: str) -> str:
+    """A member's name without `./`, or slashes at its ends."""
+    return "/".join(part for part in name.split("/") if part not in ("", "."))

@@ -5,23 +5,76 @@ import glob
 import math
 import os
 import re
+import zipfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from braceexpand import braceexpand
 
 from ..._core.checks import local_path
-from ..._core.messages import printable
+from ..._core.messages import option, printable
 from ..._sources.file_kinds import is_clutter
-from .file import COMPRESSIONS, File
-from .spool import Spool
+from .file import (
+    COMPRESSIONS,
+    DamagedFileError,
+    File,
+    Tree,
+    checked,
+    clean_name,
+    file_on_disk,
+    folder_tree,
+)
+from .spool import Spool, random_access, window
 from .tar import tar_tree
-from .tree import Tree, file_on_disk, folder_tree
-from .zip import zip_tree
 
+_ENCRYPTED = 1  # a bit of a member's flags
+_DAMAGE = (zipfile.BadZipFile, OSError, EOFError, NotImplementedError, OverflowError)
 MAX_PATTERN_NAMES = 1_000_000
 
 _RANGE = re.compile(r"\{(-?[0-9]+)\.\.(-?[0-9]+)")
+
+
+def zip_tree(file: File, spool: Spool, encoding: str | None) -> Tree:
+    """The members. `encoding` is that of the names which are not marked as UTF-8."""
+    read_at, size = random_access(file, spool)
+    try:
+        archive = zipfile.ZipFile(
+            window(read_at, 0, size), metadata_encoding=encoding or "utf-8"
+        )
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{file.where} has a member named {error.object!r}, which is not "
+            f"{error.encoding}. Name its encoding, as in {option('encoding', 'cp437')}."
+        ) from None
+    except _DAMAGE as error:
+        raise DamagedFileError(file.where, error) from None
+
+    files = []
+    folders = []
+    for member in archive.infolist():
+        path = member.filename.replace("\\", "/")  # as some Windows programs write it
+        name = clean_name(path)
+        if path.endswith("/") or not name:
+            folders.append(name)
+            continue
+        if member.flag_bits & _ENCRYPTED:
+            raise ValueError(f"{file.where} needs a password. Unpack it first.")
+        opener = partial(_open, archive, member, f"{file.where}/{printable(name)}")
+        files.append(
+            File(name, file.full_name, member.file_size, opener, is_seekable=False)
+        )
+    return Tree(file.where, files, folders)
+
+
+def _open(archive: zipfile.ZipFile, member: zipfile.ZipInfo, where: str) -> IO[bytes]:
+    try:
+        return checked(archive.open(member), where)
+    except NotImplementedError as error:
+        raise ValueError(f"Cannot read {where}: {error}. Unpack it first.") from None
+    except (*_DAMAGE, UnicodeDecodeError) as error:
+        raise DamagedFileError(where, error) from None
 
 
 def is_archive(file: File) -> bool:

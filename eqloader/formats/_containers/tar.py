@@ -9,9 +9,8 @@ from functools import partial
 from typing import IO, Any, NoReturn, cast
 
 from ..._core.messages import printable
-from .file import DamagedFileError, File, check_size, checked
+from .file import DamagedFileError, File, Tree, check_size, checked, clean_name
 from .spool import ReadAt, Spool, random_access, window
-from .tree import Tree, clean_name
 
 _END_BYTES = 2 * tarfile.BLOCKSIZE  # the zeros that mark the end
 _LARGEST_RECORD = 1 << 20  # writers pad the whole file to a multiple of their record
@@ -20,10 +19,10 @@ _PIECE_BYTES = 1 << 16
 # Members that are read piece by piece, so that no limit applies to their size.
 _STREAMED = (".csv", ".tsv", ".jsonl", ".parquet", ".npy", ".npz", ".tar", ".zip")
 
-Member = tuple[tarfile.TarInfo, Callable[[], IO[bytes]]]
+TarEntry = tuple[tarfile.TarInfo, Callable[[], IO[bytes]]]
 
 
-def members(file: File) -> Iterator[Member]:
+def members(file: File) -> Iterator[TarEntry]:
     """Each member, with an opener that works until the next is asked for."""
     with file.decompressed() as stream:
         yield from _scan(_Position(stream, can_seek=False), file.where)
@@ -122,7 +121,7 @@ class _Position:
                 raise tarfile.ReadError("unexpected end of data")
 
 
-def _scan(stream: _Position, where: str) -> Iterator[Member]:
+def _scan(stream: _Position, where: str) -> Iterator[TarEntry]:
     try:
         stream.limit = _LARGEST_HEADER
         archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream))

@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 
+from ..._api.as_source import as_source
 from ..._core.messages import some_of
-from ..._sources.adapters import as_source
+from ..._sources.arrangement import number_classes
 from ..._sources.base import Source
-from ..._sources.classes import number_classes
 from .._containers.file import DamagedFileError, File
 from .._download import Download
 from .._tables.text import lines

@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..._core.messages import option, some_of
-from ..._sources.arrangement import NO_SPLIT
-from ..._sources.classes import number_classes
-from ..._sources.splits import split_word
-from ..._sources.store.feed import Json
-from ..._sources.walk import path_order
+from ..._sources.arrangement import NO_SPLIT, number_classes, split_word
+from ..._sources.file_kinds import path_order
+from ..._store.feed import Json
 from .._containers.file import File
 from .._download import Download
 from .._stream import Sample, Stream
-from .._tables.finder import ImageFinder, split_of_table
-from .._tables.json_text import Record, parse
+from .._tables.json_text import JsonObject, parse
+from .._tables.listing import ImageFinder, split_of_table
 from .._tables.numbers import INT64_LIMIT
-from .._tables.text import Place, whole_text
+from .._tables.text import Position, whole_text
 from .base import Fit, Layout, image_stream, nothing_to_read
 from .image_folders import has_several_classes
 
@@ -36,8 +34,8 @@ class _Annotations:
     """One JSON file, with each list's items after their places."""
 
     file: File
-    images: list[tuple[Place, Record]]
-    annotations: list[tuple[Place, Record]]
+    images: list[tuple[Position, JsonObject]]
+    annotations: list[tuple[Position, JsonObject]]
     categories: dict[int, str]
 
     @property
@@ -149,13 +147,13 @@ def _split_of(file: File) -> str:
 def _load(file: File, download: Download) -> _Annotations:
     dropped = set()
 
-    def without_outlines(record: Record) -> Record:
+    def without_outlines(record: JsonObject) -> JsonObject:
         if "image_id" in record:
             dropped.update(key for key in _NOT_KEPT if record.pop(key, None))
         return record
 
     text = whole_text(file, download.given.encoding)
-    whole = parse(text, Place(file.where, 1), without_outlines)
+    whole = parse(text, Position(file.where, 1), without_outlines)
     if not isinstance(whole, dict) or "images" not in whole:
         raise ValueError(
             f"{file.where} has no list of `images`, as COCO's JSON does. Check that it "
@@ -180,16 +178,16 @@ def _load(file: File, download: Download) -> _Annotations:
 
 
 def _items(
-    whole: Record, key: str, unit: str, file: File
-) -> list[tuple[Place, Record]]:
+    whole: JsonObject, key: str, unit: str, file: File
+) -> list[tuple[Position, JsonObject]]:
     items = whole.get(key, [])
     if not isinstance(items, list) or not all(isinstance(x, dict) for x in items):
         raise ValueError(f"In {file.where}, `{key}` must be a list of objects.")
     where = file.where
-    return [(Place(where, number, unit), item) for number, item in enumerate(items)]
+    return [(Position(where, number, unit), item) for number, item in enumerate(items)]
 
 
-def _value(record: Record, key: str, kind: Any, place: Place) -> Any:
+def _value(record: JsonObject, key: str, kind: Any, place: Position) -> Any:
     value = record.get(key)
     if not isinstance(value, kind):
         raise place.error(f"its `{key}` is missing or of the wrong type. Correct it")
@@ -198,8 +196,8 @@ def _value(record: Record, key: str, kind: Any, place: Place) -> Any:
 
 def _samples(
     own: _Annotations, number_of: dict[int, int], download: Download
-) -> Iterator[tuple[Place, File, Sample]]:
-    of_image: dict[int | str, list[tuple[Place, Record]]] = {}
+) -> Iterator[tuple[Position, File, Sample]]:
+    of_image: dict[int | str, list[tuple[Position, JsonObject]]] = {}
     for place, image in own.images:
         image_id = _value(image, "id", int | str, place)
         if image_id in of_image:
@@ -231,7 +229,7 @@ def _is_coordinate(value: object) -> bool:
 
 
 def _boxes(
-    annotations: Sequence[tuple[Place, Record]], number_of: dict[int, int]
+    annotations: Sequence[tuple[Position, JsonObject]], number_of: dict[int, int]
 ) -> Sample:
     boxes = []
     labels = []

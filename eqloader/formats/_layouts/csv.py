@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._core.messages import option, some_of
-from ..._sources.store.feed import Block
+from ..._store.feed import Block
 from .._containers.file import File
 from .._download import Download
 from .._stream import Record, Stream
-from .._tables.delimited import SUFFIXES, Table
+from .._tables.delimited import SUFFIXES, DelimitedFile
 from .._tables.number_table import NumberTable
 from .._tables.text import lines
-from .base import Fit, Layout, nothing_to_read
-from .shards import chosen_shards, fit_of_tables
+from .base import Fit, Layout, chosen_shards, fit_of_tables, nothing_to_read
 
 
 def _files(download: Download) -> list[File]:
@@ -44,7 +43,9 @@ def _read(download: Download) -> Stream:
         file for file in shards if any(map(str.strip, lines(file, given.encoding)))
     ]
     has_text = given.text is not None
-    tables = (Table(file, given.encoding, has_text) for file in filled or shards)
+    tables = (
+        DelimitedFile(file, given.encoding, has_text) for file in filled or shards
+    )
     table = NumberTable(tables, given)
     _check_shape(given.shape, table.feature_names, download.where)
     if table.gappy_names:

@@ -10,13 +10,12 @@ from typing import IO
 
 import numpy as np
 
+from ..._api.as_source import as_source
+from ..._api.views import concatenate
 from ..._core.messages import option
-from ..._sources.adapters import as_source
 from ..._sources.arrangement import NO_SPLIT
 from ..._sources.base import Source
-from ..._sources.views.concatenate import concatenate
-from .._containers.file import File
-from .._containers.tree import file_on_disk
+from .._containers.file import File, file_on_disk
 from .._download import Download
 from .base import Fit, Layout, nothing_to_read, with_given_options
 

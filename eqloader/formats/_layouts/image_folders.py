@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._core.messages import option, some_of
+from ..._sources.adapters.folders import doubt_about_classes
 from ..._sources.arrangement import (
     NO_SPLIT,
     InnerPaths,
     class_names,
     is_flat,
+    number_classes,
     top_folders,
 )
-from ..._sources.classes import number_classes
-from ..._sources.doubts import doubt_about_classes
 from ..._sources.file_kinds import composed, is_clutter
 from .._containers.file import File
 from .._download import Download

@@ -8,27 +8,25 @@ from typing import Any
 import numpy as np
 
 from ..._core.messages import option, some_of
-from ..._sources.arrangement import NO_SPLIT
+from ..._sources.arrangement import NO_SPLIT, split_kind
 from ..._sources.file_kinds import IMAGE_SUFFIXES
-from ..._sources.splits import split_kind
-from ..._sources.store.feed import Json
+from ..._store.feed import Json
 from .._containers.file import File
 from .._download import Download
 from .._splits import ALL, SPLIT_COLUMNS, matching_splits
 from .._stream import Stream
 from .._tables import delimited, json_text
-from .._tables.listed_columns import (
+from .._tables.listed_fields import (
     PLAIN_FIELDS,
     is_caption_name,
     listed_columns,
+    listed_fields,
     usual_labels,
 )
-from .._tables.listed_fields import listed_fields
 from .._tables.listing import Listing, read_listing
-from .base import Fit, Layout, image_stream, nothing_to_read
+from .base import Fit, Layout, chosen_shards, image_stream, nothing_to_read
 from .coco import annotation_files
 from .image_folders import folder_labels, has_several_classes
-from .shards import chosen_shards
 
 _LINE_BY_LINE = (*delimited.SUFFIXES, ".jsonl")
 _NO_TABLES = (".xml", *IMAGE_SUFFIXES)

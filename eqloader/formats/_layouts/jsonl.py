@@ -7,11 +7,10 @@ from .._containers.file import File
 from .._download import Download
 from .._stream import Record, Stream
 from .._tables import json_text
+from .._tables.header import wanted_columns
 from .._tables.json_fields import JsonFields
-from .._tables.named_columns import wanted_columns
-from .._tables.text import Place
-from .base import Fit, Layout, nothing_to_read
-from .shards import chosen_shards, fit_of_tables
+from .._tables.text import Position
+from .base import Fit, Layout, chosen_shards, fit_of_tables, nothing_to_read
 
 MAX_KEYS = 1000
 
@@ -39,7 +38,7 @@ def _read(download: Download) -> Stream:
     files = chosen_shards(download, files)
     given = download.given
 
-    def objects() -> Iterator[tuple[Place, json_text.Record]]:
+    def objects() -> Iterator[tuple[Position, json_text.JsonObject]]:
         for file in files:
             yield from json_text.records(file, given.encoding)
 
@@ -62,7 +61,8 @@ def _read(download: Download) -> Stream:
 
 
 def _keys(
-    objects: Iterator[tuple[Place, json_text.Record]], asked: Sequence[str] | None
+    objects: Iterator[tuple[Position, json_text.JsonObject]],
+    asked: Sequence[str] | None,
 ) -> tuple[list[str], int]:
     """The keys of any object, and the number of objects."""
     keys: dict[str, None] = {}

@@ -8,18 +8,23 @@ from functools import partial
 
 import numpy as np
 
+from ..._api.as_source import as_source
+from ..._api.views import concatenate
 from ..._core.messages import option, some_of, warn
-from ..._sources.adapters import as_source
-from ..._sources.arrangement import NO_SPLIT
+from ..._sources.adapters.numpy_files import load_npy, load_npz, npz_names
+from ..._sources.arrangement import NO_SPLIT, split_kind, split_word
 from ..._sources.base import Source, pick
-from ..._sources.numpy_files import load_npy, load_npz, npz_names
-from ..._sources.splits import split_kind, split_word
-from ..._sources.views.concatenate import concatenate
 from .._containers.file import File
 from .._containers.locate import without_suffix
 from .._download import Download
-from .base import Fit, Layout, nothing_to_read, with_given_options
-from .shards import chosen_shards, fit_of_tables
+from .base import (
+    Fit,
+    Layout,
+    chosen_shards,
+    fit_of_tables,
+    nothing_to_read,
+    with_given_options,
+)
 
 _Arrays = Mapping[str, Callable[[], np.ndarray]]  # by name, and not yet read
 _USUAL_FIELD = re.compile(

@@ -5,8 +5,7 @@ import importlib.util
 from .._containers.file import File
 from .._download import Download
 from .._stream import Stream
-from .base import Fit, Layout, nothing_to_read
-from .shards import chosen_shards, lies_among_images
+from .base import Fit, Layout, chosen_shards, lies_among_images, nothing_to_read
 
 _TABLE_LOGS = ("_delta_log", ".hoodie")  # beside these, some files hold old versions
 

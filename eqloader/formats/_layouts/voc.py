@@ -10,13 +10,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from ..._core.messages import some_of
-from ..._sources.arrangement import NO_SPLIT
-from ..._sources.classes import number_classes
-from ..._sources.splits import is_bare_split
+from ..._sources.arrangement import NO_SPLIT, is_bare_split, number_classes
 from .._containers.file import File
 from .._download import Download, images_among
 from .._stream import Stream
-from .._tables.text import Place, lines
+from .._tables.text import Position, lines
 from .base import Fit, Layout, image_stream, nothing_to_read
 from .image_folders import has_folders, likely_splits
 from .masks import by_stem, segmentation_stream
@@ -168,11 +166,11 @@ def _listed_pairs(
     )
 
 
-def _stems(file: File, download: Download) -> dict[str, Place]:
+def _stems(file: File, download: Download) -> dict[str, Position]:
     stems = {}
     for number, line in enumerate(lines(file, download.given.encoding), start=1):
         if stem := line.strip("\ufeff\x1a").strip():
-            stems[stem] = Place(file.where, number)
+            stems[stem] = Position(file.where, number)
     return stems
 
 
@@ -215,7 +213,7 @@ def _object(item: ElementTree.Element, file: File, number: int) -> _Object:
     except ValueError:
         box = [math.nan]
     if not name or not all(map(math.isfinite, box)):
-        raise Place(file.where, number, "object").error(
+        raise Position(file.where, number, "object").error(
             f"it needs a name, and a bndbox with the numbers {', '.join(_CORNERS)}"
         )
     # VOC counts pixels from 1, and includes both ends.

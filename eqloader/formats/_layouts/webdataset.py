@@ -1,30 +1,189 @@
 """WebDataset: in a tar, neighbours with one key are the files of one sample."""
 
+import collections
 import itertools
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from ..._core.messages import option, printable, some_of, warn
-from ..._sources.arrangement import NO_SPLIT
-from ..._sources.splits import is_bare_split
-from .._containers.file import File
+from ..._sources.adapters.numpy_files import load_npy_bytes
+from ..._sources.arrangement import NO_SPLIT, is_bare_split
+from ..._sources.file_kinds import has_image_suffix, is_clutter, is_document
+from .._containers.file import File, check_size, clean_name, pieces
+from .._containers.tar import members
 from .._download import Download
 from .._splits import ALL, choose_splits, files_by_split, matching_splits
 from .._stream import Record, Stream
-from .base import Fit, Layout, nothing_to_read
-from .shard_evidence import look_like_shards
-from .shard_members import (
-    Part,
-    is_image_extension,
-    is_no_data,
-    members_of,
-    read_parts,
-    value_of,
-)
-from .shards import chosen_shards, lies_among_images
+from .base import Fit, Layout, chosen_shards, lies_among_images, nothing_to_read
+from .numpy import names_a_field
 
+_NAMES = {"cls": "label", "txt": "text", "text": "text"}
+_TEXT = ("txt", "text", "json")
+_ABOUT_THE_SHARD = re.compile(r"__[^/]*__($|/)")
+_MEMBERS_LOOKED_AT = 1000
+_MORE_THAN_FIELDS = 10  # so many files of one kind are samples, whatever their names
+_OF_OTHER_LAYOUTS = re.compile(
+    r"(^|\.)(csv|tsv|jsonl|ndjson|parquet|tar|tgz|zip|idx.*)(\.|$)"
+)
+_NUMBERED_EXTENSION = re.compile(r"[0-9]+\.")  # cat.0.jpg and cat.1.jpg are two images
+_NUMBERED_NAME = re.compile(r"[0-9]\.")
+_CLASS = re.compile(r"n[0-9]|class|label", re.IGNORECASE)
 _FOLDERS_REMEMBERED = 10
+
+
+class Member(NamedTuple):
+    """A file of a sample. `open` works until the next member is asked for."""
+
+    key: str
+    extension: str
+    size: int
+    open: Callable[[], IO[bytes]]
+
+
+class ReadMember(NamedTuple):
+    """A file of a sample, once it has been read."""
+
+    extension: str
+    contents: bytes
+
+
+def members_of(shard: File, pass_over: Callable[[str], object]) -> Iterator[Member]:
+    """As the `webdataset` library has them, without hidden files and readmes."""
+    for member, opener in members(shard):
+        if member.isdir():
+            continue
+        name = clean_name(member.name)
+        folder, slash, base = name.rpartition("/")
+        stem, dot, extension = base.partition(".")
+        is_ordinary = member.isreg() and not member.issparse()
+        if is_no_data(name) or not dot or not is_ordinary:
+            pass_over(name)
+        else:
+            yield Member(folder + slash + stem, extension, member.size, opener)
+
+
+def is_no_data(name: str) -> bool:
+    if _ABOUT_THE_SHARD.match(name):
+        return True
+    return is_document(name) or is_clutter(name)
+
+
+def is_image_extension(extension: str) -> bool:
+    return has_image_suffix(f"key.{extension}")
+
+
+def read_parts(
+    group: Iterable[Member], asked: Collection[str] | None, where: str
+) -> dict[str, ReadMember]:
+    """One sample's files by field. Those that are not `asked` for are left empty."""
+    parts: dict[str, ReadMember] = {}
+    for member in group:
+        extension = member.extension
+        if extension.lower() in parts:
+            raise ValueError(
+                f"{where} has two files that end in {extension!r}. Remove one."
+            )
+        contents = b""
+        if (
+            asked is None
+            or _field_name(extension) in asked
+            or extension.lower() in asked
+        ):
+            check_size(member.size, where)
+            with member.open() as stream:  # memory follows the data, not the header
+                contents = b"".join(pieces(stream, where))
+        parts[extension.lower()] = ReadMember(extension, contents)
+    names = _field_names([part.extension for part in parts.values()])
+    return {names[part.extension]: part for part in parts.values()}
+
+
+def _field_name(extension: str) -> str:
+    """`jpg` gives `image`, `cls` gives `label`, and `seg.png` gives `seg`."""
+    name, dot, _ = extension.rpartition(".")
+    if dot:
+        return name
+    if is_image_extension(extension):
+        return "image"
+    return _NAMES.get(extension.lower(), extension.lower())
+
+
+def _field_names(extensions: list[str]) -> dict[str, str]:
+    """Where two would get one name, they keep their whole extensions."""
+    extensions = sorted(extensions, key=str.lower)
+    names = {extension: _field_name(extension) for extension in extensions}
+    images = [x for x in extensions if "." not in x and names[x] == "image"]
+    to_rename = images[1:]
+    while True:
+        names |= {extension: extension.lower() for extension in to_rename}
+        counts = collections.Counter(names.values())
+        shared = [extension for extension in names if counts[names[extension]] > 1]
+        to_rename = [x for x in shared if names[x] != x.lower()]
+        if not to_rename:
+            return names
+
+
+def value_of(part: ReadMember, where: str) -> Any:
+    kind = part.extension.rpartition(".")[2].lower()
+    where = f"The {printable(part.extension)} file of {where}"
+    if kind == "npy":
+        return load_npy_bytes(part.contents, where)
+    if kind != "cls" and kind not in _TEXT:
+        return part.contents
+    try:
+        text = part.contents.decode("utf-8-sig")
+        return np.int32(int(text)) if kind == "cls" else text
+    except (ValueError, OverflowError):
+        expected = "a class number" if kind == "cls" else "UTF-8 text"
+        raise ValueError(
+            f"{where} must be {expected}, but starts {part.contents[:20]!r}. Correct "
+            f"it, or leave it out with {option('fields')}."
+        ) from None
+
+
+def look_like_shards(tars: Sequence[File]) -> bool:
+    """It goes by the names of the tars, and of the first one's first members."""
+    others: list[str] = []
+    members = members_of(tars[0], others.append)
+    extensions = collections.defaultdict(set)  # of each key
+    for member in itertools.islice(members, _MEMBERS_LOOKED_AT):
+        extensions[member.key].add(member.extension.lower())
+    if len(extensions) <= sum(not is_no_data(name) for name in others):
+        return False
+    kinds = collections.Counter(map(frozenset, extensions.values()))
+    if any("cls" in kind for kind in kinds):
+        return True
+
+    ((usual, count),) = kinds.most_common(1)
+    has_image = any(map(is_image_extension, usual))
+    if 2 * count <= len(extensions) or any(map(_NUMBERED_EXTENSION.match, usual)):
+        return False
+    if not has_image and any(map(_OF_OTHER_LAYOUTS.search, usual)):
+        return False
+    if len(usual) > 1:
+        return True
+
+    # With one file a sample, only the names can tell.
+    if len(set(map(posixpath.dirname, extensions))) > 1:
+        return False
+    if has_image:
+        return len(tars) > 1 and all(map(_is_numbered, tars))
+    return _are_keys(list(map(posixpath.basename, extensions)))
+
+
+def _is_numbered(tar: File) -> bool:
+    """`s-00.tar` is a shard. `cat.tar` and ImageNet's `n01440764.tar` are classes."""
+    return _NUMBERED_NAME.search(tar.base) is not None and not _CLASS.match(tar.base)
+
+
+def _are_keys(stems: Collection[str]) -> bool:
+    """`0001` and `a7f3` name samples. `x_train` names a field, and `notes` a file."""
+    if any(names_a_field(stem) and not stem[-1].isdigit() for stem in stems):
+        return len(stems) >= _MORE_THAN_FIELDS
+    return len(stems) > 1 or any(map(str.isdigit, "".join(stems)))
 
 
 class _Group(NamedTuple):
@@ -32,7 +191,7 @@ class _Group(NamedTuple):
 
     key: str
     where: str
-    parts: dict[str, Part]
+    parts: dict[str, ReadMember]
 
 
 def _fit(download: Download) -> Fit:

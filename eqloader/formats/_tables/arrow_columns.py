@@ -10,7 +10,7 @@ from pyarrow import types
 
 from ..._core.messages import option
 from ..._pixels.headers import is_image_data
-from ..._sources.arrow_types import (
+from ..._sources.adapters.arrow import (
     as_numbers,
     holds_files,
     innermost,
@@ -28,17 +28,22 @@ from ..._sources.arrow_types import (
     widened,
 )
 from ..._sources.file_kinds import has_image_suffix
-from ..._sources.store.feed import Json
+from ..._store.feed import Json
 from .._options import Options
-from .arrow_nulls import first_null
-from .categories import Categories
-from .decisions import Decisions
-from .text import Place
+from .categories import Coder, Decisions
+from .text import Position
 
 Values = Sequence[Any] | np.ndarray
 
 
-class ArrowColumn(abc.ABC):
+def first_null(array: pa.Array, first: Position) -> Position | None:
+    array = plain(array)
+    if array.null_count == 0:
+        return None
+    return first.plus(int(array.is_null().to_numpy(zero_copy_only=False).argmax()))
+
+
+class Converter(abc.ABC):
     """It sees all of a column if it must, and then converts it a batch at a time.
 
     Each method's `first` is the place of the batch's first row.
@@ -49,7 +54,7 @@ class ArrowColumn(abc.ABC):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def see(self, array: pa.Array, first: Place) -> None:  # noqa: B027
+    def see(self, array: pa.Array, first: Position) -> None:  # noqa: B027
         """Note what decides the kind of the field."""
 
     def review(self, decisions: Decisions) -> None:  # noqa: B027
@@ -60,28 +65,28 @@ class ArrowColumn(abc.ABC):
         return {}
 
     @abc.abstractmethod
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         """A value for each row."""
 
 
 def column_for(
     field: pa.Field, feature: object, example: pa.Array, given: Options
-) -> ArrowColumn:
+) -> Converter:
     """`feature` is what Hugging Face says of it, and `example` holds its first rows."""
     kind = plain_type(field.type)
     if is_bytes(kind) or holds_files(kind):
-        return Files(field.name, _are_images(field.name, feature, example))
+        return FileConverter(field.name, _are_images(field.name, feature, example))
     return _column_of(field.name, field.type, given, widen=False)
 
 
 def _column_of(
     name: str, declared: pa.DataType, given: Options, widen: bool
-) -> ArrowColumn:
+) -> Converter:
     kind = plain_type(declared)
     if is_number(kind) or types.is_temporal(kind) or is_short_decimal(kind):
         return Scalars(name, kind, given, widen)
     if is_bytes(kind):
-        return Files(name, are_images=False)
+        return FileConverter(name, are_images=False)
     if types.is_struct(kind) and kind.num_fields:
         parts = {
             part.name: _column_of(f"{name}.{part.name}", part.type, given, widen=True)
@@ -96,7 +101,7 @@ def _column_of(
     return AsJson(name, kind)
 
 
-class Scalars(ArrowColumn):
+class Scalars(Converter):
     """Numbers, and times as whole numbers in their own unit."""
 
     def __init__(
@@ -106,7 +111,7 @@ class Scalars(ArrowColumn):
         self._unit = time_unit(kind)
         self._allows_gaps = given.missing is not None
         self._widen = widen
-        self._gap: Place | None = None
+        self._gap: Position | None = None
         self._is_exact_as_float = True
 
     @property
@@ -116,7 +121,7 @@ class Scalars(ArrowColumn):
     def time_units(self) -> dict[str, str]:
         return {} if self._unit is None else {self.name: self._unit}
 
-    def see(self, array: pa.Array, first: Place) -> None:
+    def see(self, array: pa.Array, first: Position) -> None:
         self._gap = self._gap or first_null(array, first)
         values = as_numbers(array.drop_null())
         if values.dtype.kind in "iu" and len(values):
@@ -134,7 +139,7 @@ class Scalars(ArrowColumn):
         elif not self._allows_gaps:
             decisions.gap(self._gap, complaint)
 
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         if self._gap is None:
             values = as_numbers(array)
             return widened(values) if self._widen else values
@@ -145,7 +150,7 @@ class Scalars(ArrowColumn):
         return values
 
 
-class Arrays(ArrowColumn):
+class Arrays(Converter):
     """Nested lists of numbers. With a null or an uneven row, they are kept as JSON."""
 
     def __init__(self, name: str, widen: bool) -> None:
@@ -153,10 +158,10 @@ class Arrays(ArrowColumn):
         self._widen = widen
         self._are_arrays = True
 
-    def see(self, array: pa.Array, first: Place) -> None:
+    def see(self, array: pa.Array, first: Position) -> None:
         self._are_arrays = self._are_arrays and is_regular(plain(array))
 
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         if not self._are_arrays:
             return [Json(value) for value in plain(array).to_pylist()]
         if isinstance(array, pa.FixedShapeTensorArray):
@@ -181,30 +186,30 @@ class Arrays(ArrowColumn):
         ]
 
 
-class Texts(ArrowColumn):
+class Texts(Converter):
     """Strings. With a null among them, they are kept as JSON."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._has_gaps = False
 
-    def see(self, array: pa.Array, first: Place) -> None:
+    def see(self, array: pa.Array, first: Position) -> None:
         self._has_gaps |= plain(array).null_count > 0
 
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         texts = plain(array).cast(pa.large_string()).to_pylist()
         return list(map(Json, texts)) if self._has_gaps else texts
 
 
-class AsJson(ArrowColumn):
+class AsJson(Converter):
     """Any other nesting of numbers, text and nulls."""
 
     def __init__(self, name: str, kind: pa.DataType) -> None:
         super().__init__(name)
         self._kind = kind
-        self._first: Place | None = None
+        self._first: Position | None = None
 
-    def see(self, array: pa.Array, first: Place) -> None:
+    def see(self, array: pa.Array, first: Position) -> None:
         self._first = self._first or first
 
     def review(self, decisions: Decisions) -> None:
@@ -212,20 +217,20 @@ class AsJson(ArrowColumn):
             complaint = f"no field can hold column {self.name!r}, of {self._kind}"
             decisions.leave_out(self.name, self._first, complaint)
 
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         return [Json(value) for value in plain(array).to_pylist()]
 
 
-class Struct(ArrowColumn):
+class Struct(Converter):
     """A field for each part. With nulls among its numbers or itself, it is JSON."""
 
     def __init__(
-        self, name: str, parts: Mapping[str, ArrowColumn], suits_json: bool
+        self, name: str, parts: Mapping[str, Converter], suits_json: bool
     ) -> None:
         super().__init__(name)
         self._parts = parts
         self._suits_json = suits_json
-        self._gap: Place | None = None
+        self._gap: Position | None = None
 
     @property
     def _is_json(self) -> bool:
@@ -233,7 +238,7 @@ class Struct(ArrowColumn):
         has_gaps = any(isinstance(part, Scalars) and part.has_gaps for part in parts)
         return self._suits_json and (has_gaps or self._gap is not None)
 
-    def see(self, array: pa.Array, first: Place) -> None:
+    def see(self, array: pa.Array, first: Position) -> None:
         self._gap = self._gap or first_null(array, first)
         for part, own in zip(self._parts.values(), plain(array).flatten(), strict=True):
             part.see(own, first)
@@ -247,7 +252,7 @@ class Struct(ArrowColumn):
             for part in self._parts.values():
                 part.review(decisions)
 
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         if self._is_json:
             return [Json(value) for value in plain(array).to_pylist()]
         pairs = zip(self._parts.values(), plain(array).flatten(), strict=True)
@@ -256,7 +261,7 @@ class Struct(ArrowColumn):
         return [dict(zip(self._parts, row, strict=True)) for row in rows]
 
 
-class Files(ArrowColumn):
+class FileConverter(Converter):
     """Bytes, such as encoded images or sounds. They are too large to read twice.
 
     Attributes:
@@ -269,7 +274,7 @@ class Files(ArrowColumn):
         super().__init__(name)
         self.are_images = are_images
 
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         contents = _part(array, "bytes")
         gap = first_null(contents, first)
         if gap is not None and not self.are_images:
@@ -280,7 +285,7 @@ class Files(ArrowColumn):
         return [value or b"" for value in contents.to_pylist()]
 
 
-class Categorical(ArrowColumn):
+class Categorical(Converter):
     """Codes for distinct values.
 
     Attributes:
@@ -289,11 +294,11 @@ class Categorical(ArrowColumn):
 
     def __init__(self, name: str, given: Options) -> None:
         super().__init__(name)
-        self.categories = Categories(name, given)
+        self.categories = Coder(name, given)
         self._allows_gaps = given.missing is not None
-        self._gap: Place | None = None
+        self._gap: Position | None = None
 
-    def see(self, array: pa.Array, first: Place) -> None:
+    def see(self, array: pa.Array, first: Position) -> None:
         self._gap = self._gap or first_null(array, first)
         self._arrivals(array, first)
 
@@ -301,12 +306,12 @@ class Categorical(ArrowColumn):
         if self._gap is not None and not self._allows_gaps:
             decisions.gap(self._gap, f"column {self.name!r} has a missing value")
 
-    def convert(self, array: pa.Array, first: Place) -> Values:
+    def convert(self, array: pa.Array, first: Position) -> Values:
         arrivals = self._arrivals(array, first)
         codes = [np.nan if x is None else self.categories.codes[x] for x in arrivals]
         return np.array(codes, np.int32 if self._gap is None else np.float64)
 
-    def _arrivals(self, array: pa.Array, first: Place) -> list[int | None]:
+    def _arrivals(self, array: pa.Array, first: Position) -> list[int | None]:
         if types.is_nested(plain(array).type):
             raise first.error(
                 f"column {self.name!r} has no single values. Leave it out of "

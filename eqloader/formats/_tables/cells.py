@@ -8,11 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._options import Options
-from .categories import Categories
-from .decisions import Decisions
+from .categories import Coder, Decisions
+from .delimited import NANOSECONDS, finer, in_unit, read_time
 from .numbers import EXACT_LIMIT, INT64_LIMIT, Numbers, is_number
-from .text import Place
-from .times import NANOSECONDS, finer, in_unit, read_time
+from .text import Position
 
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "null", "NULL"}
@@ -26,11 +25,13 @@ _MAX_CATEGORIES = 100  # a column of more distinct texts is better left out
 _WORDS_OF_PROSE = 3
 _SHOWN = 40  # characters of a cell
 
-Kind = Literal["number", "truth", "time", "time in a zone", "text", "missing", "large"]
+CellKind = Literal[
+    "number", "truth", "time", "time in a zone", "text", "missing", "large"
+]
 
 
 class Cell(NamedTuple):
-    place: Place
+    place: Position
     text: str
 
     def complaint(self, column: str) -> str:
@@ -39,7 +40,7 @@ class Cell(NamedTuple):
         return f"column {column!r} holds {self.text[:_SHOWN]!r}, which is not a number"
 
 
-def kind_of(cell: str) -> Kind:
+def kind_of(cell: str) -> CellKind:
     """What a cell that is not missing looks like."""
     if is_number(cell):
         return "number"
@@ -68,8 +69,8 @@ class ColumnReader:
 
     def __init__(self, name: str, categorical: bool, given: Options) -> None:
         self.name = name
-        self.categories = Categories(name, given) if categorical else None
-        self.first: dict[Kind, Cell] = {}
+        self.categories = Coder(name, given) if categorical else None
+        self.first: dict[CellKind, Cell] = {}
         self.unit = "D"
         self._allows_gaps = given.missing is not None
         self._texts: set[str] = set()  # up to one more than `_MAX_CATEGORIES`
@@ -92,12 +93,12 @@ class ColumnReader:
         wordy = sum(len(text.split()) >= _WORDS_OF_PROSE for text in self._texts)
         return 2 * wordy > len(self._texts)
 
-    def see_numbers(self, place: Place) -> None:
+    def see_numbers(self, place: Position) -> None:
         """Note that a block of plain numbers was read without this reader."""
         self.first.setdefault("number", Cell(place, "a number"))
 
     def read(
-        self, cells: list[str], places: Sequence[Place], numbers: Numbers
+        self, cells: list[str], places: Sequence[Position], numbers: Numbers
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's value, and its nanoseconds if it is a time."""
         nanoseconds = np.zeros(len(cells), np.int32)
@@ -113,8 +114,8 @@ class ColumnReader:
         return values, nanoseconds
 
     def _read_cell(
-        self, cell: str, place: Place, numbers: Numbers
-    ) -> tuple[Kind, float, int]:
+        self, cell: str, place: Position, numbers: Numbers
+    ) -> tuple[CellKind, float, int]:
         if cell in MISSING:
             return "missing", math.nan, 0
         if self.categories is not None:
@@ -147,7 +148,7 @@ class ColumnReader:
             decisions.leave_out(self.name, large.place, complaint)
             return
         if self.is_text:
-            kinds: list[Kind] = ["text", "time in a zone", "time"]
+            kinds: list[CellKind] = ["text", "time in a zone", "time"]
             cell = next(self.first[kind] for kind in kinds if kind in self.first)
             if not 0 < len(self._texts) <= _MAX_CATEGORIES:
                 complaint = self._unlike_the_rest(cell)

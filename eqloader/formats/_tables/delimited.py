@@ -1,14 +1,26 @@
 """Delimited text as people save it: its delimiter and its rows."""
 
 import csv
+import datetime
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .._containers.file import File
-from .text import Place, lines
-from .times import read_time
+from .text import Position, lines
 
+# Each unit that a column can get, coarsest first, with its length in nanoseconds.
+NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+_UNIT_OF_DIGITS = ("s", "ms", "ms", "ms", "us", "us", "us", "ns", "ns", "ns")
+_ISO = re.compile(
+    r"(?P<day>[0-9]{4}-[0-9]{2}-[0-9]{2})"
+    r"(?:[T ](?P<clock>[0-9]{2}:[0-9]{2}(?::[0-9]{2})?)"
+    r"(?:(?<=:[0-9]{2}:[0-9]{2})[.,](?P<fraction>[0-9]{1,9}))?"
+    r" ?(?P<zone>Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?)?)?"
+)
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 SUFFIXES = (".csv", ".tsv")
 
 # A comma may be a decimal mark and a space may be anything, so they are tried last.
@@ -21,6 +33,50 @@ _END_OF_FILE = "\x1a"  # DOS's
 _BOM = "\ufeff"
 
 
+class Time(NamedTuple):
+    """A moment. Without a zone, it is counted as if it were in UTC.
+
+    Attributes:
+        seconds: Whole seconds since 1970.
+        nanoseconds: The rest.
+        unit: The coarsest that holds all the digits that were written.
+        has_zone: Whether a time zone was written.
+    """
+
+    seconds: int
+    nanoseconds: int
+    unit: str
+    has_zone: bool
+
+
+def read_time(cell: str) -> Time | None:
+    match = _ISO.fullmatch(cell)
+    if match is None:
+        return None
+    zone = (match["zone"] or "Z").replace("UTC", "Z")
+    try:
+        moment = datetime.datetime.fromisoformat(
+            f"{match['day']}T{match['clock'] or '00:00'}{zone}"
+        )
+    except ValueError:  # such as the 31st of February
+        return None
+    digits = match["fraction"] or ""
+    return Time(
+        seconds=(moment - _EPOCH) // datetime.timedelta(seconds=1),
+        nanoseconds=int(digits.ljust(9, "0")),
+        unit=_UNIT_OF_DIGITS[len(digits)] if match["clock"] else "D",
+        has_zone=match["zone"] is not None,
+    )
+
+
+def finer(unit: str, other: str) -> str:
+    return min(unit, other, key=NANOSECONDS.__getitem__)
+
+
+def in_unit(seconds: int, nanoseconds: int, unit: str) -> int:
+    return (seconds * NANOSECONDS["s"] + nanoseconds) // NANOSECONDS[unit]
+
+
 class Row(NamedTuple):
     """A row that is not blank.
 
@@ -30,7 +86,7 @@ class Row(NamedTuple):
         width: The number of its cells, with the blank ones at its end.
     """
 
-    place: Place
+    place: Position
     cells: list[str]
     width: int
 
@@ -51,7 +107,7 @@ class Lines(NamedTuple):
     texts: list[str]
 
 
-class Table:
+class DelimitedFile:
     """A file of delimited text. It is read afresh for each pass.
 
     With `has_text`, cells may be sentences, so spaces never split them.
@@ -133,16 +189,16 @@ class Table:
 
     def _parse(
         self, first: int, texts: Iterable[str]
-    ) -> Iterator[tuple[Place, list[str]]]:
+    ) -> Iterator[tuple[Position, list[str]]]:
         reader = csv.reader(
             texts, delimiter=self.delimiter, skipinitialspace=True, strict=True
         )
         where = self.file.where
-        place = Place(where, first)
+        place = Position(where, first)
         try:
             for cells in reader:
                 yield place, cells
-                place = Place(where, first + reader.line_num)
+                place = Position(where, first + reader.line_num)
         except csv.Error as error:
             raise place.error(f"{error}. Check its quotation marks") from None
 

@@ -2,21 +2,22 @@
 
 import collections
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.messages import option, options
 from .._options import Options
 from .cells import MISSING, is_value, kind_of
-from .delimited import Row, Table, find_column
+from .delimited import DelimitedFile, Row, column_named, find_column
 from .numbers import is_number
-from .text import Place
+from .text import Position
 
 HEAD_ROWS = 50  # how many are looked at
 
 _NO_COINCIDENCE = 8  # cells that count up from 0
 
 
-class Header(NamedTuple):
+class Heading(NamedTuple):
     """The columns of a table.
 
     Attributes:
@@ -26,13 +27,13 @@ class Header(NamedTuple):
         label: The place of the label's column, if there is one.
     """
 
-    place: Place
+    place: Position
     first_line: int
     names: list[str]
     label: int | None
 
 
-def find_header(table: Table, given: Options) -> Header:
+def find_header(table: DelimitedFile, given: Options) -> Heading:
     """If the user named no label and no column is called so, the label is `None`."""
     head = list(itertools.islice(table, HEAD_ROWS))
     if not head:
@@ -87,11 +88,11 @@ def _is_like_its_column(row: Row, at: int, head: list[Row]) -> bool:
     return is_value(cell) and kind_of(cell) in map(kind_of, others)
 
 
-def _header_in(row: Row, label: int | None) -> Header:
-    return Header(row.place, row.place.number + 1, row.cells, label)
+def _header_in(row: Row, label: int | None) -> Heading:
+    return Heading(row.place, row.place.number + 1, row.cells, label)
 
 
-def _by_position(head: list[Row], label: int | None, given: Options) -> Header:
+def _by_position(head: list[Row], label: int | None, given: Options) -> Heading:
     head = _without_wordy_titles(head)
     row = head[0]
     if label is not None and label >= len(row.cells):
@@ -112,7 +113,7 @@ def _by_position(head: list[Row], label: int | None, given: Options) -> Header:
         _check_is_not_numbering(head)
         _check_is_a_sample(head, label)
     names = [str(at) for at in range(_width(head))]
-    return Header(row.place, row.place.number, names, label)
+    return Heading(row.place, row.place.number, names, label)
 
 
 def _without_wordy_titles(head: list[Row]) -> list[Row]:
@@ -167,3 +168,37 @@ def _width(head: list[Row]) -> int:
     """The columns of a table with no header, whose first row may end in empty cells."""
     fullest = max(len(row.cells) for row in head)
     return min(fullest, head[0].width)
+
+
+def wanted_columns(
+    columns: Sequence[str], given: Options, where: str
+) -> tuple[list[str], str | None]:
+    """The columns to read, and the one among them that becomes the field `label`."""
+    label = _label_column(columns, given, where)
+    wanted = list(columns)
+    if given.fields is not None:
+        # The label may go by its column's name, or by its field's.
+        names = [label if x == "label" and label else x for x in given.fields]
+        wanted = [columns[column_named(name, columns, where)] for name in names]
+        if given.label_column is not None and label is not None:
+            wanted.append(label)
+    if label not in wanted:
+        label = None
+    if label not in (None, "label") and "label" in wanted:
+        raise ValueError(
+            f"In {where}, {label!r} would replace the column 'label'. Leave that out "
+            f"with {option('fields', [x for x in wanted if x != 'label'])}."
+        )
+    return list(dict.fromkeys(wanted)), label
+
+
+def _label_column(columns: Sequence[str], given: Options, where: str) -> str | None:
+    named = given.label_column
+    place = find_column(named or "label", columns)
+    if place is not None:
+        return columns[place]
+    if named is None or named.lower() == "none":
+        return None
+    if named.isdigit() and int(named) < len(columns):
+        return columns[int(named)]
+    return columns[column_named(named, columns, where)]

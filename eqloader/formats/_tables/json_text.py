@@ -5,17 +5,19 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._sources.store.feed import MAX_NESTING
+from ..._store.feed import MAX_NESTING
 from .._containers.file import File
-from .text import Place, lines, whole_text
+from .text import Position, lines, whole_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 def parse(
-    text: str, start: Place, object_hook: Callable[[Record], Record] | None = None
+    text: str,
+    start: Position,
+    object_hook: Callable[[JsonObject], JsonObject] | None = None,
 ) -> Any:
     try:
         return json.loads(text, object_hook=object_hook)
@@ -31,11 +33,11 @@ def parse(
         raise start.error("a number has too many digits. Quote it as text") from None
 
 
-def too_deep(place: Place) -> ValueError:
+def too_deep(place: Position) -> ValueError:
     return place.error(f"it is nested more than {MAX_NESTING} levels deep. Flatten it")
 
 
-def records(file: File, encoding: str | None) -> Iterator[tuple[Place, Record]]:
+def records(file: File, encoding: str | None) -> Iterator[tuple[Position, JsonObject]]:
     """The object on each line, or those of one array that a `.json` file holds."""
     for place, value in _values(file, encoding):
         if not isinstance(value, dict):
@@ -46,12 +48,12 @@ def records(file: File, encoding: str | None) -> Iterator[tuple[Place, Record]]:
         yield place, value
 
 
-def _values(file: File, encoding: str | None) -> Iterator[tuple[Place, Any]]:
+def _values(file: File, encoding: str | None) -> Iterator[tuple[Position, Any]]:
     where = file.where
     if file.suffix == ".json" and whole_text(file, encoding, 1).lstrip()[:1] == "[":
-        array = parse(whole_text(file, encoding), Place(where, 1))
+        array = parse(whole_text(file, encoding), Position(where, 1))
         for number, value in enumerate(array):
-            yield Place(where, number, "item"), value
+            yield Position(where, number, "item"), value
         return
     if file.suffix == ".json" and _is_one_document(file, encoding):
         raise ValueError(
@@ -62,7 +64,7 @@ def _values(file: File, encoding: str | None) -> Iterator[tuple[Place, Any]]:
     for number, line in enumerate(lines(file, encoding), start=1):
         line = line.lstrip("\ufeff").strip("\x1a \t\r\n")
         if line:
-            place = Place(where, number)
+            place = Position(where, number)
             yield place, parse(line, place)
 
 

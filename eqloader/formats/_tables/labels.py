@@ -8,13 +8,13 @@ import numpy as np
 
 from ..._core.checks import INT32_MAX
 from ..._core.messages import option
-from ..._sources.classes import number_classes
+from ..._sources.arrangement import number_classes
 from ..._sources.file_kinds import composed
 from .._options import Options
 from .categories import in_order, plain_spelling
 from .cells import MISSING
 from .numbers import Numbers, is_number
-from .text import Place
+from .text import Position
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
@@ -38,11 +38,11 @@ class LabelReader:
         self._allows_gaps = given.missing is not None
         self._are_values = False
         self._arrivals: dict[str, int] = {}
-        self._first: dict[str, tuple[Place, Numbers]] = {}
+        self._first: dict[str, tuple[Position, Numbers]] = {}
         self._final = np.empty(0)  # for each label, in the order of arrival
 
     def read(
-        self, cells: Sequence[str], places: Sequence[Place], numbers: Numbers
+        self, cells: Sequence[str], places: Sequence[Position], numbers: Numbers
     ) -> np.ndarray:
         """What `finish` takes: floats for values, and otherwise numbers of arrival."""
         if not self._are_values:
@@ -58,13 +58,13 @@ class LabelReader:
             )
         return np.array([self._arrivals[cell] for cell in cells], np.int64)
 
-    def _is_fraction(self, cell: str, place: Place, numbers: Numbers) -> bool:
+    def _is_fraction(self, cell: str, place: Position, numbers: Numbers) -> bool:
         if self.classes is not None or self._are_names or cell.isdigit():
             return False
         value = numbers.value(cell, "label", place)
         return value is not None and not value.is_integer()
 
-    def _value(self, cell: str, place: Place, numbers: Numbers) -> float:
+    def _value(self, cell: str, place: Position, numbers: Numbers) -> float:
         if cell in MISSING:
             if self._allows_gaps:
                 return math.nan
@@ -102,7 +102,7 @@ class LabelReader:
 
 
 def number_labels(
-    first_places: Mapping[str, Place], classes: Sequence[str] | None
+    first_places: Mapping[str, Position], classes: Sequence[str] | None
 ) -> tuple[list[int], list[str] | None]:
     """Number each distinct label, given where it is first seen.
 
@@ -126,7 +126,7 @@ def number_labels(
     return numbers, list(classes)
 
 
-def _check_names(first_places: Mapping[str, Place], known: set[str] | None) -> None:
+def _check_names(first_places: Mapping[str, Position], known: set[str] | None) -> None:
     """Raise for a label that is more likely a slip than a class."""
     fix = f"Correct it, or list the classes with {option('classes')}"
     has_numbers = any(map(is_number, first_places))

@@ -2,22 +2,92 @@
 
 import dataclasses
 import itertools
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._core.messages import option
-from ..._sources.file_kinds import has_image_suffix
+from ..._core.messages import option, some_of
+from ..._sources.arrangement import split_word
+from ..._sources.file_kinds import composed, has_image_suffix
 from .._containers.file import File
-from .._download import Download
+from .._download import Download, endings
+from .._splits import matching_splits
 from . import json_text
-from .delimited import Row, Table, find_column
-from .finder import ImageFinder
+from .delimited import DelimitedFile, Row, find_column
 from .header import HEAD_ROWS
 from .numbers import Numbers
-from .text import Place
+from .text import Position
 
 KAGGLE_BOXES = "PredictionString"  # "synset x0 y0 x1 y1 ...", in LOC_val_solution.csv
+
+
+def split_of_table(table: File, download: Download) -> str | None:
+    """The split of the images that a table's path speaks of, as `train.csv` does."""
+    word = split_word(table.name)
+    if word is None:
+        return None
+    matches = matching_splits(download.arranged, word[0])
+    if len(matches) > 1:  # such as val2014 and val2017
+        matches = [split for split in matches if split in table.name]
+    return matches[0] if len(matches) == 1 else None
+
+
+class ImageFinder:
+    """Matches paths in any letter case, with other leading folders, or with no suffix.
+
+    Args:
+        download: It holds the images.
+        table: The file that names them. If it is of one split, a bare name is too.
+    """
+
+    def __init__(self, download: Download, table: File) -> None:
+        self._download = download
+        self._index = index = download.image_index
+        self._starts = [index.shared_folder]
+        if download.holds(table):
+            self._starts.insert(0, posixpath.dirname(composed(table.name)))
+        split = split_of_table(table, download)
+        self._own = download.arranged[split] if split else download.images
+        self._unfiled = index.sole_folders.get(split or "", index.shared_folder)
+
+    def find(self, cell: str, place: Position) -> File | None:
+        paths = endings(composed(cell).replace("\\", "/"))
+        # Leading folders may name the root itself, or be from another machine.
+        for path in paths:
+            for start in self._starts:
+                if found := self._index.exact.get(posixpath.join(start, path)):
+                    return found
+            matches = self._index.loose.get(path.casefold(), [])
+            own = [file for file in matches if file.name in self._own]
+            if "/" in path:
+                matches = own or matches
+            elif len(paths) > 1:  # its folder is none of ours
+                matches = [file for file in own if self._is_unfiled(file)]
+            else:
+                matches = own
+            if len(matches) > 1:
+                raise place.error(
+                    f"{cell!r} could be any of {some_of([x.name for x in matches])}. "
+                    "Give the folder that holds the right ones as the source"
+                )
+            if matches:
+                return matches[0]
+        return None
+
+    def require(self, cell: str, place: Position) -> File:
+        found = self.find(cell, place)
+        if found is None:
+            raise place.error(
+                f"there is no image {cell!r} in {self._download.where}. Add the image, "
+                "or remove the entry"
+            )
+        return found
+
+    def _is_unfiled(self, file: File) -> bool:
+        return posixpath.dirname(composed(file.name)) == self._unfiled
+
+
 USUAL_LABELS = ("label", "class", "category", "target", KAGGLE_BOXES)
 
 _NAMES_A_FILE = re.compile(r"file|image|img|photo|path|name|id$", re.IGNORECASE)
@@ -27,7 +97,7 @@ _USUAL_FILES = ("file_name", "filename", "file", "path", "image", "image_id", "i
 class Entry(NamedTuple):
     """A row: its image, and its other values by column."""
 
-    place: Place
+    place: Position
     image: File
     values: dict[str, Any]
 
@@ -56,12 +126,12 @@ def read_listing(file: File, download: Download, head_only: bool = False) -> Lis
     if file.suffix in json_text.SUFFIXES:
         records = json_text.records(file, download.given.encoding)
         return _from_json(list(itertools.islice(records, limit)), finder)
-    table = Table(file, download.given.encoding)
+    table = DelimitedFile(file, download.given.encoding)
     return _from_text(table, itertools.islice(table, limit), finder, download)
 
 
 def _from_json(
-    records: Sequence[tuple[Place, json_text.Record]], finder: ImageFinder
+    records: Sequence[tuple[Position, json_text.JsonObject]], finder: ImageFinder
 ) -> Listing:
     if not records:
         return Listing([], [], [], None)
@@ -85,7 +155,7 @@ def _from_json(
 
 
 def _from_text(
-    table: Table, rows: Iterator[Row], finder: ImageFinder, download: Download
+    table: DelimitedFile, rows: Iterator[Row], finder: ImageFinder, download: Download
 ) -> Listing:
     wanted = download.given.label_column
     header: list[str] = []
@@ -171,7 +241,7 @@ def _file_places(
     ]
 
 
-def _usual_file(names: list[str], place: Place) -> int:
+def _usual_file(names: list[str], place: Position) -> int:
     """Which of the columns that each name an image is meant."""
     if len(names) == 1:
         return 0

@@ -2,25 +2,70 @@
 
 import io
 import itertools
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.messages import option
+from ..._sources.columns import objects
 from .._containers.spool import Spool
 from .._options import Options
-from .categories import categorical_columns
+from .categories import Decisions, categorical_columns
 from .cells import ColumnReader, column_metadata
-from .decisions import Decisions
-from .delimited import Lines, Table, column_named
-from .header import HEAD_ROWS, Header, find_header
+from .delimited import DelimitedFile, Lines, column_named
+from .header import HEAD_ROWS, Heading, find_header
 from .labels import LabelReader
 from .numbers import Numbers, narrowed
-from .text import Place
-from .text_columns import TextColumns
+from .text import Position
 
 _FIELDS = ("features", "image", "label")
+
+
+class TextColumns:
+    """Each becomes a field of strings, with the column's name.
+
+    Args:
+        header: The table's.
+        given: The user's options.
+        taken: The names of the table's other fields.
+
+    Attributes:
+        places: Those of the columns.
+    """
+
+    def __init__(self, header: Heading, given: Options, taken: Collection[str]) -> None:
+        def places_of(names: Collection[str] | None) -> set[int]:
+            where = header.place.file
+            return {column_named(name, header.names, where) for name in names or ()}
+
+        self.places = sorted(places_of(given.text))
+        self._names = [header.names[at] for at in self.places]
+        not_text = {header.label, *places_of(given.categorical)}
+        for at, name in zip(self.places, self._names, strict=True):
+            if at in not_text:
+                raise header.place.error(
+                    f"column {name!r} is the label or is categorical. Leave it out of "
+                    f"{option('text')}"
+                )
+            if name in taken:
+                raise header.place.error(
+                    f"the text in column {name!r} needs a field of its own, and that "
+                    "name is taken. Rename the column"
+                )
+
+    def saved(self, cells_by_column: list[list[str]]) -> np.ndarray:
+        """The text of some rows, as an array of bytes."""
+        texts = [cells_by_column[at] for at in self.places]
+        return np.frombuffer(json.dumps(texts).encode(), np.uint8)
+
+    def fields(self, saved: np.ndarray) -> dict[str, np.ndarray]:
+        """Undo `saved`."""
+        if not self.places:
+            return {}
+        texts = map(objects, json.loads(saved.tobytes()))
+        return dict(zip(self._names, texts, strict=True))
 
 
 class _Parsed(NamedTuple):
@@ -50,7 +95,7 @@ class NumberTable:
         metadata: For the store.
     """
 
-    def __init__(self, tables: Iterator[Table], given: Options) -> None:
+    def __init__(self, tables: Iterator[DelimitedFile], given: Options) -> None:
         first = next(tables)
         self._given = given
         header = find_header(first, given)
@@ -92,7 +137,7 @@ class NumberTable:
                 columns["features"] = features.astype(self._dtype, copy=False)
             yield columns
 
-    def _same_header(self, table: Table) -> Header:
+    def _same_header(self, table: DelimitedFile) -> Heading:
         header = find_header(table, self._given)
         if header.names != self._header.names:
             raise header.place.error(
@@ -101,7 +146,7 @@ class NumberTable:
             )
         return header
 
-    def _parse(self, table: Table, header: Header) -> None:
+    def _parse(self, table: DelimitedFile, header: Heading) -> None:
         read = [*self._places, *([] if header.label is None else [header.label])]
         numbers = Numbers(table, header.first_line, read, self._given.decimal)
         has_categories = any(reader.categories for reader in self._readers)
@@ -113,12 +158,14 @@ class NumberTable:
             if parsed is not None:
                 self._keep(parsed)
 
-    def _plain(self, table: Table, block: Lines, numbers: Numbers) -> _Parsed | None:
+    def _plain(
+        self, table: DelimitedFile, block: Lines, numbers: Numbers
+    ) -> _Parsed | None:
         """A block of nothing but plain numbers, in one call."""
         matrix = numbers.matrix(block)
         if matrix is None or matrix.shape[1] != len(self._header.names):
             return None
-        first = Place(table.file.where, block.first)
+        first = Position(table.file.where, block.first)
         if not self._saw_plain_numbers:
             self._saw_plain_numbers = True
             for reader in self._readers:
@@ -132,7 +179,7 @@ class NumberTable:
         return _Parsed(values, np.empty((len(values), 0)), labels, np.empty(0))
 
     def _cell_by_cell(
-        self, table: Table, block: Lines, numbers: Numbers
+        self, table: DelimitedFile, block: Lines, numbers: Numbers
     ) -> _Parsed | None:
         width = len(self._header.names)
         may_be_all_gaps = self._given.missing is not None and self._header.label is None
@@ -230,7 +277,7 @@ class NumberTable:
 
 
 def _feature_places(
-    table: Table, header: Header, given: Options, texts: list[int]
+    table: DelimitedFile, header: Heading, given: Options, texts: list[int]
 ) -> list[int]:
     where = table.file.where
     places = range(len(header.names))
@@ -246,7 +293,7 @@ def _feature_places(
     return places
 
 
-def _unnamed_columns(table: Table, header: Header) -> list[int]:
+def _unnamed_columns(table: DelimitedFile, header: Heading) -> list[int]:
     """Those with values, but for the row numbers that pandas and R save."""
     found = []
     for at, name in enumerate(header.names):

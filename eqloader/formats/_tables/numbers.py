@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._core.messages import option
-from .delimited import Lines, Table
-from .text import Place
+from .delimited import DelimitedFile, Lines
+from .text import Position
 
 EXACT_LIMIT = 2**53  # float64 holds every whole number below this
 INT64_LIMIT = 2**63
@@ -56,7 +56,11 @@ class Numbers:
     """
 
     def __init__(
-        self, table: Table, first_line: int, columns: Sequence[int], decimal: str | None
+        self,
+        table: DelimitedFile,
+        first_line: int,
+        columns: Sequence[int],
+        decimal: str | None,
     ) -> None:
         self._table = table
         self._first_line = first_line
@@ -68,7 +72,7 @@ class Numbers:
         """The mark that the cells prove. `1,234` proves nothing, and `1,25` does."""
         if self._given is not None:
             return self._given
-        doubtful: dict[str, tuple[Place, str]] = {}
+        doubtful: dict[str, tuple[Position, str]] = {}
         elsewhere = None  # what a column that is not read proves
         own = set(self._columns)
         for row in self._table.rows_from(self._first_line):
@@ -140,7 +144,7 @@ class Numbers:
             return None
         return values
 
-    def value(self, cell: str, column: str, place: Place) -> float | None:
+    def value(self, cell: str, column: str, place: Position) -> float | None:
         """A cell's number, or `None` if it is not one."""
         if not is_number(cell):
             return None
@@ -169,7 +173,7 @@ class Numbers:
             cell = whole.replace(other, "") + mark + fraction
         return cell.replace(",", ".")
 
-    def _refuse_other_mark(self, cell: str, column: str, place: Place) -> None:
+    def _refuse_other_mark(self, cell: str, column: str, place: Position) -> None:
         """Raise for a number with the wrong mark. `1.2.3` is merely text."""
         other = _MARKS.replace(self._mark, "")
         is_grouped = _GROUPED[other].fullmatch(cell) is not None

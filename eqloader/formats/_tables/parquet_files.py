@@ -13,7 +13,7 @@ from ..._core.messages import option, printable, warn
 from .._containers.file import DamagedFileError, File
 from .._containers.spool import Spool, random_access, window
 from .._splits import is_split_partition
-from .text import Place
+from .text import Position
 
 _ROWS_AT_ONCE = 256
 _BUFFER_BYTES = 1 << 20
@@ -21,7 +21,7 @@ _INDEX = "__index_level_"
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 
-Batch = dict[str, pa.Array]
+ArrowBatch = dict[str, pa.Array]
 
 
 class Shard:
@@ -53,10 +53,10 @@ class Shard:
         feature = self.features.get(column)
         return feature.get("names") if isinstance(feature, dict) else None
 
-    def batches(self, schema: pa.Schema) -> Iterator[tuple[Place, Batch]]:
+    def batches(self, schema: pa.Schema) -> Iterator[tuple[Position, ArrowBatch]]:
         """The columns of `schema` in its types, after the place of their first row."""
         own = [name for name in schema.names if name not in self.partition]
-        first = Place(self.file.where, 0, "row")
+        first = Position(self.file.where, 0, "row")
         for batch in self._stored_batches(own):
             yield first, {field.name: self._column(batch, field) for field in schema}
             first = first.plus(len(batch))

@@ -19,7 +19,7 @@ _LONE_RETURN = re.compile("\r(?!\n)")
 _PIECE_BYTES = 1 << 16
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """A line or a row of a file, for a message."""
 
     file: str
@@ -29,9 +29,9 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         return f"{self.file}, {self.unit} {self.number}"
 
-    def plus(self, count: int) -> "Place":
+    def plus(self, count: int) -> "Position":
         """So many lines or rows further on."""
-        return Place(self.file, self.number + count, self.unit)
+        return Position(self.file, self.number + count, self.unit)
 
     def error(self, what: str) -> ValueError:
         return ValueError(f"{self}: {what}.")
@@ -52,7 +52,7 @@ def lines(file: File, encoding: str | None) -> Iterator[str]:
                 unfinished.append(text)
                 length += len(text)
                 if length > MAX_LINE:
-                    raise Place(file.where, count + 1).error(
+                    raise Position(file.where, count + 1).error(
                         f"it has more than {MAX_LINE:,} characters. Check that the "
                         "file has a row on each line"
                     )
@@ -103,7 +103,7 @@ def _split(text: str) -> list[str]:
 
 
 def _other_encoding(file: File, line: int, encoding: str | None) -> ValueError:
-    return Place(file.where, line).error(
+    return Position(file.where, line).error(
         f"the text is not {encoding or 'UTF-8'}. Save it as UTF-8, or name its "
         f"encoding, as in {option('encoding', 'cp1252')} or "
         f"{option('encoding', 'utf-16-le')}"

@@ -1,26 +1,65 @@
 """What every engine offers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 
-from ..._core.pool import Pool
+from ..._core.pool import Context, Pool, ThreadPool, join
 from ..._core.settings import Device
 from .._column import ImageColumn
 from .._recipe import Recipe
-from .device_queues import DeviceQueues
 
+T = TypeVar("T")
+
+IN_FLIGHT = 2  # jobs under way for each device
 INSTALL_DALI = (
     "Install eqloader's `dali` extra, or `cuda12` or `cuda13` on a GPU. DALI is for "
     "Linux only."
 )
 
-Views = list[jax.Array]  # the pixels of one group, in each view of the recipe
+Decoded = list[jax.Array]  # the pixels of one group, in each view of the recipe
 
 
-class Group(NamedTuple):
+class DeviceQueues:
+    """A queue of jobs for each device, whose threads wait while the device works.
+
+    Args:
+        context: What the threads run in. With `None`, jobs run in the caller at once.
+    """
+
+    def __init__(self, context: Context | None) -> None:
+        self._context = context
+        self._queues: dict[Device, ThreadPool] = {}
+        self._closed = False
+
+    def submit(self, device: Device, job: Callable[[], T]) -> Future[T]:
+        if self._context is None:
+            return finished(job())
+        if device not in self._queues:
+            self._queues[device] = ThreadPool(IN_FLIGHT, self._context)
+        if self._closed:  # `close` may have missed this queue
+            self._queues[device].stop()
+        return self._queues[device].submit(job, at_least=IN_FLIGHT)
+
+    def close(self) -> None:
+        """Cancel the jobs that have not started, and wait for the others."""
+        self._closed = True
+        queues = list(self._queues.values())
+        for queue in queues:
+            queue.stop()
+        join([thread for queue in queues for thread in queue.threads])
+
+
+def finished(result: T) -> Future[T]:
+    """A future that has its result already."""
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
+
+
+class DecodeGroup(NamedTuple):
     """Consecutive rows of a column that are decoded together, for one device."""
 
     rows: range
@@ -42,7 +81,7 @@ class Setup(NamedTuple):
     """
 
     recipe: Recipe
-    groups: Sequence[Group]
+    groups: Sequence[DecodeGroup]
     threads: int | None
     overlap: bool
     exif: bool
@@ -57,6 +96,6 @@ class Engine(Protocol):
 
     def start(
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
-    ) -> list[Future[Views]]:
+    ) -> list[Future[Decoded]]:
         """Each group's pixels. Only a GPU's may still be unfinished on return."""
         ...

@@ -12,12 +12,11 @@ from ..._pixels.files import Encoded
 from .._column import ImageColumn
 from .._region import Region, Rgb, reductions
 from . import device_names
-from .base import Setup, Views
+from .base import Decoded, DeviceQueues, Setup, finished
 from .blame import bad_images
 from .dali_pipelines import Pipelines
-from .device_queues import DeviceQueues, finished
 from .hand_over import from_host
-from .host_resize import resample
+from .pillow import resample
 
 _PIXELS_OF_A_THREAD = 1 << 23  # it decodes so many, or one image, before they shrink
 _MOST_PIXELS_FOR_PILLOW = 89_000_000  # it warns of more, and then refuses them
@@ -42,7 +41,7 @@ class CpuEngine:
 
     def start(
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
-    ) -> list[Future[Views]]:
+    ) -> list[Future[Decoded]]:
         reduction = _reductions(column)
         for_dali = column.headers.ordinary & (reduction == 1)
         areas = column.headers.sizes.prod(axis=1)

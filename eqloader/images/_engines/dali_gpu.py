@@ -6,6 +6,7 @@ kernels. Each has a pipeline of its own. One pipeline with a queue would tie a b
 its neighbour's failure, and one iterator to another's pace.
 """
 
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import cache, partial
 from typing import Any
@@ -15,18 +16,66 @@ import numpy as np
 
 from ..._core.pool import Pool, cpu_count
 from ..._core.settings import Device, Settings
+from ..._pixels import files
 from .._column import ImageColumn
 from .._recipe import Plan
+from .._region import Rgb
 from . import device_names
-from .base import Setup, Views
+from .base import IN_FLIGHT, Decoded, DeviceQueues, Setup
+from .blame import bad_images
 from .dali_graph import GraphKind
-from .dali_input import DaliInput, Outputs
 from .dali_pipelines import Pipelines, explaining_memory, through_dali
 from .device_names import DeviceNames
-from .device_queues import IN_FLIGHT, DeviceQueues
-from .hand_over import copied
+from .hand_over import TensorList, copied
 
+Outputs = Sequence[TensorList]
 _MAX_DEFAULT_THREADS = 16  # for each GPU, where every thread takes 16 MiB
+
+
+Run = Callable[[list[Any], Plan], Outputs]
+
+
+class DaliInput:
+    """The images and the plan of one column. Unusual files are decoded on the pool."""
+
+    def __init__(self, column: ImageColumn, pool: Pool) -> None:
+        self._column = column
+        self._workers = pool
+        self._images = list(column.values)
+        self._plan = column.plan._replace(start=column.plan.start.copy())
+        if column.encoded:
+            unusual = np.flatnonzero(~column.headers.ordinary)
+            pool.map(self._decode_with_pillow, unusual.tolist())
+
+    def _decode_with_pillow(self, row: int) -> None:
+        self._replace(row, self._column.region(row).pixels)
+
+    def _replace(self, row: int, region: Rgb) -> None:
+        """Replace a file by a bitmap of its planned region."""
+        self._images[row] = files.to_bitmap(region)
+        self._plan.start[row] = 0
+
+    def through(self, run: Run, rows: range) -> Outputs:
+        """`run(images, plan)` for `rows`. Pillow takes the files that DALI fails."""
+        part = slice(rows.start, rows.stop)
+
+        def attempt(part: slice, images: list[Any]) -> Outputs:
+            self._workers.raise_if_stopped()
+            return run(images, self._plan.of_rows(part))
+
+        def alone(row: int, file: files.Encoded) -> Outputs:
+            return attempt(slice(row, row + 1), [file])
+
+        try:
+            return attempt(part, self._images[part])
+        except RuntimeError as error:
+            if not self._column.encoded:
+                raise
+            failure = error
+        suspects = [row for row in rows if self._column.headers[row].ordinary]
+        for row, region in bad_images(self._column, suspects, alone, failure).items():
+            self._replace(row, region)
+        return attempt(part, self._images[part])
 
 
 class GpuEngine:
@@ -58,11 +107,11 @@ class GpuEngine:
 
     def start(
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
-    ) -> list[Future[Views]]:
+    ) -> list[Future[Decoded]]:
         source = DaliInput(column, pool)
         kind = "from bytes" if column.encoded else "from pixels"
 
-        def decode(rows: range, device: Device) -> Views:
+        def decode(rows: range, device: Device) -> Decoded:
             outputs = source.through(partial(self._run, kind, device), rows)
             return self._in_jax(outputs, device)
 
@@ -71,7 +120,7 @@ class GpuEngine:
             for rows, device in self._groups
         ]
 
-    def on_device(self, pixels: jax.Array, plan: Plan) -> Views:
+    def on_device(self, pixels: jax.Array, plan: Plan) -> Decoded:
         """Each view of RGB images that are on a GPU already."""
         (device,) = pixels.devices()
         pixels.block_until_ready()  # DALI knows nothing of XLA's streams
@@ -80,7 +129,7 @@ class GpuEngine:
     def _run(self, kind: GraphKind, device: Device, images: Any, plan: Plan) -> Outputs:
         return self._pipelines.run(kind, [images], plan, device)
 
-    def _in_jax(self, outputs: Outputs, device: Device) -> Views:
+    def _in_jax(self, outputs: Outputs, device: Device) -> Decoded:
         pairs = zip(outputs, self._views, strict=False)
         return [copied(own, self._names, device, view.dtype) for own, view in pairs]
 

@@ -10,9 +10,8 @@ from nvidia.dali import fn, math, types
 from nvidia.dali.auto_aug.core import select
 from nvidia.dali.pipeline import Pipeline, do_not_convert, pipeline_def
 
-from .._ops.base import AbstractEdit
-from .._ops.dali_tools import DaliTools, ImageFunction, Layout, Node, Step
-from .._recipe import Plan, Recipe, View, ViewPlan
+from .._ops.base import AbstractEdit, AxisOrder, DaliTools, ImageFunction, Node, Step
+from .._recipe import Branch, Plan, Recipe, ViewPlan
 from .device_names import DeviceNames
 
 # The GPU engine runs the first three. The CPU engine runs the last two, and resizes
@@ -21,7 +20,7 @@ GraphKind = Literal[
     "from bytes", "from pixels", "from gpu pixels", "decode only", "from resized"
 ]
 # A batch for one input: an array on the host or on a device, or a buffer for each row.
-Samples = np.ndarray | jax.Array | list[Any]
+Fed = np.ndarray | jax.Array | list[Any]
 
 _TOOLS = DaliTools(fn, math, types)
 _TYPE: Any = types.DALIDataType  # DALI's stubs lack its members
@@ -54,7 +53,7 @@ class Graph(NamedTuple):
     region_decoding: bool
     decoder_options: Mapping[str, object]
 
-    def inputs(self, images: Sequence[Samples], plan: Plan) -> dict[str, Samples]:
+    def inputs(self, images: Sequence[Fed], plan: Plan) -> dict[str, Fed]:
         """The arguments of the pipeline's `run`."""
         feed = {f"images{number}": batch for number, batch in enumerate(images)}
         for number, leaf in enumerate(jax.tree.leaves(self._used_part(plan))):
@@ -113,7 +112,7 @@ class Graph(NamedTuple):
             views.append(view_plan)
         return plan._replace(views=tuple(views))
 
-    def _reads_window(self, view: View) -> bool:
+    def _reads_window(self, view: Branch) -> bool:
         if self.kind == "from resized":
             return False
         return len(self.recipe.views) > 1 or view.crop._dali_reads_window
@@ -175,7 +174,7 @@ def _image_input(number: int, device: str, **options: Any) -> Node:
     )
 
 
-def _resized_input(number: int, view: View) -> Node:
+def _resized_input(number: int, view: Branch) -> Node:
     # The pixels can be lent to DALI only if they cannot come out again as the output.
     can_lend = any(edit._traits.always_copies for edit in view.edits)
     return _image_input(number, "cpu", ndim=3, layout="HWC", no_copy=can_lend)
@@ -185,7 +184,7 @@ def _cut(image: Node, start: Node, shape: Node) -> Node:
     return fn.slice(image, start=start, shape=shape, axes=(0, 1))
 
 
-def _steps(view: View, fed: ViewPlan) -> list[Step]:
+def _steps(view: Branch, fed: ViewPlan) -> list[Step]:
     """The steps of a view's edits."""
     edits, layout = _fuse_layout(view.edits)
     steps = []
@@ -201,7 +200,7 @@ def _steps(view: View, fed: ViewPlan) -> list[Step]:
 
 def _fuse_layout(
     edits: Sequence[AbstractEdit],
-) -> tuple[Sequence[AbstractEdit], Layout]:
+) -> tuple[Sequence[AbstractEdit], AxisOrder]:
     """The edits to run, and the layout that the last of them is asked to write.
 
     A final change of layout is left out where the edit before it can make it for free.

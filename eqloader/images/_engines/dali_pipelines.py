@@ -10,11 +10,11 @@ import numpy as np
 from nvidia.dali import backend, fn, tensors
 from nvidia.dali.pipeline import Pipeline
 
+from ..._core.pool import stop_before_libraries_imported_so_far
 from ..._core.settings import Device
-from ..._core.threads import stop_before_libraries_imported_so_far
 from .._recipe import Plan
 from .base import Setup
-from .dali_graph import Graph, GraphKind, Samples
+from .dali_graph import Fed, Graph, GraphKind
 from .device_names import DeviceNames
 from .hand_over import TensorList
 
@@ -89,7 +89,7 @@ class Pipelines:
     def run(
         self,
         kind: GraphKind,
-        images: Sequence[Samples],
+        images: Sequence[Fed],
         plan: Plan,
         device: Device = None,
     ) -> Sequence[TensorList]:
@@ -153,7 +153,7 @@ class Pipelines:
         return pipeline
 
 
-def _as_batch(samples: Samples) -> TensorList:
+def _as_batch(samples: Fed) -> TensorList:
     """Wrap an array or a list of buffers, with no copy.
 
     DALI takes them bare too, but then checks them in Python, at four times the cost.

@@ -9,7 +9,9 @@ image calls a hook through the class, as in `type(edit)._draw(edit, draws, size)
 
 import abc
 import dataclasses
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -17,8 +19,8 @@ from jaxtyping import Float, Int, Shaped
 
 from ..._core.checks import INT32_MAX, one_of, whole_number
 from .._draws import Draws
-from .dali_tools import DaliTools, FedParameters, Layout, Node, Step
 
+Node = Any  # DALI's `DataNode`, which only the engines may import
 Size = tuple[int, int]  # the height and the width
 Sizes = Int[np.ndarray, "batch 2"]
 Pixels = Shaped[np.ndarray, "height width channels"]
@@ -28,6 +30,77 @@ Interpolation = Literal["bilinear", "bicubic"]
 # Each takes a point `(x, y, 1)` to its new place. The first pixel covers the square
 # from 0 to 1.
 Matrices = Float[np.ndarray, "*batch 3 3"]
+
+
+FedParameters = Mapping[str, Node]  # what the operation drew, as inputs of the graph
+ImageFunction = Callable[[Node], Node]
+AxisOrder = Literal["HWC", "CHW"]
+
+_FILTERS = {
+    "nearest": "INTERP_NN",
+    "bilinear": "INTERP_LINEAR",
+    "bicubic": "INTERP_CUBIC",
+}
+
+
+class Step(NamedTuple):
+    """A choice among functions of the image, which is made for each sample.
+
+    Attributes:
+        functions: The alternatives.
+        choice: The number of each sample's function, or `None` if there is only one.
+    """
+
+    functions: Sequence[ImageFunction]
+    choice: Node | None
+
+
+def one_step(function: ImageFunction) -> list[Step]:
+    """The DALI form that sends every sample through `function`."""
+    return [Step([function], choice=None)]
+
+
+@dataclasses.dataclass(frozen=True)
+class DaliTools:
+    """DALI's modules, and an operation's place in the graph.
+
+    Operators run where their image is, which `image.device` tells.
+
+    Attributes:
+        fn: `nvidia.dali.fn`.
+        math: `nvidia.dali.math`.
+        types: `nvidia.dali.types`.
+        is_last: Whether the operation's result goes straight to JAX.
+        layout: The order of axes to write, for an operation that can write any.
+    """
+
+    fn: ModuleType
+    math: ModuleType
+    types: ModuleType
+    is_last: bool = False
+    layout: AxisOrder = "HWC"
+
+    def filter_type(self, interpolation: str) -> object:
+        """DALI's `interp_type` for one of our names."""
+        return getattr(self.types.DALIInterpType, _FILTERS[interpolation])
+
+    def resize(self, image: Node, size: tuple[int, int], interpolation: str) -> Node:
+        """Stretch the whole image to `size`."""
+        filter_type = self.filter_type(interpolation)
+        return self.fn.resize(image, size=size, interp_type=filter_type)
+
+    def to_grey(self, image: Node) -> Node:
+        """The luma of an RGB image, as one channel."""
+        colours = self.types.DALIImageType
+        return self.fn.color_space_conversion(
+            image, image_type=colours.RGB, output_type=colours.GRAY
+        )
+
+    def to_bytes(self, values: Node) -> Node:
+        """Round and clamp to uint8."""
+        return self.fn.cast(values, dtype=self.types.DALIDataType.UINT8)
+
+
 UNMOVED: Matrices = np.eye(3)
 UNMOVED.setflags(write=False)
 
@@ -63,7 +136,7 @@ class Traits:
     per_channel: tuple[tuple[float, ...], ...] = ()
     new_dtype: str | None = None
     new_channels: int | None = None
-    new_layout: Layout | None = None
+    new_layout: AxisOrder | None = None
     writes_any_layout: bool = False
     always_copies: bool = False
     needs_dali: bool = False

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .base import WHITE, Pixels
-from .dali_tools import DaliTools, ImageFunction, Node
+from .base import WHITE, DaliTools, ImageFunction, Node, Pixels
 
 _DEGREES_IN_A_TURN = 360
 _LEVELS = np.arange(WHITE + 1, dtype=np.float32)

@@ -7,8 +7,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._core.checks import interval
 from .._draws import Draws
-from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
-from .dali_tools import DaliTools, FedParameters, Step, one_step
+from .base import (
+    UNMOVED,
+    AbstractNumpyEdit,
+    DaliTools,
+    FedParameters,
+    Matrices,
+    Parameters,
+    Pixels,
+    Size,
+    Step,
+    Traits,
+    one_step,
+)
 
 _SIGMAS = (1e-3, 100)  # the smallest and the largest
 _REACH = 3  # sigmas on each side, as DALI's kernel has

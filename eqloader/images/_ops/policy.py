@@ -1,4 +1,4 @@
-"""What `TrivialAugment` and `RandAugment` share: random choices from 14 changes."""
+"""Policies that draw from a table of changes: `RandAugment` and `TrivialAugment`."""
 
 import abc
 from functools import partial
@@ -12,8 +12,20 @@ from PIL import Image, ImageOps
 from ..._core.checks import one_of, whole_number
 from .._draws import Draws
 from . import colour_changes
-from .base import WHITE, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
-from .dali_tools import DaliTools, FedParameters, Node, Step
+from .base import (
+    WHITE,
+    AbstractNumpyEdit,
+    DaliTools,
+    FedParameters,
+    Matrices,
+    Node,
+    Parameters,
+    Pixels,
+    Size,
+    Step,
+    Traits,
+    checked_fill,
+)
 
 Interpolation = Literal["nearest", "bilinear"]
 Strengths = Float[np.ndarray, "batch rounds"]
@@ -31,6 +43,9 @@ _COLOUR_CHANGES = (
     "autocontrast",
     "equalize",
 )
+_LONGEST_SHIFT = 150 / 331  # as a share of the side, which is torchvision's
+
+
 # In the DALI graph, all the warps are one branch with different matrices.
 BRANCHES = ("warp", *_COLOUR_CHANGES)
 
@@ -177,3 +192,100 @@ def _warp_matrices(
     y_terms = [shear_y + sin, cos, shift_y + (1 - cos) * middle_y - sin * middle_x]
     flat = np.stack([*x_terms, *y_terms], axis=-1, dtype=np.float32)
     return flat.reshape(*changes.shape, 2, 3)
+
+
+class RandAugment(AbstractPolicy):
+    """Several of 14 changes at one strength, as torchvision's does.
+
+    It must come before `Grayscale` and `Normalize`. Annotations cannot follow its
+    shears, shifts and rotations, so `Decode` refuses it together with them.
+
+    Args:
+        num_ops: The number of changes.
+        magnitude: Their strength, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of strengths.
+        interpolation: For shears and rotations, `"nearest"` or `"bilinear"`.
+        fill: The level of the pixels that come from outside the image.
+
+    Raises:
+        ValueError: If `num_ops` is below 1, there are fewer than 2 strengths, the
+            magnitude is not among them, the interpolation is unknown, or `fill` is not
+            from 0 to 255.
+    """
+
+    num_ops: int
+    magnitude: int
+    num_magnitude_bins: int
+    interpolation: Interpolation
+    fill: int
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        num_magnitude_bins: int = 31,
+        *,
+        interpolation: Interpolation = "nearest",
+        fill: int = 0,
+    ) -> None:
+        self.num_ops = whole_number("num_ops", num_ops)
+        self.num_magnitude_bins = checked_bins(num_magnitude_bins)
+        self.magnitude = whole_number("magnitude", magnitude, 0, num_magnitude_bins - 1)
+        self.interpolation = checked_interpolation(interpolation)
+        self.fill = checked_fill(fill)
+
+    @property
+    def _rounds(self) -> int:
+        return self.num_ops
+
+    def _draw(self, draws: Draws, size: Size) -> Parameters:
+        strength = self.magnitude / (self.num_magnitude_bins - 1)
+        strengths = np.full((len(draws), self.num_ops), strength)
+        height, width = size
+        shift = (_LONGEST_SHIFT * height, _LONGEST_SHIFT * width)
+        limits = Limits(shear=0.3, shift=shift, degrees=30, colour=0.9, bits_lost=4)
+        return draw_changes(draws, strengths, limits, size)
+
+
+_LIMITS = Limits(shear=0.99, shift=(32, 32), degrees=135, colour=0.99, bits_lost=6)
+
+
+class TrivialAugment(AbstractPolicy):
+    """One of 14 changes at a random strength: torchvision's `TrivialAugmentWide`.
+
+    It must come before `Grayscale` and `Normalize`. Annotations cannot follow its
+    shears, shifts and rotations, so `Decode` refuses it together with them.
+
+    Args:
+        num_magnitude_bins: The number of strengths.
+        interpolation: For shears and rotations, `"nearest"` or `"bilinear"`.
+        fill: The level of the pixels that come from outside the image.
+
+    Raises:
+        ValueError: If there are fewer than 2 strengths, the interpolation is unknown,
+            or `fill` is not from 0 to 255.
+    """
+
+    num_magnitude_bins: int
+    interpolation: Interpolation
+    fill: int
+
+    def __init__(
+        self,
+        num_magnitude_bins: int = 31,
+        *,
+        interpolation: Interpolation = "nearest",
+        fill: int = 0,
+    ) -> None:
+        self.num_magnitude_bins = checked_bins(num_magnitude_bins)
+        self.interpolation = checked_interpolation(interpolation)
+        self.fill = checked_fill(fill)
+
+    @property
+    def _rounds(self) -> int:
+        return 1
+
+    def _draw(self, draws: Draws, size: Size) -> Parameters:
+        bins = self.num_magnitude_bins
+        strengths = np.floor(draws.uniform(1, 0, bins)) / (bins - 1)
+        return draw_changes(draws, strengths, _LIMITS, size)

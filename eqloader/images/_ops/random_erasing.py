@@ -6,8 +6,20 @@ import numpy as np
 
 from ..._core.checks import interval, number
 from .._draws import MIN_RATIO, Draws
-from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
-from .dali_tools import DaliTools, FedParameters, Node, Step, one_step
+from .base import (
+    UNMOVED,
+    AbstractNumpyEdit,
+    DaliTools,
+    FedParameters,
+    Matrices,
+    Node,
+    Parameters,
+    Pixels,
+    Size,
+    Step,
+    Traits,
+    one_step,
+)
 
 
 class RandomErasing(AbstractNumpyEdit):

@@ -6,8 +6,19 @@ import numpy as np
 
 from ..._core.checks import number, one_of
 from .._draws import Draws
-from .base import UNMOVED, AbstractNumpyEdit, Matrices, Parameters, Pixels, Size, Traits
-from .dali_tools import DaliTools, FedParameters, Step, one_step
+from .base import (
+    UNMOVED,
+    AbstractNumpyEdit,
+    DaliTools,
+    FedParameters,
+    Matrices,
+    Parameters,
+    Pixels,
+    Size,
+    Step,
+    Traits,
+    one_step,
+)
 
 
 class RandomFlip(AbstractNumpyEdit):

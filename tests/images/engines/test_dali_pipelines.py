@@ -18,7 +18,7 @@ def test_no_copy_on_the_way_in_or_out(tmp_path, monkeypatch):
         store, 2, decode=images.Decode(images.Resize(64), engine="cpu")
     )
     mapped, pointers, pipelines = [], [], set()
-    file = store._tree._values.whole()
+    file = store._parts.opened[0].columns[0].values.whole()
     run = Pipeline.run
 
     def spy(pipeline, images0, **feed):  # passes everything on to the real pipeline

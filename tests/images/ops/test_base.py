@@ -5,8 +5,7 @@ import pytest
 from helpers import assert_same, bounds, decoded
 
 from eqloader import images
-from eqloader.images._ops.base import UNMOVED, AbstractNumpyEdit, Traits
-from eqloader.images._ops.dali_tools import Step
+from eqloader.images._ops.base import UNMOVED, AbstractNumpyEdit, Step, Traits
 
 SIDE = 16
 SWAP_X_AND_Y = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import eqloader as eql
-from eqloader._order.samplers.alias_table import alias_table
-from eqloader._order.samplers.arguments import read_shares
+from eqloader._order.samplers.protocol import read_shares
+from eqloader._order.samplers.weighted import alias_table
 
 
 def test_golden_draws(draws):

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 
 import eqloader as eql
 from eqloader._core.urls import without_secrets
-from eqloader._sources.remote import file
+from eqloader._store.remote import array
 
 
 @pytest.fixture(autouse=True)
 def no_pages_held_in_memory(monkeypatch):
     """As for large arrays, so that every read goes to the cache."""
-    monkeypatch.setattr(file, "_MOST_HELD_OF_A_FILE", 0)
+    monkeypatch.setattr(array, "_MOST_HELD_OF_A_FILE", 0)
 
 
 def size_of(cache):

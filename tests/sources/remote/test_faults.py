@@ -11,8 +11,8 @@ import pytest
 from helpers import assert_same
 
 import eqloader as eql
-from eqloader._sources.remote import server
-from eqloader._sources.store import manifest
+from eqloader._store import manifest
+from eqloader._store.remote import server
 
 FAULTS = [500, 503, 429, 408, "cut", "short", "whole", "flipped", "shifted"]
 

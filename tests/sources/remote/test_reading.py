@@ -10,7 +10,8 @@ from helpers import ROOT, assert_same, our_threads
 
 import eqloader as eql
 from eqloader._core.pool import SERIAL
-from eqloader._sources.remote import file
+from eqloader._sources.base import Request
+from eqloader._store.remote import array
 
 
 def sample_of(n):
@@ -28,7 +29,7 @@ def sample_of(n):
 def twins(request, web, monkeypatch):
     """A store that has grown, by its URL and from its folder."""
     if request.param == "large":  # no pages are held in memory
-        monkeypatch.setattr(file, "_MOST_HELD_OF_A_FILE", 0)
+        monkeypatch.setattr(array, "_MOST_HELD_OF_A_FILE", 0)
     web.publish(map(sample_of, range(50)), names=map(str, range(50)))
     url = web.publish(map(sample_of, range(50, 60)), names="abcdefghij", append=True)
     return eql.open_store(url), eql.open_store(web.folder / "store")
@@ -75,8 +76,8 @@ def test_views_are_fetched_ahead_of_their_reads(view, twins, web, cache, key):
     expected = list(eql.Dataloader(local, 2)(key))
     shutil.rmtree(cache, ignore_errors=True)
     source = eql.as_source(remote)
-    assert source._is_remote
-    source._fetch(np.arange(len(source)), None, SERIAL)
+    assert source._info.is_remote
+    source._fetch(Request(np.arange(len(source))), SERIAL)
     web.log.clear()
     assert_same(list(eql.Dataloader(remote, 2)(key)), expected)
     assert not web.log

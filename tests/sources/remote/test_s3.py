@@ -14,7 +14,7 @@ from s3_server import S3
 
 import eqloader as eql
 from eqloader import formats
-from eqloader._sources.remote import server
+from eqloader._store.remote import server
 
 pytestmark = [
     pytest.mark.xdist_group("s3"),

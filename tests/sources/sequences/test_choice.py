@@ -89,8 +89,7 @@ def test_frames_are_matched_by_name(frame):
 def test_groups_in_a_list_are_checked_as_single_ones_are(tmp_path):
     group = zarr.open_group(tmp_path / "packed")
     group.create_array("t", data=np.arange(4)).attrs["scale_factor"] = 0.01
-    with pytest.raises(ValueError, match="packed with a scale"):
-        eql.windows([group], 2, across=False)
+    assert eql.windows([group], 2, across=False)[1]["t"].tolist() == [0.02, 0.03]
     square = np.ones((4, 4))
     turned = xarray.Dataset({"a": (("y", "x"), square), "b": (("x", "y"), square)})
     with pytest.raises(ValueError, match="transpose"):

@@ -135,7 +135,7 @@ def test_readers_pickles_and_copies_keep_what_they_opened(path):
         ([np.ones((1, 4)), np.ones((2, 4))], [np.ones((1, 5))], {}, "None, 4"),
         ([1], [], {}, "no samples"),
         ([1], [2], {"names": ["a"]}, "has no `names`"),
-        ([1], [2], {"classes": ["b", "a"]}, "other `classes`"),
+        ([1], [2], {"classes": ["b", "a"]}, "2 is not among its 2 classes"),
         ([1], [2], {"overwrite": True}, "Pass one"),
     ],
 )
@@ -160,8 +160,14 @@ def test_names_and_meanings_must_carry_on(tmp_path):
     other = write("other", ["b"])
     merged = eql.write_store(tmp_path / "merged", eql.concatenate([other, other]))
     for data in (other, eql.subset(other, [0]), merged):
-        with pytest.raises(ValueError, match="mean two things"):
-            eql.write_store(tmp_path / "plain", data, metadata={"day": 2}, append=True)
+        grown = eql.write_store(
+            tmp_path / "plain", data, metadata={"day": 2}, append=True
+        )
+    assert grown.metadata == {"categories": {"": ["a", "b"]}, "day": 2}
+    assert grown[:].tolist() == [0, 1, 1, 1, 1]
+    with pytest.raises(ValueError, match="mean two things"):
+        metadata = {"categories": {"": ["b"]}}
+        eql.write_store(grown.path, iter([0]), metadata=metadata, append=True)
 
 
 @pytest.mark.parametrize("lost", ["manifest.json", "data.ninja", "data-*"])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import eqloader as eql
 from eqloader._sources import pages
-from eqloader._sources.store import manifest, mapped_array
+from eqloader._store import manifest, stored
 
 ROWS = np.arange(400 * 1024, dtype="i4").reshape(400, 32, 32)  # a page each
 BAD = 300
@@ -119,7 +119,7 @@ def test_long_rows_are_checked_to_their_edges(at, path):
 def test_a_page_is_checked_only_the_first_time(path, monkeypatch):
     store = eql.write_store(path, ROWS)
     store[[399, 5]]
-    monkeypatch.delattr(mapped_array, "match")
+    monkeypatch.delattr(stored, "match")
     assert_same(store[[5, 399]], ROWS[[5, 399]])
 
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT
 
 import eqloader as eql
-from eqloader._sources.store.mapped_array import MappedArray
+from eqloader._store.stored import MappedArray
 
 PINNED = ROOT / "tests" / "data" / "store-v1"
 

@@ -1,5 +1,8 @@
 """More arrays than a process may have files open."""
 
+import gc
+
+import mmap_ninja
 import numpy as np
 import psutil
 import pytest
@@ -40,3 +43,21 @@ def test_thousands_of_stores_shards_and_fields(tmp_path):
         assert wide[0] == {f"f{n}": n for n in range(2000)}
     """
     run_python(code, tmp_path, timeout=500)
+
+
+def test_no_way_of_opening_arrays_holds_a_descriptor(tmp_path):
+    rows = [np.arange(3), np.arange(2)]
+    for number, row in enumerate(rows):
+        np.save(tmp_path / f"{number}.npy", row)
+        row.tofile(tmp_path / f"{number}.bin")
+    np.savez(tmp_path / "both.npz", x=rows[0])
+    mmap_ninja.np_from_ndarray(tmp_path / "even", rows[0])
+    mmap_ninja.RaggedMmap.from_lists(tmp_path / "ragged", rows)
+    mmap_ninja.StringsMmap.from_strings(tmp_path / "text", ["a", "bc"]).close()
+    gc.collect()
+    before = psutil.Process().num_fds()
+    names = ["0.npy", "*.npy", "both.npz", "even", "ragged", "text"]
+    sources = [eql.as_source(tmp_path / name) for name in names]
+    sources.append(eql.as_source(tmp_path / "*.bin", dtype="i8"))
+    assert [len(list(source)) for source in sources] == [3, 2, 3, 3, 2, 2, 2]
+    assert psutil.Process().num_fds() <= before

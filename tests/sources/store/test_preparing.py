@@ -94,6 +94,14 @@ def test_an_append_gets_draws_of_its_own(path):
     assert store[:].tolist() == [np.random.default_rng(n).random() for n in range(4)]
 
 
-def test_a_palette_is_not_dropped_silently(path):
-    with pytest.warns(UserWarning, match="field 'image' have a palette"):
-        eql.write_store(path, [{"image": photo(4, 4).convert("P")}])
+def test_a_palette_is_kept_or_refused(path):
+    picture = photo(4, 4).convert("P")
+    store = eql.write_store(path, [{"image": picture}])
+    palette = store._info.meanings["image"].palette
+    assert bytes.fromhex(palette).startswith(bytes(picture.getpalette()))
+    other = picture.copy()
+    other.putpalette([1, 2, 3] * 256)
+    with pytest.raises(ValueError, match="palette"):
+        eql.write_store(path, [{"image": other}], append=True)
+    with pytest.raises(ValueError, match="palette"):
+        eql.write_store(path, [picture, other], overwrite=True)

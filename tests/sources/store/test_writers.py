@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT
 
 import eqloader as eql
-from eqloader._sources.store import manifest
+from eqloader._store import manifest
 
 
 @pytest.fixture(params=["folder", "file URL", "memory"])

@@ -23,10 +23,16 @@ def test_concatenated_parts_need_the_same_fields(store):
         eql.concatenate([store, store.select("x")])
 
 
-def test_concatenated_parts_need_the_same_classes(store):
-    other = eql.write_store(store.path.with_name("t"), store, classes=["b", "a"])
-    with pytest.raises(ValueError, match=r"different `classes`.*`classes=`"):
-        eql.concatenate([store, other])
+def test_classes_are_joined_by_name_where_their_field_is_known(tmp_path):
+    def write(name, field, classes):
+        return eql.write_store(tmp_path / name, {field: [0, 1]}, True, classes=classes)
+
+    both = eql.concatenate(
+        [write("a", "label", ["a", "b"]), write("b", "label", ["c", "a"])]
+    )
+    assert [both.classes[label] for label in both["label"]] == list("abca")
+    with pytest.raises(ValueError, match=r"different `classes`.*same `classes`"):
+        eql.concatenate([write("a", "y", ["a", "b"]), write("b", "y", ["b", "a"])])
 
 
 def test_concatenated_parts_widen_or_are_refused():

@@ -1,0 +1,1 @@
+"""`as_source`, and the public functions that take any dataset."""

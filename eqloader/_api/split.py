@@ -1,0 +1,254 @@
+"""Dealing a dataset's samples out at random, into subsets."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import jax.numpy as jnp
+import jax.random as jr
+import numpy as np
+from jaxtyping import Int, PRNGKeyArray, Shaped
+from numpy.typing import ArrayLike
+
+from .._core.checks import has_fractions
+from .._order import keys
+from .._order.idx_dataloader import IdxDataloader
+from .._sources.adapters.foreign import Data
+from .._sources.base import Source
+from .._sources.views.renumbered import Subset
+from .as_source import as_source
+
+_Numbers = Int[np.ndarray, " samples"]  # from 0, with none left out
+
+_LARGE_SHARE = 8  # a group is large if fewer than so many fill the smallest part
+_Order = Int[np.ndarray, " samples"]  # every index once
+_Labels = Shaped[np.ndarray, " samples"]
+
+_PHASE_TAG = 1  # folded into the key, to keep the classes' phases apart from the order
+_WORD_VALUES = 2**32
+_WORDS = {"stratify": ("class", "classes"), "groups": ("group", "groups")}
+
+
+def deal_groups(
+    groups: _Numbers,
+    classes: _Numbers,
+    sizes: Sequence[int],
+    order: Int[np.ndarray, " groups"],
+) -> _Numbers:
+    """The part of each sample. This is part of the order that releases promise to keep.
+
+    Each group in turn goes to the part that is furthest behind its share, in samples
+    and in the group's classes. Large groups go first, so that others can even them out.
+
+    Args:
+        groups: Each sample's group.
+        classes: Each sample's class.
+        sizes: The number of samples that each part should have.
+        order: The groups, shuffled.
+    """
+    is_small = np.bincount(groups)[order] * _LARGE_SHARE <= min(sizes)
+    order = order[np.argsort(is_small, kind="stable")]
+    totals = np.bincount(classes).tolist()
+
+    # The classes in each group, and how many samples it has of each.
+    pairs, counts = np.unique(groups * len(totals) + classes, return_counts=True)
+    starts = np.searchsorted(pairs, np.arange(len(order) + 1) * len(totals)).tolist()
+    contents = list(zip((pairs % len(totals)).tolist(), counts.tolist(), strict=True))
+
+    parts = _Parts(sizes, totals)
+    part_of = np.empty(len(order), np.int64)
+    for done, group in enumerate(order.tolist()):
+        content = contents[starts[group] : starts[group + 1]]
+        part_of[group] = parts.add(content, groups_left=len(order) - done)
+    return part_of[groups]
+
+
+class _Parts:
+    """What each part holds so far. Python's floats round alike on every machine."""
+
+    def __init__(self, sizes: Sequence[int], totals: list[int]) -> None:
+        self._length = sum(totals)
+        self._totals = totals
+        self._shares = [size / self._length for size in sizes]
+        self._sizes = [0] * len(sizes)
+        self._by_class = [[0] * len(totals) for _ in sizes]
+        self._dealt = 0
+        self._dealt_by_class = [0] * len(totals)
+
+    def add(self, content: list[tuple[int, int]], groups_left: int) -> int:
+        """Give a group to a part, and return that part's number."""
+        size = sum(count for _, count in content)
+        self._dealt += size
+        for number, count in content:
+            self._dealt_by_class[number] += count
+
+        choices = range(len(self._sizes))
+        if self._sizes.count(0) == groups_left:
+            choices = [part for part in choices if self._sizes[part] == 0]
+        part = max(choices, key=lambda part: self._need(part, content, size))
+
+        self._sizes[part] += size
+        for number, count in content:
+            self._by_class[part][number] += count
+        return part
+
+    def _need(self, part: int, content: list[tuple[int, int]], size: int) -> float:
+        """A rare class counts for more, and the size for as much as all the classes."""
+        share = self._shares[part]
+        behind = share * self._dealt - self._sizes[part]
+        need = len(self._totals) * size * behind / self._length
+        for number, count in content:
+            behind = share * self._dealt_by_class[number] - self._by_class[part][number]
+            need += count * behind / self._totals[number]
+        return need
+
+
+def split(
+    data: Data,
+    sizes: Sequence[float],
+    *,
+    key: PRNGKeyArray,
+    stratify: str | int | ArrayLike | None = None,
+    groups: str | int | ArrayLike | None = None,
+) -> list[Subset]:
+    """Deal the samples out at random, into disjoint views that cover the dataset.
+
+    The same key gives the same parts on every machine. Each keeps the dataset's order.
+
+    ```python
+    data = {"x": np.arange(100), "label": np.arange(100) % 4}
+    train, val = eql.split(data, [0.8, 0.2], key=jax.random.key(0), stratify="label")
+    ```
+
+    Args:
+        data: Anything that a loader takes.
+        sizes: Fractions that sum to 1, or counts that sum to the length.
+        key: Decides which sample goes where.
+        stratify: A field's name or position, or each sample's class. Every part then
+            has close to the whole dataset's mix of classes.
+        groups: A field's name or position, or each sample's group, such as its
+            patient. A group is never divided, so `sizes` and `stratify` are then met
+            only as nearly as whole groups allow.
+
+    Returns:
+        One view for each of `sizes`, with no copy of the data.
+
+    Raises:
+        ValueError: If `sizes` do not add up or leave a part empty, if `stratify` or
+            `groups` does not give one value for each sample, or if there are fewer
+            groups than parts.
+        KeyError: If `stratify` or `groups` names no field.
+    """
+    source = as_source(data)
+    ends = _part_ends(sizes, len(source))
+    key = keys.derive(keys.checked(key), keys.SPLIT, 0)
+    labels = None if stratify is None else _labels(source, "stratify", stratify)
+    if groups is not None:
+        part_of = _by_groups(_labels(source, "groups", groups), labels, ends, key)
+        return [Subset(source, np.flatnonzero(part_of == n)) for n in range(len(ends))]
+    order = _shuffled(len(source), key)
+    if labels is not None:
+        order = _spread(order, labels[order], jr.fold_in(key, _PHASE_TAG))
+    return [Subset(source, np.sort(part)) for part in np.split(order, ends[:-1])]
+
+
+def _part_ends(sizes: Sequence[float], length: int) -> Int[np.ndarray, " parts"]:
+    """Where each part ends in the shuffled order."""
+    numbers = np.asarray(sizes)
+    if not _add_up(numbers, length):
+        raise ValueError(
+            f"`sizes` must be fractions that sum to 1, or counts that sum to {length}, "
+            f"but are {sizes}."
+        )
+    # Add the sizes exactly as they are written, so that [0.7, 0.2, 0.1] and [0.9, 0.1]
+    # have the same last part. In floating point, 0.7 + 0.2 is not 0.9.
+    exact = [Fraction(str(number)) for number in numbers]
+    total = sum(exact)
+    running_totals = itertools.accumulate(exact)
+    ends = np.array([round(length * so_far / total) for so_far in running_totals])
+    if (np.diff(ends, prepend=0) <= 0).any():
+        raise ValueError(f"The sizes {sizes} leave a part of {length} samples empty.")
+    return ends
+
+
+def _add_up(sizes: np.ndarray, length: int) -> bool:
+    total = sizes.sum()
+    if sizes.ndim != 1:
+        return False
+    if sizes.dtype.kind in "iu":
+        return total == length
+    return sizes.dtype.kind == "f" and math.isclose(total, 1)
+
+
+def _shuffled(length: int, key: PRNGKeyArray) -> _Order:
+    """The one batch of a loader whose batch is the whole dataset."""
+    indices, _ = IdxDataloader(length, length)(key)
+    return np.asarray(indices[0])
+
+
+def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
+    """What the argument `name` says of each sample."""
+    if isinstance(given, int):
+        column = source.select(given)[:][0]
+    elif isinstance(given, str):
+        column = source[given]
+    else:
+        column = given
+    labels = np.asarray(column)
+    one, several = _WORDS[name]
+    if labels.shape != (len(source),):
+        raise ValueError(
+            f"`{name}` needs one {one} for each of the {len(source):,} samples, but "
+            f"has shape {labels.shape}."
+        )
+    if has_fractions(labels):
+        raise ValueError(
+            f"`{name}` holds fractions or NaN, which are not {several}. Cut them into "
+            "bins first, with `np.digitize`."
+        )
+    if labels.dtype == object:
+        for index, label in enumerate(labels):
+            if label is None or (isinstance(label, float) and math.isnan(label)):
+                raise ValueError(
+                    f"`{name}` has no {one} for sample {index}. Fill it in, or leave "
+                    "the sample out."
+                )
+    return labels
+
+
+def _by_groups(
+    groups: _Labels,
+    labels: _Labels | None,
+    ends: Int[np.ndarray, " parts"],
+    key: PRNGKeyArray,
+) -> Int[np.ndarray, " samples"]:
+    """The number of each sample's part."""
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    if len(distinct) < len(ends):
+        raise ValueError(
+            f"There are {len(ends)} parts, but only {len(distinct)} groups to fill "
+            "them. Ask for fewer parts."
+        )
+    classes = np.zeros_like(numbers)
+    if labels is not None:
+        _, classes = np.unique(labels, return_inverse=True)
+    sizes = np.diff(ends, prepend=0).tolist()
+    return deal_groups(numbers, classes, sizes, _shuffled(len(distinct), key))
+
+
+def _spread(order: _Order, labels: _Labels, key: PRNGKeyArray) -> _Order:
+    """Reorder so that any stretch of the order has close to the whole's mix of classes.
+
+    The `n` samples of a class get evenly spaced positions between 0 and 1, from a
+    random phase of that class's own. All the samples are then sorted by position.
+    """
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    by_class = order[np.argsort(classes, kind="stable")]
+    class_starts = np.cumsum(counts) - counts
+    rank_in_class = np.arange(len(order)) - np.repeat(class_starts, counts)
+
+    words = keys.random_words(key, jnp.arange(len(counts), dtype="uint32"))
+    phases = np.asarray(words)[:, 0] / _WORD_VALUES
+    positions = (rank_in_class + np.repeat(phases, counts)) / np.repeat(counts, counts)
+    return by_class[np.argsort(positions, kind="stable")]

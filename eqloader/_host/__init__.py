@@ -1,1 +1,0 @@
-"""The stages that work on NumPy columns: read, preprocess, pad and conform."""

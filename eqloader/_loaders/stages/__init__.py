@@ -1,0 +1,1 @@
+"""The stages of a pipeline, from reading samples to transforming them on the device."""

@@ -1,0 +1,104 @@
+"""Finding out what samples look like, where a batch has none that shows it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jaxtyping import PyTree
+
+from ..._core.chunk import Chunk, Stage
+from ..._core.fields import Fields
+from ..._core.pool import Pool
+from ..._core.skip import Skipped
+from ..._order.bijection import permute
+from ..._sources import columns
+from ..._sources.snapshots import snapshot
+from .ragged import lengths_along
+
+_MAX_TRIES = 1000  # samples to look through, where the empty value has a type
+_SHUFFLE_AT_ONCE = 1024
+
+
+class Examples:
+    """Searches a dataset, once for each question.
+
+    A skipped sample has no dtype or shape, and an empty one's are often accidents.
+
+    Args:
+        stages: Those that make the columns or the samples.
+        length: The number of samples to search.
+    """
+
+    def __init__(self, stages: Sequence[Stage], length: int) -> None:
+        self._stages = stages
+        self._length = length
+        self._found: dict[tuple[str, int | None], np.ndarray | None] = {}
+        self._sample: tuple[int, PyTree] | None = None
+
+    def any_sample(self, chunk: Chunk, pool: Pool) -> tuple[int, PyTree]:
+        """The index and the value of a sample that is not skipped."""
+        if found := next(_kept(chunk), self._sample):
+            return found
+        for other in self._every_chunk(pool):
+            for index, sample in _kept(other):
+                self._sample = index, snapshot(sample)
+                return self._sample
+        raise ValueError(
+            "Every sample of the dataset raises `Skip`, so there is nothing to load. "
+            f"{next(iter(chunk.samples or ())).message(chunk.slots.to_read[0])}"
+        )
+
+    def typical(
+        self, name: str, column: np.ndarray, axis: int, pool: Pool
+    ) -> np.ndarray:
+        """A value with the field's dtype, and its sides apart from `axis`."""
+        value = _first_filled(name, column, axis)
+        if value is not None:
+            return value
+        empty = column[0]
+        # What `[]` becomes says nothing of the field's type, so then the search goes on
+        # through the whole dataset if need be.
+        was_a_list = empty.shape == (0,) and empty.dtype == float
+        limit = None if was_a_list else _MAX_TRIES
+        if (name, limit) not in self._found:
+            self._found[name, limit] = self._search(name, axis, limit, pool)
+        value = self._found[name, limit]
+        return empty if value is None else value
+
+    def _search(
+        self, name: str, axis: int, limit: int | None, pool: Pool
+    ) -> np.ndarray | None:
+        for chunk in itertools.islice(self._every_chunk(pool), limit):
+            fields = chunk.fields
+            if chunk.samples is not None:
+                if isinstance(chunk.samples[0], Skipped):
+                    continue
+                fields = Fields.of(columns.collate(chunk.samples, chunk.slots.to_read))
+            value = _first_filled(name, fields[name], axis)
+            if value is not None:
+                return value
+        return None
+
+    def _every_chunk(self, pool: Pool) -> Iterator[Chunk]:
+        """Chunks of one sample, in an order that is shuffled and always the same."""
+        seed = np.zeros((1, 2), np.uint32)
+        for first in range(0, self._length, _SHUFFLE_AT_ONCE):
+            stop = min(first + _SHUFFLE_AT_ONCE, self._length)
+            places = np.arange(first, stop, dtype=np.uint32)
+            for index in permute(seed, places, self._length):
+                pool.raise_if_stopped()
+                chunk = Chunk.of_samples(np.array([index], np.int64), seed)
+                yield chunk.through(self._stages, pool)
+
+
+def _kept(chunk: Chunk) -> Iterator[tuple[int, PyTree]]:
+    pairs = zip(chunk.slots.to_read.tolist(), chunk.samples or (), strict=True)
+    return (pair for pair in pairs if not isinstance(pair[1], Skipped))
+
+
+def _first_filled(name: str, column: np.ndarray, axis: int) -> np.ndarray | None:
+    for rows in (slice(1), slice(None)):
+        lengths = lengths_along(name, column[rows], axis)
+        if lengths.any():
+            return column[np.flatnonzero(lengths)[0]]
+    return None

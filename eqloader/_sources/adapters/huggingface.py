@@ -1,0 +1,273 @@
+"""A Hugging Face `Dataset`, read by the batch.
+
+This module is imported only for such a dataset, so `datasets` is loaded already.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import datasets
+import numpy as np
+from datasets.utils.file_utils import xopen
+from jaxtyping import PyTree
+
+from ..._core.fields import describe
+from ..._core.messages import few
+from ..._core.pool import Pool
+from ..._core.skip import Skip, Skipped
+from .. import columns
+from ..base import Indices, Lengths, Request, Source, blame, collate, pick
+from ..fingerprints import Fingerprint, fingerprint
+from ..meanings import NOTHING, Meaning, changed, regiven, renamed
+from ..snapshots import snapshot
+from .arrow import ArrowColumn, number_dtype
+
+_TABLE_FORMATS = ("pandas", "arrow", "polars")  # these give a batch as no dict
+_FORMAT_KEYS = ("type", "columns", "output_all_columns")
+_AS_STORED = dict.fromkeys(["lists", "pixels"])
+_UNDECODED_KEYS = {"bytes", "path"}  # those of an image with `decode=False`
+
+
+class HuggingFaceSource(Source):
+    """Respects the dataset's format and transform, and keeps its features' dtypes.
+
+    Without a format, numbers come straight from Arrow's memory.
+    """
+
+    _form: dict[str, Any]
+    _features: Any
+    _arrow: dict[str, ArrowColumn]
+    _as_files: dict[tuple[str, ...], "HuggingFaceSource"]
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+        self._follow_format()
+        self.classes = getattr(dataset.features.get("label"), "names", None)
+
+    def _follow_format(self) -> None:
+        """`set_format` and `set_transform` change a dataset in place."""
+        dataset = self._dataset
+        form = dataset.format
+        known = vars(self).get("_form")
+        if known and all(form[key] == known[key] for key in _FORMAT_KEYS):
+            return
+        shown = None if form["output_all_columns"] else form["columns"]
+        features = dataset.features
+        names = [n for n in dataset.column_names if shown is None or n in shown]
+        arrow = {}
+        is_plain = form["type"] is None and not _has_own_indexing(dataset)
+        if is_plain or form["type"] in _TABLE_FORMATS:
+            arrow = _arrow_columns(dataset, names)
+        described = names if form["type"] != "custom" else []
+        meanings = renamed(regiven(self._info.meanings, _AS_STORED), described)
+        for name in described:
+            has_lists = name in arrow and bool(arrow[name]._info.meanings)
+            for field, own in _meanings_of(name, features[name], has_lists).items():
+                meanings = changed(
+                    meanings, field, classes=own.classes, given=own.given
+                )
+        decodes = any(True for name in names for _ in _decoders(features[name]))
+        info = self._info.but(meanings=meanings, is_python=decodes or not arrow)
+        # In one step, since other threads may be reading.
+        vars(self).update(
+            _form=form, _features=features, _arrow=arrow, _info=info, _as_files={}
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The dataset pickles as its files' paths."""
+        return {"_dataset": self._dataset, "_info": self._info}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._follow_format()
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def select(self, *fields: str | int) -> Source:
+        if self._form["type"] == "custom":  # its transform makes the fields
+            return super().select(*fields)
+        pick(dict(self._features), fields)  # refuse a wrong name in our words
+        view = HuggingFaceSource(self._dataset.select_columns(list(fields)))
+        meanings = renamed(self._info.meanings, fields)
+        view._info = view._info.but(meanings=meanings, names=self.names)
+        return view
+
+    def _fingerprint(self) -> Fingerprint:
+        """Its files' names may be random, and so only their sizes count."""
+        files = [own["filename"] for own in self._dataset.cache_files]
+        sizes = [os.path.getsize(file) for file in files if os.path.exists(file)]
+        order = _order_of(self._dataset)
+        form = f"Hugging Face {len(sizes)} {order is None}"
+        return fingerprint(form, [sizes, order])
+
+    def _lengths(self, name: str, axis: int) -> Lengths | None:
+        if name in self._arrow and self._arrow[name].dtype is not None:
+            return self._arrow[name]._lengths("", axis)
+        return None
+
+    def _suiting(self, request: Request) -> "HuggingFaceSource":
+        """This source, or its twin that leaves to `Decode` the images that it takes."""
+        self._follow_format()
+        if not request.images or self._form["type"] == "custom":
+            return self
+        names = tuple(
+            name
+            for name, feature in self._features.items()
+            if _is_plain_image(feature) and request.within(name).is_image
+        )
+        if names and names not in self._as_files:
+            dataset = self._dataset
+            for name in names:
+                dataset = dataset.cast_column(name, datasets.Image(decode=False))
+            self._as_files[names] = HuggingFaceSource(dataset)
+        return self._as_files[names] if names else self
+
+    def _read(self, request: Request, pool: Pool) -> PyTree[np.ndarray]:
+        own = self._suiting(request)
+        indices = request.indices
+        if not own._arrow:
+            return collate(own._formatted(indices.tolist(), request), indices)
+        read = {}
+        for name, column in own._arrow.items():
+            if column.dtype is None:
+                values = own._python_values(name, request)
+                read |= collate([{name: value} for value in values], indices)
+            else:
+                read[name] = column._read(request.within(name), pool)
+        return read
+
+    def _samples(self, request: Request, pool: Pool) -> list[PyTree]:
+        own = self._suiting(request)
+        if not own._arrow:
+            return own._formatted(request.indices.tolist(), request)
+        read = {}
+        for name, column in own._arrow.items():
+            if column.dtype is None:
+                read[name] = own._python_values(name, request)
+            elif request.reader == "batch":  # `_read` refuses nulls
+                read[name] = columns.as_array(column._read(request.within(name), pool))
+            else:
+                read[name] = column._samples(request.within(name), pool)
+        return [_row(read, row) for row in range(len(request.indices))]
+
+    def _python_values(self, name: str, request: Request) -> list[PyTree]:
+        """What `dataset[i]` has for a column that is not numbers."""
+        stored = self._arrow[name].rows(request.indices).to_pylist()
+        values = []
+        for index, value in zip(request.indices, stored, strict=True):
+            if value is None and request.reader == "batch":
+                if not _is_file(self._features[name]):
+                    raise columns.missing_value(describe(name), index)
+                value = b""  # for `Decode`, this is one more broken image
+            with blame(f"reading {describe(name)} of sample {index}"):
+                (decoded,) = self._features.decode_column([value], name)
+                values.append(_convert(decoded))
+        return values
+
+    def _formatted(self, wanted: list[int], request: Request) -> list[PyTree]:
+        try:
+            with blame(f"reading the samples {few(wanted)}"):
+                batch = self._dataset[wanted]
+                return [
+                    self._formatted_row(batch, row, request)
+                    for row in range(len(wanted))
+                ]
+        except Skip as skip:
+            if len(wanted) == 1:
+                return [Skipped(str(skip))]
+        # The transform does not say which sample it means.
+        return [self._formatted([index], request)[0] for index in wanted]
+
+    def _formatted_row(
+        self, batch: Any, row: int, request: Request
+    ) -> dict[str, PyTree]:
+        sample = {name: _convert(value) for name, value in _row(batch, row).items()}
+        if self._form["type"] is not None or request.lists == "list":
+            return sample
+        for field in self._dataset.data.schema:  # a subclass has given Python's numbers
+            dtype = number_dtype(field.type)
+            if dtype is not None and field.name in sample:
+                sample[field.name] = _in_dtype(sample[field.name], dtype)
+        return sample
+
+
+def _in_dtype(value: object, dtype: np.dtype) -> object:
+    """`value` in its feature's dtype, if it is numbers of that kind."""
+    with contextlib.suppress(ValueError):  # uneven lists
+        array = np.asarray(value)
+        if array.dtype.kind in ("biuf" if dtype.kind == "f" else "biu"):
+            return array.astype(dtype)[()]
+    return value
+
+
+def _has_own_indexing(dataset: Any) -> bool:
+    names = ("__getitem__", "_getitem")
+    kind = type(dataset)
+    return any(getattr(kind, n) is not getattr(datasets.Dataset, n) for n in names)
+
+
+def _order_of(dataset: Any) -> Indices | None:
+    # `shuffle`, `filter` and `select` keep the table, and note their order beside it.
+    # Only indexing the dataset reveals that in public, at several times the cost.
+    order = vars(dataset)["_indices"]
+    return None if order is None else order.column(0).to_numpy().astype(np.int64)
+
+
+def _arrow_columns(dataset: Any, names: list[str]) -> dict[str, ArrowColumn]:
+    places = _order_of(dataset)
+    return {name: ArrowColumn(dataset.data[name], places) for name in names}
+
+
+def _row(batch: Any, row: int) -> dict[str, PyTree]:
+    return {name: batch[name][row] for name in batch}
+
+
+def _convert(value: object) -> PyTree:
+    if not (isinstance(value, dict) and value.keys() == _UNDECODED_KEYS):
+        return snapshot(value)
+    if value["bytes"] is not None:
+        return value["bytes"]
+    with xopen(str(value["path"]), "rb") as file:  # it may be in a zip, or on the Hub
+        return file.read()
+
+
+def _decoders(feature: Any) -> Iterator[Any]:
+    """The features, at any depth, that `datasets` decodes when they are read."""
+    if isinstance(feature, dict):
+        for part in feature.values():
+            yield from _decoders(part)
+    elif isinstance(feature, list | tuple):
+        yield from _decoders(feature[0])
+    elif hasattr(feature, "feature"):
+        yield from _decoders(feature.feature)
+    elif getattr(feature, "decode", False):
+        yield feature
+
+
+def _is_file(feature: Any) -> bool:
+    return isinstance(feature, datasets.Image) and not feature.decode
+
+
+def _is_plain_image(feature: Any) -> bool:
+    """Whether `Decode` makes the same pixels of the file as `datasets` would."""
+    if not isinstance(feature, datasets.Image):
+        return False
+    return feature.decode and getattr(feature, "mode", None) in (None, "RGB")
+
+
+def _meanings_of(name: str, feature: Any, has_lists: bool) -> dict[str, Meaning]:
+    if isinstance(feature, dict):
+        found = [_meanings_of(f"{name}.{n}", own, False) for n, own in feature.items()]
+        return {inner: own for part in found for inner, own in part.items()}
+    item = feature
+    while hasattr(item, "feature"):
+        item = item.feature
+    has_pixels = any(isinstance(own, datasets.Image) for own in _decoders(feature))
+    meaning = Meaning(
+        classes=tuple(item.names) if isinstance(item, datasets.ClassLabel) else None,
+        given="lists" if has_lists else "pixels" if has_pixels else None,
+    )
+    return {} if meaning == NOTHING else {name: meaning}

@@ -1,1 +1,0 @@
-"""The memory-mapped store. `docs/stores.md` specifies its format."""

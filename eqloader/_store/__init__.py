@@ -1,0 +1,1 @@
+"""The store: reading and writing it. `docs/store-format.md` specifies its format."""

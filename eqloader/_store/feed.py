@@ -1,0 +1,268 @@
+"""The samples on their way into a store: from a reader, a source or `preprocess`."""
+
+import abc
+import collections
+import contextlib
+import dataclasses
+import inspect
+import json
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from types import NoneType
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from .._core.fields import Fields
+from .._core.pool import SERIAL, ThreadPool
+from .._core.skip import Skip, Skipped
+from .._sources import columns
+from .._sources.base import Request, Source, blame
+from .._sources.columns import Ragged
+from .._sources.meanings import Meanings
+from .._sources.snapshots import snapshot
+from .._workers.pool import Pending, ProcessPool, results
+from .stored import copying
+
+MAX_NESTING = 100  # levels of lists and dicts in a JSON value
+
+_SCALARS = (str, int, float, NoneType)
+_PIECE_GROWTH = 4
+_MAX_PIECE_SAMPLES = 1 << 16
+_MAX_PIECE_OBJECTS = 256  # samples whose sizes are not known before they are read
+_MAX_PIECE_BYTES = 1 << 24
+_GUESSED_BYTES = 32  # for a Python number
+# The first sample's index, and the samples or, if a source has them, their count.
+_Piece = tuple[int, Sequence[PyTree] | int]
+
+_MAX_PREPARED_SAMPLES = 256
+_MAX_PREPARED_BYTES = 1 << 22
+_PIECES_A_WORKER = 2  # in hand at once
+_LEAST_PIECES = 8  # for each worker, so that they all end at about the same time
+
+
+@dataclasses.dataclass(frozen=True)
+class Json:
+    """A value for a field of the kind `json`, even if it looks like another kind."""
+
+    value: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Many samples as columns, which are written with no Python for each."""
+
+    columns: PyTree[np.ndarray | columns.Ragged]
+    length: int
+
+
+class Feed(abc.ABC):
+    """An iterable of samples that has a better form of them for a store."""
+
+    @abc.abstractmethod
+    def _to_store(self) -> Iterator[PyTree | Block]:
+        """Blocks, or samples whose values may be `Json`."""
+
+    @abc.abstractmethod
+    def _meanings(self) -> Meanings:
+        """What the numbers in its fields mean."""
+
+
+def with_json_marked(source: Source) -> Iterator[PyTree]:
+    """The samples of a source, where those of JSON fields cannot pass for others."""
+
+    def only_value(column: np.ndarray) -> object:
+        column = columns.as_array(column)
+        if isinstance(column, columns.JsonColumn):
+            return Json(column[0])
+        return column[0]
+
+    for index in range(len(source)):
+        yield jax.tree.map(only_value, source._read(Request(np.array([index])), SERIAL))
+
+
+def encode_json(value: object) -> bytes:
+    """JSON that gives `value` back, with arrays and tuples as lists.
+
+    Raises:
+        ValueError: With a clause that says why there is none.
+    """
+    text = json.dumps(_plain(value, 0), ensure_ascii=False, separators=(",", ":"))
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _plain(value: object, depth: int) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, _SCALARS):
+        return value
+    if depth == MAX_NESTING:
+        raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        raise ValueError(f"it holds a {type(value).__name__}, which JSON cannot")
+    if not all(isinstance(key, str) for key in value):
+        raise ValueError(f"it has the keys {list(value)}, and JSON's must be strings")
+    return {key: _plain(item, depth + 1) for key, item in value.items()}
+
+
+def column_blocks(source: Source) -> Iterator[Block]:
+    """The samples of a plain source."""
+    pace = Pace(_MAX_PIECE_SAMPLES)
+    first = 0
+    # A block stays within one part, where a store's values need no copy.
+    for end in np.cumsum(source._partitions()[-1]).tolist():
+        while first < end:
+            indices = np.arange(first, min(first + pace.count, end))
+            tree = source._read(Request(indices, "store"), SERIAL)
+            yield Block(tree, len(indices))
+            first += len(indices)
+            columns = Fields.of(tree).values
+            if any(isinstance(c, np.ndarray) and c.dtype == object for c in columns):
+                pace.most = _MAX_PIECE_OBJECTS
+            pace.note(len(indices), sum(map(size_of, columns)))
+
+
+class Pace:
+    """The number of samples to take at once. It grows from 1, as their sizes allow."""
+
+    def __init__(self, most: int, most_bytes: int = _MAX_PIECE_BYTES) -> None:
+        self.count = 1
+        self.most = most
+        self._most_bytes = most_bytes
+
+    def note(self, count: int, nbytes: int) -> None:
+        """So many samples had so many bytes."""
+        fitting = count * self._most_bytes // max(nbytes, 1)
+        self.count = max(min(_PIECE_GROWTH * count, self.most, fitting), 1)
+
+
+def size_of(value: object) -> int:
+    """Roughly the bytes in a sample, a value or a column."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.nbytes
+    if isinstance(value, Ragged):
+        return int((value.stops - value.starts).sum()) * value.values.itemsize
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return len(value)
+    if isinstance(value, dict):
+        return sum(map(size_of, value.values()))
+    if isinstance(value, list) and value and isinstance(value[0], int | float):
+        return _GUESSED_BYTES * len(value)
+    if isinstance(value, np.ndarray):
+        return sum(map(size_of, value.flat))
+    if isinstance(value, list | tuple):
+        return sum(map(size_of, value))
+    return _GUESSED_BYTES
+
+
+class SeededFunction:
+    """A user's function. Sample `i` gets the seed `first_seed + i`, if it takes one."""
+
+    def __init__(self, function: Callable[..., PyTree], first_seed: int) -> None:
+        self._function = function
+        self._first_seed = first_seed
+        self.takes_rng = _takes_rng(function)
+
+    def __call__(self, index: int, sample: PyTree) -> PyTree:
+        if isinstance(sample, Skipped):
+            return sample
+        options = {}
+        if self.takes_rng:
+            options["rng"] = np.random.default_rng(self._first_seed + index)
+        with blame(f"preprocessing sample {index}"):
+            try:
+                result = self._function(sample, **options)
+            except Skip as skip:
+                return Skipped(str(skip))
+            if result is None:
+                raise TypeError("`preprocess` returned None, and not a sample.")
+            return snapshot(result)
+
+
+def prepared(
+    data: Source | Iterable[PyTree], function: SeededFunction | None, processes: int
+) -> Generator[PyTree, None, None]:
+    """What `function` makes of each sample. It is `Skipped` where either says so."""
+    source = data if isinstance(data, Source) else None
+    work = _Work(source, function)
+    most = _MAX_PREPARED_SAMPLES
+    if source is not None and processes:
+        most = min(most, len(source) // (_LEAST_PIECES * processes))
+    pace = Pace(most, _MAX_PREPARED_BYTES)
+    pieces = _pieces(data, pace)
+    if processes:
+        made = _in_workers(work, pieces, processes)
+    else:
+        made = (work(piece) for piece in pieces)
+    with contextlib.closing(made):
+        for samples, nbytes in made:
+            pace.note(len(samples), nbytes)
+            yield from samples
+
+
+def _pieces(data: Source | Iterable[PyTree], pace: Pace) -> Iterator[_Piece]:
+    first = 0
+    if isinstance(data, Source):
+        while count := min(pace.count, len(data) - first):
+            yield first, count
+            first += count
+        return
+    samples = []
+    nbytes = 0
+    for sample in map(snapshot, data):  # a generator may refill one buffer
+        samples.append(sample)
+        nbytes += size_of(sample)
+        if len(samples) >= pace.count or nbytes > _MAX_PREPARED_BYTES:
+            yield first, samples
+            first += len(samples)
+            samples = []
+            nbytes = 0
+    if samples:
+        yield first, samples
+
+
+class _Work:
+    """Makes the samples of a piece, and estimates the bytes that it had in hand."""
+
+    def __init__(self, source: Source | None, function: SeededFunction | None) -> None:
+        self._source = source
+        self._function = function
+
+    @copying()  # in a worker process too
+    def __call__(self, piece: _Piece) -> tuple[Sequence[PyTree], int]:
+        first, samples = piece
+        if isinstance(samples, int):
+            assert self._source is not None
+            reader = "store" if self._function is None else "preprocess"
+            request = Request(np.arange(first, first + samples), reader)
+            samples = self._source._samples(request, SERIAL)
+        nbytes = size_of(samples[-1])
+        if self._function is not None:
+            samples = [self._function(*pair) for pair in enumerate(samples, first)]
+        return samples, len(samples) * max(nbytes, size_of(samples[-1]))
+
+
+def _takes_rng(function: Callable[..., PyTree]) -> bool:
+    try:
+        return "rng" in inspect.signature(function).parameters
+    except ValueError:  # some compiled functions do not say
+        return False
+
+
+def _in_workers(
+    work: _Work, pieces: Iterator[_Piece], processes: int
+) -> Generator[tuple[Sequence[PyTree], int], None, None]:
+    pending = collections.deque[Pending]()
+    with (
+        contextlib.closing(ProcessPool(work, processes)) as workers,
+        contextlib.closing(ThreadPool(1)) as run,
+    ):
+        for piece in pieces:
+            held = f"the samples from {piece[0]} on"
+            pending.append(workers.submit(piece, held, run))
+            if len(pending) >= _PIECES_A_WORKER * processes:
+                yield from results([pending.popleft()], run)
+        while pending:
+            yield from results([pending.popleft()], run)

@@ -1,0 +1,129 @@
+"""The last operations, which give pixels the form that a model takes."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from ..._core.checks import mean_and_std, one_of
+from .._draws import Draws
+from .base import (
+    UNMOVED,
+    WHITE,
+    AbstractNumpyEdit,
+    DaliTools,
+    FedParameters,
+    Matrices,
+    Node,
+    Parameters,
+    Pixels,
+    Size,
+    Step,
+    Traits,
+    one_step,
+)
+
+_HWC_TO_CHW = (2, 0, 1)
+
+
+class Normalize(AbstractNumpyEdit):
+    """Gives `(pixel / 255 - mean) / std`, like `ToTensor` and then `Normalize`.
+
+    Only `RandomErasing`, `Custom` and `ChannelsFirst` may follow it.
+
+    ```python
+    imagenet = images.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    ```
+
+    Args:
+        mean: One number, or one for each channel, on the scale from 0 to 1.
+        std: Likewise.
+        dtype: float32, float16 or bfloat16.
+
+    Raises:
+        ValueError: If a mean is above 1, a `std` is not positive, or the dtype is none
+            of those.
+    """
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    dtype: str
+
+    def __init__(
+        self,
+        mean: float | Sequence[float],
+        std: float | Sequence[float],
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self.mean, self.std = mean_and_std(mean, std)
+        if max(self.mean) > 1:
+            raise ValueError(
+                f"`mean` is on the scale from 0 to 1: divide {mean} by 255."
+            )
+        name = jnp.dtype(dtype).name
+        self.dtype = one_of("dtype", name, "float32", "float16", "bfloat16")
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(
+            is_random=False,
+            needs_bytes=True,
+            per_channel=(self.mean, self.std),
+            new_dtype=self.dtype,
+            writes_any_layout=True,
+            always_copies=True,
+        )
+
+    def _draw(self, draws: Draws, size: Size) -> Parameters:
+        return {}
+
+    def _in_dali(self, dali: DaliTools, drawn: FedParameters) -> list[Step]:
+        # DALI has no bfloat16, and few of its operators take float16. Where it has to
+        # give float32 instead, the engine casts the result in JAX.
+        dtype = dali.types.DALIDataType.FLOAT
+        if dali.is_last and self.dtype == "float16":
+            dtype = dali.types.DALIDataType.FLOAT16
+
+        def normalize(image: Node) -> Node:
+            return dali.fn.crop_mirror_normalize(
+                image,
+                mean=[WHITE * mean for mean in self.mean],
+                std=[WHITE * std for std in self.std],
+                dtype=dtype,
+                output_layout=dali.layout,
+            )
+
+        return one_step(normalize)
+
+    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
+        line = np.full(pixels.shape[1:], WHITE, np.float32)  # so NumPy's loop is long
+        mean = line * np.array(self.mean, np.float32)
+        std = line * np.array(self.std, np.float32)
+        return ((pixels - mean) / std).astype(self.dtype, copy=False)
+
+    def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
+        return UNMOVED
+
+
+class ChannelsFirst(AbstractNumpyEdit):
+    """Turns HWC into the CHW that Equinox's convolutions take. It comes last.
+
+    Label maps have no channels, and stay as they are.
+    """
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(is_random=False, new_layout="CHW")
+
+    def _draw(self, draws: Draws, size: Size) -> Parameters:
+        return {}
+
+    def _in_dali(self, dali: DaliTools, drawn: FedParameters) -> list[Step]:
+        return one_step(lambda image: dali.fn.transpose(image, perm=_HWC_TO_CHW))
+
+    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
+        return pixels.transpose(_HWC_TO_CHW)
+
+    def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
+        return UNMOVED

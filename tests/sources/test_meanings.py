@@ -1,0 +1,199 @@
+"""What numbers mean survives views and stores, and is joined by name."""
+
+import datasets
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_same, decoded, photo
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import eqloader as eql
+from eqloader import formats, images
+
+
+@pytest.fixture
+def packed(tmp_path):
+    def pack(name, text, **options):
+        (tmp_path / f"{name}.csv").write_text(text)
+        return formats.pack(tmp_path / f"{name}.csv", tmp_path / name, **options)
+
+    return pack
+
+
+def rows_by_name(store):
+    """Each row's features, with the text of each category."""
+    names, categories = store.metadata["columns"], store.metadata["categories"]
+    rows = [dict(zip(names, row, strict=True)) for row in store["features"].tolist()]
+    return [row | {"town": categories["town"][int(row["town"])]} for row in rows]
+
+
+@pytest.mark.parametrize("how", ["merged", "appended"])
+def test_tables_are_joined_by_the_names_of_columns_and_categories(
+    how, packed, tmp_path
+):
+    first = packed("a", "label,town,age\nx,Oslo,1\ny,Rome,2", categorical=["town"])
+    second = packed("b", "label,age,town\nz,3,Lima\nx,4,Oslo", categorical=["town"])
+    expected = rows_by_name(first) + rows_by_name(second)
+    if how == "merged":
+        both = eql.write_store(tmp_path / "both", eql.concatenate([first, second]))
+    else:
+        both = eql.write_store(first.path, eql.subset(second, [0, 1]), append=True)
+    both = eql.open_store(both.path)
+    assert rows_by_name(both) == expected
+    assert [both.classes[label] for label in both["label"]] == list("xyzx")
+
+
+@pytest.mark.parametrize(
+    "other, message",
+    [
+        (("s", "day"), "differ in the unit"),
+        (("D", "night"), "differ in the columns"),
+    ],
+)
+def test_what_cannot_be_joined_is_refused(other, message, tmp_path):
+    def store(name, unit, column):
+        metadata = {"columns": [column], "time_units": {column: unit}}
+        return eql.write_store(tmp_path / name, {"features": [[1]]}, metadata=metadata)
+
+    first = store("a", "D", "day")
+    second = store("b", *other)
+    with pytest.raises(ValueError, match=message):
+        eql.concatenate([first, second])
+    with pytest.raises(ValueError, match=message):
+        eql.write_store(first.path, second, append=True)
+
+
+@settings(max_examples=30)
+@given(
+    st.lists(st.lists(st.sampled_from("abcde"), min_size=1, unique=True), min_size=2)
+)
+def test_a_label_keeps_its_name_through_any_joins(class_lists):
+    whole, names = None, []
+    for classes in class_lists:
+        part = eql.as_source({"label": np.arange(len(classes))})
+        part.classes = classes
+        if whole is None:
+            whole, names = part, classes
+        else:  # the whole so far comes last, so all of it is renumbered again
+            whole = eql.subset(eql.concatenate([part, whole]), slice(None, None, -1))
+            names = (classes + names)[::-1]
+    assert [whole.classes[label] for label in whole["label"]] == names
+    assert [whole.classes[sample["label"]] for sample in whole] == names
+
+
+def test_hugging_face_s_class_labels():
+    def tagged(names):
+        feature = datasets.Sequence(datasets.ClassLabel(names=names))
+        features = datasets.Features({"tags": feature})
+        return datasets.Dataset.from_dict({"tags": [[0, 1, -1], [1]]}, features)
+
+    both = eql.concatenate([tagged(["O", "PER"]), tagged(["LOC", "O"])])
+    batch = eql.Dataloader(both, 4, ragged=eql.Pad(3, -9)).batch(None, 0)
+    wanted = [[0, 1, -1], [1, -9, -9], [2, 0, -1], [0, -9, -9]]
+    assert batch.data["tags"].values.tolist() == wanted
+
+
+def test_packed_netcdf_values(tmp_path):
+    with h5py.File(tmp_path / "data.nc", "w") as file:
+        file["t"] = np.int16([[100, -99], [200, 300]])
+        file["t"].attrs.update(scale_factor=0.5, add_offset=1.0, _FillValue=-99)
+        assert_same(eql.as_source(file)["t"], np.array([[51, np.nan], [101, 151]]))
+
+
+def test_a_stored_palette_gives_decode_the_colours(tmp_path):
+    picture = photo(8, 8).convert("P")
+    store = eql.write_store(tmp_path / "first", [picture])
+    copy = eql.write_store(tmp_path / "copy", eql.subset(store, [0]))
+    (pixels,) = decoded(copy, images.Resize(8))
+    assert_same(pixels, np.asarray(picture.convert("RGB")))
+    assert_same(copy[0], np.asarray(picture))
+
+
+def labelled(labels, classes):
+    source = eql.as_source({"x": np.ones(len(labels)), "label": np.array(labels)})
+    source.classes = classes
+    return source
+
+
+def named(source):
+    return [source.classes[label] for label in source["label"]]
+
+
+def test_a_class_label_and_a_dataset_s_classes_are_one_thing(tmp_path):
+    def hub(names):
+        features = {
+            "x": datasets.Value("float64"),
+            "label": datasets.ClassLabel(names=names),
+        }
+        columns = {"x": [1.0, 1.0], "label": [0, 1]}
+        return eql.as_source(
+            datasets.Dataset.from_dict(columns, datasets.Features(features))
+        )
+
+    parts = [hub(["cat", "dog"]), labelled([0, 1], ["cow", "dog"]), hub(["dog", "emu"])]
+    for part in parts:
+        store = eql.write_store(tmp_path / "store", part, append=True)
+    for whole in (eql.concatenate(parts), store):
+        assert named(whole) == ["cat", "dog", "cow", "dog", "dog", "emu"]
+        assert whole["x"].tolist() == [1] * 6
+    renamed = hub(["0", "1"])
+    renamed.classes = ["cat", "dog"]
+    assert eql.concatenate([renamed, parts[0]])["label"].tolist() == [0, 1, 0, 1]
+
+
+def test_a_sample_keeps_the_class_that_it_had_when_it_was_joined():
+    farm = labelled([0, 1], ["cow", "dog"])
+    inner = eql.concatenate([farm, labelled([0], None)])
+    outer = eql.concatenate([labelled([0, 1], ["cat", "dog"]), inner])
+    farm.classes = ["y", "z"]
+    assert named(outer) == ["cat", "dog", "cow", "dog", "cow"]
+
+
+@pytest.mark.parametrize("labels", [[[1, 0]], [[0.3, 0.7]], [0.5]])
+def test_labels_that_are_no_class_numbers_are_not_renumbered(labels):
+    with pytest.raises(ValueError, match="renumbered"):
+        eql.concatenate([labelled(labels, list("ab")), labelled(labels, list("ba"))])[:]
+
+
+def test_categories_are_not_taken_for_other_classes():
+    frame = pd.DataFrame({"x": [1.0], "label": pd.Categorical(["b"], ["b", "a"])})
+    with pytest.raises(ValueError, match="same order"):
+        eql.concatenate([labelled([0], ["a", "b"]), frame])
+
+
+def test_what_preprocess_makes_is_never_renumbered(tmp_path):
+    store = eql.write_store(tmp_path / "pets", labelled([0], ["cat", "dog"]))
+    with pytest.raises(ValueError, match="mean two things"):
+        farm = labelled([0], ["cow", "dog"])
+        eql.write_store(store.path, farm, append=True, preprocess=lambda s: s)
+
+    def table(name, data, columns, **options):
+        metadata = {"columns": columns} if columns else {}
+        return eql.write_store(tmp_path / name, data, metadata=metadata, **options)
+
+    first = table("first", {"features": [[1, 2]]}, ["a", "b"])
+    other = table("other", {"features": [[2, 1]]}, ["b", "a"])
+    turned = table(
+        "turned", other, None, preprocess=lambda s: {"features": s["features"][::-1]}
+    )
+    assert eql.concatenate([first, turned])["features"].tolist() == [[1, 2]] * 2
+
+
+def test_users_own_metadata_means_nothing(tmp_path):
+    def store(name):
+        metadata = {"columns": [name], "categories": {"x": [{"id": name}]}}
+        return eql.write_store(tmp_path / name, {"x": [1]}, metadata=metadata)
+
+    assert eql.concatenate([store("a"), store("b")])["x"].tolist() == [1, 1]
+
+
+def test_integers_with_a_fill_value_stay_exact(tmp_path):
+    with h5py.File(tmp_path / "data.nc", "w") as file:
+        file["id"] = np.int64([2**60 + 1, -1])
+        file["id"].attrs.update(_FillValue=-1, missing_value="none")
+        source = eql.as_source(file)
+        assert source[0] == {"id": 2**60 + 1}
+        with pytest.raises(ValueError, match="missing value"):
+            source[1]
