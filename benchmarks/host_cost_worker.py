@@ -47,6 +47,7 @@ def gpu_path_on_the_cpu(mode, store, batch_size, sharding):
     from eqloader.images._engines import device_names
 
     device_names.GPU = device_names.CPU
+    fn.slice = lambda image, *_, **__: image  # one pixel has no region to cut out
     if mode == "first":  # every epoch is like a loader's first
         HeaderReader._remember = lambda *_: None
     return loader("gpu")
