@@ -351,7 +351,9 @@ def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
 
 
 def _no_rows(kind: FieldType) -> np.ndarray:
-    return np.empty((0, *(side or 0 for side in kind.shape)), kind.dtype)
+    sides = [side for side in kind.shape if side is not None]
+    is_ragged = len(sides) < len(kind.shape)
+    return np.empty(0, object) if is_ragged else np.empty((0, *sides), kind.dtype)
 
 
 def first_sample(source: Source) -> PyTree | None:

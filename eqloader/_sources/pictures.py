@@ -41,6 +41,15 @@ def _picture(
     return picture
 
 
+def palette_of(digits: str) -> UInt8[np.ndarray, "256 3"]:
+    """The colours that a field's meaning holds as hex digits."""
+    return np.frombuffer(bytes.fromhex(digits), np.uint8).reshape(_PALETTE_SHAPE)
+
+
+def with_palette(indices: np.ndarray, digits: str) -> Picture:
+    return _picture(indices, palette_of(digits), None)
+
+
 def from_pillow(image: Image.Image) -> np.ndarray:
     """A copy of the pixels."""
     if image.mode in _MODES_TO_CONVERT:

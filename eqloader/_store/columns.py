@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +14,8 @@ from .._sources.base import Indices, Info, Lengths, Request, Source
 from .._sources.columns import Ragged
 from .._sources.fingerprints import fingerprint
 from .._sources.gather import read_spans, read_spans_ahead
+from .._sources.meanings import NOTHING
+from .._sources.pictures import with_palette
 from .manifest import NUMERIC_KINDS, FieldEntry
 from .stored import StoredArray
 
@@ -76,6 +78,13 @@ class FixedColumn(Source):
         starts, _ = self.values.spans_of(request.indices)
         shapes = np.tile(self.values.shape[1:], (len(starts), 1))
         return read_spans(self.values.located, starts, shapes, request.cuts, pool)
+
+    def _samples(self, request: Request, pool: Pool) -> Sequence[PyTree]:
+        values = super()._samples(request, pool)
+        palette = self._info.meanings.get("", NOTHING).palette
+        if palette is None or request.reader == "batch":
+            return values
+        return [with_palette(indices, palette) for indices in values]
 
     def _fetch(self, request: Request, pool: Pool) -> float:
         starts, stops = self.values.spans_of(request.indices, request.run)

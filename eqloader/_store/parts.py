@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import jax
 from jaxtyping import PyTree
 
-from .._core.fields import describe
+from .._core.fields import Fields, describe
 from .._sources.fingerprints import digest
 from .._sources.views.numbering import IndexMap, LazyField
 from .._sources.views.table import table_of
@@ -136,7 +136,11 @@ class StoreParts:
         numbers = field_numbers(self.contents)
         sources = []
         for entry, columns, _ in self.opened:
-            source = table_of(jax.tree.map(columns.__getitem__, numbers))
+            tree = jax.tree.map(columns.__getitem__, numbers)
+            for name, column in Fields.of(tree).items():
+                if name in meanings:
+                    column._info = column._info.but(meanings={"": meanings[name]})
+            source = table_of(tree)
             names = None if entry["names"] is None else LazyField(columns[-1:], 4096)
             source._info = source._info.but(meanings=meanings, names=names)
             sources.append(source)

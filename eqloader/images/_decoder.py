@@ -8,6 +8,7 @@ import numpy as np
 from .._core.fields import FrozenRoles
 from .._core.settings import Device, default_device
 from .._sources.meanings import Meanings
+from .._sources.pictures import palette_of
 from ._column import HeaderReader
 from ._engines.base import DecodeGroup, Setup
 from ._engines.choice import make_engine
@@ -61,7 +62,7 @@ class Decoder:
         meanings: Meanings | None = None,
     ) -> None:
         self.palettes = {
-            name: np.frombuffer(bytes.fromhex(own.palette), np.uint8).reshape(-1, 3)
+            name: palette_of(own.palette)
             for name, own in (meanings or {}).items()
             if own.palette
         }

@@ -109,6 +109,9 @@ def test_a_stored_palette_gives_decode_the_colours(tmp_path):
     (pixels,) = decoded(copy, images.Resize(8))
     assert_same(pixels, np.asarray(picture.convert("RGB")))
     assert_same(copy[0], np.asarray(picture))
+    assert eql.show(copy).tobytes() == eql.show([picture]).tobytes()
+    again = eql.write_store(tmp_path / "again", copy, preprocess=lambda x: x[::-1])
+    assert_same(decoded(again, images.Resize(8))[0], pixels[::-1])
 
 
 def labelled(labels, classes):

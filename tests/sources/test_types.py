@@ -132,3 +132,8 @@ def test_views_of_samples_have_no_known_types():
     for view in (selection, mixed, eql.subset(samples, [0])):
         assert not view._info.is_plain
         assert view._info.types == UNKNOWN_TYPE
+
+
+def test_an_empty_view_has_its_fields(store):
+    nothing = eql.subset(store, [])[:]
+    assert (nothing["boxes"].shape, nothing["boxes"].dtype) == ((0,), object)
