@@ -444,11 +444,12 @@ def test_exit_waits_for_a_batch_that_outlives_its_iterator():
             print("finished")
             return outputs
 
-        Pipeline.run = slowly
         decode = images.Decode(images.Resize(4), engine="gpu")
-        batches = eql.Dataloader(np.zeros((1, 9, 9), "u1"), 1, decode=decode)()
+        loader = eql.Dataloader(np.zeros((1, 9, 9), "u1"), 1, decode=decode)
+        Pipeline.run = slowly  # only now, since building the engine runs one too
+        batches = loader()
         running.wait()
-        del batches
+        del batches, loader
         gc.collect()
     """
     assert run_python(code).stdout.splitlines() == ["finished", "DALI may shut down"]
