@@ -38,8 +38,9 @@ class Description(NamedTuple):
         meanings, metadata = self.meanings, self.metadata
         if earlier is not None:
             old = manifest.meanings_of(earlier)
-            meanings = joined(old, meanings, scalars(earlier))
-            if changing := conversions(self.meanings, meanings, scalars(earlier)):
+            fields = scalars(earlier)
+            meanings = joined(old, meanings, fields)
+            if changing := conversions(self.meanings, meanings, fields):
                 raise ValueError(
                     "The new samples have other `classes` or categories than the store "
                     f"in {describe(min(changing))}, so one number would mean two "
@@ -47,8 +48,9 @@ class Description(NamedTuple):
                     "of their own and append that."
                 )
             metadata = earlier["metadata"] | self.given
+            before = as_metadata(old)
             for key, value in as_metadata(meanings).items():
-                if key in self.given or value != as_metadata(old).get(key):
+                if key in self.given or value != before.get(key):
                     metadata[key] = value
         classes = meanings.get("", NOTHING).classes
         evident = of_metadata(metadata, classes)

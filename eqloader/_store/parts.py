@@ -68,7 +68,7 @@ class StoreParts:
         try:
             entries = [*self._earlier(), *self.contents["parts"]]
             form = digest([[entry["length"] for entry in entries[:-1]]])
-            origin = self.origin(entries)
+            origin = Origin(self.place, self.contents["structure"], entries)
             return [self.open(own, form, (origin, n)) for n, own in enumerate(entries)]
         except manifest.DamagedStoreError:
             ours = manifest.data_folders(self.contents)[0]
@@ -89,9 +89,10 @@ class StoreParts:
         return self  # they never change
 
     def __reduce__(self) -> tuple[object, ...]:
-        return self.origin([part.entry for part in self.opened]).__reduce__()
+        return self.origin().__reduce__()
 
-    def origin(self, entries: list[Part]) -> Origin:
+    def origin(self) -> Origin:
+        entries = [part.entry for part in self.opened]
         return Origin(self.place, self.contents["structure"], entries)
 
     def open(self, part: Part, form: str = "", where: tuple = ()) -> OpenPart:
@@ -176,7 +177,7 @@ def _reopen(where: str | Place, identity: str, count: int) -> StoreParts:
     """Unpickle the first so many parts of a store."""
     place = place_of(where) if isinstance(where, str) else where
     parts = opened_parts(place, place.contents()).first(count)
-    if parts.origin([part.entry for part in parts.opened]).identity() != identity:
+    if parts.origin().identity() != identity:
         raise overwritten(place.path)
     return parts
 
