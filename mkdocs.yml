@@ -25,6 +25,7 @@ nav:
       - migrating.md
   - Get data in:
       - sources.md
+      - user-code.md
       - getting-data-in.md
       - tables.md
       - stores.md

@@ -46,6 +46,10 @@ def store(paths):
     return lambda: streaming(eql.Dataloader(paths.scratch / "fashion", BATCH))
 
 
+def store_scan(paths):
+    return lambda: scanning(eql.Dataloader(paths.scratch / "fashion", BATCH))
+
+
 def resident_loop(paths):
     data = _fashion(paths)
     return lambda: streaming(eql.ArrayDataloader(data, BATCH))
@@ -152,6 +156,7 @@ def augment_batches_in_torch(paths):
 
 SCAN = "eqloader, scan"
 STORE = "eqloader, store"
+STORE_SCAN = "eqloader, store, scan"
 LOOP = "eqloader, in memory, loop"
 AUGMENTING = {
     "torch, 2 workers": augment_in_torch,
@@ -163,6 +168,7 @@ CASES = {
         {
             SCAN: scan,
             STORE: store,
+            STORE_SCAN: store_scan,
             LOOP: resident_loop,
             **{name: partial(peer, name) for name in PEERS},
             "cyreal": cyreal,
@@ -171,6 +177,7 @@ CASES = {
             *(Ratio(SCAN, name, on_gpu=name == "torch") for name in PEERS),
             Ratio(SCAN, "cyreal"),
             *(Ratio(STORE, name) for name in PEERS),
+            Ratio(STORE_SCAN, "np.take"),
             Ratio(LOOP, "np.take"),
         ],
         pack_fashion,

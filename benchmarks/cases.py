@@ -12,12 +12,13 @@ from . import (
     sequences,
     shuffling,
     tables,
+    user_code,
     views,
     writing,
 )
 
 CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
-CASES |= jpegs.CASES | photographs.CASES | tables.CASES
+CASES |= user_code.CASES | jpegs.CASES | photographs.CASES | tables.CASES
 CASES |= sequences.CASES | views.CASES | remote.CASES
 MEASUREMENTS = cold_start.MEASUREMENTS | host_cost.MEASUREMENTS
 MEASUREMENTS |= behaviour.MEASUREMENTS | sequences.MEASUREMENTS

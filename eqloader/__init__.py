@@ -1,9 +1,10 @@
 """A data loader for Equinox and JAX: a batch is a pure function of `(key, step)`."""
 
 from ._api.as_source import as_source
+from ._api.moments import moments
 from ._api.sequences import pack_sequences, windows
 from ._api.split import split
-from ._api.views import concatenate, subset
+from ._api.views import concatenate, map, subset
 from ._api.write_store import write_store
 from ._core.batch import Batch, Padded
 from ._core.skip import Skip
@@ -35,6 +36,8 @@ __all__ = [
     "concatenate",
     "fallback_argsort",
     "files",
+    "map",
+    "moments",
     "open_store",
     "pack_sequences",
     "show",

@@ -152,9 +152,9 @@ def as_source(
             A pattern of `.npy` or `.bin` files gives a sample for each file, and
             Megatron's `.bin` and `.idx` pairs give one for each document. A store may
             be at a URL.
-        lists: How `preprocess` and indexing get a column that holds lists of numbers:
-            as an `"array"`, or as a `"list"`. By default it is an array, and a loader
-            with `preprocess` warns of that.
+        lists: How your code gets a column that holds lists of numbers: as a `"list"`,
+            or as an `"array"`, which is quicker. By default `preprocess`, `map` and
+            `collate` get lists, and indexing gives arrays.
         dtype: What the numbers are, in raw files that have no header to say so.
 
     Returns:

@@ -1,11 +1,14 @@
-"""`subset` and `concatenate`."""
+"""`subset`, `concatenate` and `map`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
+from .._core.checks import flag
 from .._sources.adapters.foreign import Data
-from .._sources.base import checked_indices
+from .._sources.base import Source, checked_indices
+from .._sources.views.mapped import Mapped, MappedInBatches
 from .._sources.views.renumbered import Concatenation, Subset
 from .as_source import as_source
 
@@ -65,3 +68,39 @@ def concatenate(parts: Sequence[Data]) -> Concatenation:
     if not isinstance(parts, list | tuple) or not parts:
         raise TypeError("`concatenate` takes a list of one or more datasets.")
     return Concatenation([as_source(part) for part in parts])
+
+
+def map(
+    data: Data, function: Callable[[PyTree], PyTree], *, batched: bool = False
+) -> Source:
+    """Make a view of what a function makes of each sample, when that is read.
+
+    Unlike a loader's `preprocess`, it works under other views and `write_store`. It
+    runs as `preprocess` does: one call at a time, or in `threads` or `processes`.
+
+    ```python
+    texts = eql.map(["ab", "c"], lambda text: np.frombuffer(text.encode(), "uint8"))
+    assert texts.lengths().tolist() == [2, 1]
+    halves = eql.map(np.arange(4), lambda column: column / 2, batched=True)
+    assert halves[3] == 1.5
+    ```
+
+    Args:
+        data: Anything that a loader takes.
+        function: Takes a sample and returns one, or raises `Skip`. It gets no `rng`.
+        batched: Give it the columns of many samples, as `take` has them, which is
+            much quicker. It returns an array or a list for each field. A sample's
+            result must not depend on the others, or on how many there are.
+
+    Returns:
+        The results, with the dataset's `classes` and `names`.
+
+    Raises:
+        TypeError: If `function` cannot be called.
+    """
+    if not callable(function):
+        raise TypeError(
+            f"`map` takes data and then a function, not a {type(function).__name__}."
+        )
+    kind = MappedInBatches if flag("batched", batched) else Mapped
+    return kind(as_source(data), function)

@@ -15,13 +15,14 @@ from .._core.messages import few, warn
 from .._core.skip import Skipped
 from .._sources.adapters.foreign import Data, is_indexable
 from .._sources.base import Source, check_reader
+from .._sources.calls import takes_rng
 from .._sources.meanings import Meanings, as_metadata, changed, joined, of_metadata
 from .._sources.view import SameSamples
 from .._sources.views.converted import converted
 from .._store import appending, manifest
 from .._store.appending import Description
 from .._store.commit import Draft, commit, lost_race, manifest_to_follow
-from .._store.feed import Block, Feed, SeededFunction, column_blocks, prepared
+from .._store.feed import Block, Feed, column_blocks, prepared
 from .._store.local_draft import LocalDraft
 from .._store.manifest import Contents
 from .._store.parts import StoreParts, opened_parts
@@ -70,7 +71,8 @@ def write_store(
         preprocess: `preprocess(sample)` gives what is stored in a sample's place, or
             raises `Skip` to leave it out. Pillow's images come to it as arrays. If it
             has a parameter `rng`, that gets a NumPy generator, seeded with the sample's
-            index plus the length of the store that it joins.
+            index plus the length of the store that it joins. Any other generator that
+            it or the dataset draws from is seeded so too.
         processes: Read a dataset and run `preprocess` in so many worker processes. The
             store is the same for any number.
         append: Add the samples to the store at `path`, or start one. They must fit its
@@ -121,16 +123,12 @@ def write_store(
     has_names = names is not None or _has_names(data)
     if earlier is not None:
         has_names = appending.has_names(earlier, names is not None, has_names)
-    function = None if preprocess is None else SeededFunction(preprocess, first)
 
     if has_names and names is None:
         names = data.names
     with draft.begun(mode), copying():
         table = TableWriter(draft.folder, names, earlier)
-        if function is not None:
-            items = prepared(data, function, processes)
-        else:
-            items = _items(data, processes)
+        items = _items(data, preprocess, processes, first)
         _fill(table, items, first, expected, Path(place.path).name)
         part = table.finish()
         for name, palette in table.palettes.items():
@@ -146,7 +144,7 @@ def write_store(
                 raise lost_race(
                     draft.label, "and its samples are not to be lost unseen"
                 )
-            if function is not None and function.takes_rng:
+            if preprocess is not None and takes_rng(preprocess):
                 raise lost_race(
                     draft.label, "and has used the seeds of this `preprocess`"
                 )
@@ -242,13 +240,17 @@ def _numbered_as(
 
 
 def _items(
-    data: Source | Iterable[PyTree], processes: int
+    data: Source | Iterable[PyTree],
+    preprocess: Callable[..., PyTree] | None,
+    processes: int,
+    first: int,
 ) -> Generator[PyTree | Block | Skipped, None, None]:
     """The samples of `data`, in the form that is quickest to write."""
-    if isinstance(data, Source) and data._info.is_plain:
+    is_source = isinstance(data, Source)
+    if preprocess is not None or (is_source and not data._info.is_plain):
+        yield from prepared(data, preprocess, processes, first)
+    elif is_source:
         yield from column_blocks(data)
-    elif isinstance(data, Source):
-        yield from prepared(data, None, processes)
     elif isinstance(data, Feed):
         yield from data._to_store()
     else:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,52 +14,31 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int32, PyTree, Shaped
 
 from .checks import whole_number
-from .messages import warn
-from .settings import Device
 
 # An array of JAX's or of NumPy's. A batch holds NumPy's until it reaches the device.
 AnyArray = Any
 
 
-def is_one_array(batch_shape: tuple[int, ...], node: object) -> bool:
-    """Whether a node is a value for each row, and no pytree of such values."""
-    if not isinstance(node, list | tuple):
-        return False
-    if (len(node),) != batch_shape[:1] or not _holds_only_numbers(node):
-        return False
-    shapes = {getattr(item, "shape", ()) for item in node}
-    each_has_rows = all(shape[: len(batch_shape)] == batch_shape for shape in shapes)
-    if not each_has_rows:
-        return True
-    if isinstance(node, tuple) or len(shapes) > 1:
-        return False
-    warn(
-        f"This list of {len(node)} arrays is read as one array, with an item for each "
-        "row. To reduce each array on its own, put them in a tuple or a dict. To keep "
-        "this reading, use `jnp.stack`."
-    )
-    return True
-
-
-def _holds_only_numbers(node: object) -> bool:
-    if isinstance(node, list | tuple):
-        return all(map(_holds_only_numbers, node))
-    return eqx.is_array_like(node)
-
-
-def sum_of_valid(valid: Bool[Array, "*batch"], values: ArrayLike) -> Array:
-    """`valid` has more than one axis if batches are stacked."""
+def _sum_where(flags: Bool[Array, "batch ..."], values: ArrayLike) -> Array:
+    """The sum over all the axes of `flags`."""
     values = jnp.asarray(values)
-    if values.shape[: valid.ndim] != valid.shape:
-        raise ValueError(
-            "Expected one value for each row, so a shape that starts with "
-            f"{valid.shape}, but got {values.shape}. Do not reduce over the batch "
-            "first."
-        )
+    _check_rows("values", values, flags.shape)
     values = _at_least_32_bits(values)
-    flags = _split_like(valid, values)
-    flags = jnp.expand_dims(flags, range(valid.ndim, values.ndim))
-    return jnp.where(flags, values, 0).sum(axis=range(valid.ndim))
+    return jnp.where(_spread(flags, values), values, 0).sum(axis=range(flags.ndim))
+
+
+def _check_rows(name: str, values: Array, shape: tuple[int, ...]) -> None:
+    if values.shape[: len(shape)] != shape:
+        raise ValueError(
+            f"Expected `{name}` for each row, so a shape that starts with {shape}, but "
+            f"got {values.shape}. Do not reduce over the batch first. A list is a "
+            "pytree: to make one array of it, use `jnp.stack`."
+        )
+
+
+def _spread(flags: Bool[Array, "batch ..."], values: Array) -> Array:
+    """`flags`, ready to be broadcast against `values`."""
+    return jnp.expand_dims(_split_like(flags, values), range(flags.ndim, values.ndim))
 
 
 def _at_least_32_bits(values: Array) -> Array:
@@ -174,43 +152,72 @@ class Batch:
         """The number of real rows."""
         return self.valid.sum(dtype=jnp.int32)
 
-    def sum(self, values: PyTree[Shaped[ArrayLike, "batch ..."]]) -> PyTree[Array]:
+    def sum(
+        self,
+        values: PyTree[Shaped[ArrayLike, "batch ..."]],
+        *,
+        where: Bool[ArrayLike, "batch ..."] | None = None,
+    ) -> PyTree[Array]:
         """The sum of per-row values over the real rows.
 
         Args:
             values: An array with the rows on its first axis, or a pytree of those.
-                What it holds on padded rows does not matter, even if that is NaN. A
-                list with an item for each row counts as one array.
+                What it holds on padded rows does not matter, even if that is NaN.
+            where: True on the items that count, such as tokens or pixels. Each array's
+                shape must start with its shape, and all those axes are summed over.
+                Integers count where they are not 0.
 
         Returns:
-            Each array's sum, with the shape of one row's value, in at least 32 bits.
+            Each array's sum, with the axes that are left, in at least 32 bits.
 
         Raises:
-            ValueError: If an array does not have one value for each row.
+            TypeError: If `where` holds floats.
+            ValueError: If an array does not have one value for each row or item.
         """
-        is_array = partial(is_one_array, self.indices.shape)
-        return jax.tree.map(partial(sum_of_valid, self.valid), values, is_leaf=is_array)
+        return jax.tree.map(partial(_sum_where, self._counted(where)), values)
 
-    def mean(self, values: PyTree[Shaped[ArrayLike, "batch ..."]]) -> PyTree[Array]:
+    def mean(
+        self,
+        values: PyTree[Shaped[ArrayLike, "batch ..."]],
+        *,
+        where: Bool[ArrayLike, "batch ..."] | None = None,
+    ) -> PyTree[Array]:
         """The mean of per-row values over the real rows.
 
         Args:
             values: As for `sum`.
+            where: As for `sum`. Each item then has the same weight, whatever its row.
 
         Returns:
-            Each array's mean, with the shape of one row's value, as floats of at least
-            32 bits. It is 0 if no row is real.
+            Each array's mean, with the axes that are left, as floats of at least 32
+            bits. It is 0 if nothing counts.
 
         Raises:
-            ValueError: If an array does not have one value for each row.
+            TypeError: If `where` holds floats.
+            ValueError: If an array does not have one value for each row or item.
         """
-        count = jnp.maximum(self.count, 1)
+        counted = self._counted(where)
+        count = jnp.maximum(counted.sum(dtype=jnp.uint32), 1)
 
-        def divide(total: Array) -> Array:
+        def mean(own: ArrayLike) -> Array:
+            total = _sum_where(counted, own)
             dtype = jnp.result_type(total, float)
             return total.astype(dtype) / count.astype(dtype)
 
-        return jax.tree.map(divide, self.sum(values))
+        return jax.tree.map(mean, values)
+
+    def _counted(self, where: ArrayLike | None) -> Bool[Array, "batch ..."]:
+        valid = jnp.asarray(self.valid)  # it has more axes if batches are stacked
+        if where is None:
+            return valid
+        flags = jnp.asarray(where)
+        if jnp.issubdtype(flags.dtype, jnp.inexact):
+            raise TypeError(
+                f"`where` takes flags, not {flags.dtype}. Multiply the values by any "
+                "weights, and pass `where=weights > 0`."
+            )
+        _check_rows("where", flags, valid.shape)
+        return _spread(valid, flags) & flags.astype(bool)
 
     def microbatches(self, count: int) -> "Batch":
         """Deal the rows into smaller batches, to accumulate gradients with `lax.scan`.
@@ -246,7 +253,18 @@ class Batch:
                 f"`microbatches` takes one batch, but `indices` has the shape "
                 f"{self.indices.shape}. Call it inside `scan` or `pmap`."
             )
-        data, indices = jax.tree.map(partial(deal, count), (self.data, self.indices))
+        # With `collate_size`, the data has an item for each run of rows.
+        runs = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(self.data)} or {
+            self.indices.shape
+        }
+        if len(runs) > 1 or not min(runs) or len(self.indices) % min(runs)[0]:
+            raise ValueError(
+                f"The data's first axes have the sizes {sorted(runs)}, and the batch "
+                f"has {len(self.indices)} rows. Give the loader a `collate_size`."
+            )
+        by_run = self.indices.reshape(*min(runs), -1)
+        data, by_run = jax.tree.map(partial(deal, count), (self.data, by_run))
+        indices = by_run.reshape(count, -1)
         return Batch(data, indices, jnp.broadcast_to(self.step, (count,)))
 
     def per_device(self) -> "Batch":
@@ -261,24 +279,24 @@ class Batch:
         Raises:
             ValueError: Unless every field is split over all the devices by rows alone.
         """
-        shards = self.indices.addressable_shards
-        rows_on = {shard.device: shard.index[0] for shard in shards}
-        devices = sorted(rows_on, key=lambda device: device.id)
+        by_rows = self.indices.sharding
+        count = len(by_rows.device_set)
+        devices = sorted(by_rows.addressable_devices, key=lambda device: device.id)
         sharding = NamedSharding(Mesh(np.array(devices), "x"), PartitionSpec("x"))
-        rows_per_device = len(self.indices) // len(self.indices.sharding.device_set)
 
         def stack(leaf: Array) -> Array:
-            shard_shape = ()
-            if leaf.ndim > 0:
-                shard_shape = (rows_per_device, *leaf.shape[1:])
-            shard_on = {shard.device: shard for shard in leaf.addressable_shards}
-            if not _hold_rows(shard_on, rows_on, shard_shape):
+            shard_shape = leaf.sharding.shard_shape(leaf.shape)
+            if leaf.ndim and not (
+                leaf.sharding.is_equivalent_to(by_rows, leaf.ndim)
+                and count * shard_shape[0] == len(leaf)
+            ):
                 raise ValueError(
                     "`per_device` needs every field split by rows over all devices, "
                     f"but one has {leaf.sharding}. Give the loader a one-axis mesh and "
                     "`NamedSharding(mesh, P(axis))`."
                 )
-            arrays = [shard_on[device].data[None] for device in devices]
+            shard_on = {shard.device: shard.data for shard in leaf.addressable_shards}
+            arrays = [shard_on[device][None] for device in devices]
             shape = (len(devices), *shard_shape)
             return jax.make_array_from_single_device_arrays(shape, sharding, arrays)
 
@@ -293,23 +311,6 @@ class Batch:
 
     def __getitem__(self, name: object) -> NoReturn:
         raise TypeError(f"A Batch cannot be indexed. Use `batch.data[{name!r}]`.")
-
-
-def _hold_rows(
-    shard_on: dict[Device, jax.Shard],
-    rows_on: dict[Device, slice],
-    shard_shape: tuple[int, ...],
-) -> bool:
-    """Whether each device's shard holds exactly that device's rows, and each whole."""
-    if shard_on.keys() != rows_on.keys():
-        return False
-    is_scalar = shard_shape == ()  # the step, which has no rows
-    for device, shard in shard_on.items():
-        if shard.data is None or shard.data.shape != shard_shape:
-            return False
-        if not is_scalar and shard.index[0] != rows_on[device]:
-            return False
-    return True
 
 
 @jax.tree_util.register_pytree_node_class

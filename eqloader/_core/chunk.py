@@ -12,6 +12,7 @@ from jaxtyping import Array, Int32, UInt32
 from .batch import AnyArray, Batch
 from .fields import Fields
 from .pool import Pool
+from .skip import Skipped
 
 NO_FIELDS = Fields.of(None)
 
@@ -21,7 +22,8 @@ class Slots(NamedTuple):
 
     Attributes:
         indices: The dataset index of each row, and `-1` on padding.
-        to_read: The dataset index to load. On padding, the order wraps round.
+        to_read: The dataset index to load. On padding, a shuffled order wraps round,
+            and any other stays at its last sample.
         seeds: The data of each row's threefry key.
     """
 
@@ -43,6 +45,21 @@ class DeviceBatch(NamedTuple):
     seeds: UInt32[AnyArray, "batch 2"] | None = None
 
 
+class Effort(NamedTuple):
+    """What it took for users' code to make some samples.
+
+    Attributes:
+        on_core: The seconds that one of its threads was on a core.
+        is_seeded: Whether it had to wait for the consumer's thread, and run there.
+    """
+
+    seconds: float
+    on_core: float
+    samples: int
+    threads: int
+    is_seeded: bool
+
+
 Finished = tuple[DeviceBatch, int, Callable[[DeviceBatch], Batch] | None]
 
 
@@ -56,15 +73,16 @@ class Chunk(NamedTuple):
         slots: One for each row.
         keyed: Whether the loader was called with a key.
         samples: Where users' code makes them, each row's sample or `Skipped`, until
-            `Collate`. While worker processes have the rows, it holds their futures.
+            `Stack`. While worker processes have the rows, it holds their futures.
         fields: The columns, until the transfer. Each is a NumPy array with a row for
             each slot, a vector of objects where samples differ in shape, a `Padded`
             after `Padder`, or `Pieces` after decoding.
         bucket: The number of the bucket that these rows are in, or 0.
         by_bucket: For a block of steps with buckets, a chunk for each bucket.
-        skipped: The rows to leave out, each with the reason. `Conform` makes them
-            padding.
-        blank: Those of them that raised `Skip`, which `Blank` fills with zeros.
+        skipped: The samples that were left out, by index, each with the reason.
+        broken: The rows whose images are broken, each with the reason. Decoding adds
+            to them, and `Conform` leaves them out.
+        effort: What users' code took, if it ran in this process.
         decoded: The number of real rows' image files that each decoder took.
         nbytes: The size of one step's data.
         on_device: Each step's batch, after the transfer.
@@ -79,7 +97,8 @@ class Chunk(NamedTuple):
     bucket: int = 0
     by_bucket: Sequence["Chunk"] = ()
     skipped: Mapping[int, str] = MappingProxyType({})
-    blank: Sequence[int] = ()
+    broken: Mapping[int, str] = MappingProxyType({})
+    effort: Effort | None = None
     decoded: Mapping[str, int] = MappingProxyType({})
     nbytes: int = 0
     on_device: Sequence[DeviceBatch] = ()
@@ -99,6 +118,14 @@ class Chunk(NamedTuple):
     def seeds(self) -> UInt32[np.ndarray, "rows 2"] | None:
         """Each row's seed, or `None` without a key."""
         return self.slots.seeds if self.keyed else None
+
+    def seeds_of_draws(self) -> UInt32[np.ndarray, "rows 2"]:
+        """For users' own generators. Without a key, each row's index and the step."""
+        if self.keyed:
+            return self.slots.seeds
+        to_read = self.slots.to_read
+        steps = np.repeat(self.steps, len(to_read) // len(self.steps))
+        return np.stack([to_read, steps], axis=1).astype(np.uint32)
 
     def through(self, stages: Iterable["Stage"], pool: Pool) -> "Chunk":
         """The chunk after each of `stages` in turn, all in this thread."""
@@ -124,10 +151,19 @@ class Chunk(NamedTuple):
             return [int(np.count_nonzero(is_real))]
         return is_real.reshape(len(self.steps), -1).sum(axis=1).tolist()
 
-    def skipped_samples(self) -> dict[int, str]:
-        """`skipped` by dataset index."""
+    def without(self, reasons: Mapping[int, str]) -> "Chunk":
+        """The chunk where these rows are padding, and their samples are skipped."""
+        if not reasons:
+            return self
+        indices = self.slots.indices.copy()
+        indices[list(reasons)] = -1
+        skipped = {int(self.slots.to_read[row]): own for row, own in reasons.items()}
+        slots = self.slots._replace(indices=indices)
+        return self._replace(slots=slots, skipped={**self.skipped, **skipped})
+
+    def without_skipped(self, rows: Mapping[int, Skipped]) -> "Chunk":
         to_read = self.slots.to_read
-        return {int(to_read[row]): reason for row, reason in self.skipped.items()}
+        return self.without({n: own.message(to_read[n]) for n, own in rows.items()})
 
     def step_by_step(self) -> Iterator["Chunk"]:
         """A chunk for each step, as the order would have given it."""

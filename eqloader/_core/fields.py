@@ -52,7 +52,7 @@ class Fields:
         return name in self.names
 
     def __getitem__(self, name: str) -> Any:
-        return dict(self.items())[name]
+        return self.values[self.names.index(name)]
 
 
 @dataclasses.dataclass(frozen=True)

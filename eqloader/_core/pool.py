@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 PATIENCE = 2.0  # seconds to wait for a thread that is stuck in user code
 _PATIENCE_AT_EXIT = 60.0
@@ -83,8 +83,35 @@ def _stop_all() -> None:
             thread.join(_POLL_SECONDS)
 
 
+class Outcome(Generic[T]):
+    """What some work returned or raised, for later or for another thread."""
+
+    def __init__(self, value: Any = None, error: BaseException | None = None) -> None:
+        self._value = value
+        self._error = error
+
+    @staticmethod
+    def of(work: Callable[[], U]) -> "Outcome[U]":
+        try:
+            return Outcome(work())
+        except Exception as error:
+            return Outcome(error=error)
+
+    def result(self) -> T:
+        if self._error is not None:
+            raise vars(self).pop("_error")  # kept here, it would be in a cycle
+        return self._value
+
+
 class Pool(Protocol):
-    """Maps a function over items, and can be stopped between them."""
+    """Maps a function over items, and can be stopped between them.
+
+    Attributes:
+        by_consumer: Has the thread that takes the batches do some work, when it next
+            waits for one. It is `None` where all the work is that thread's anyway.
+    """
+
+    by_consumer: Callable[[Callable[[], Any]], Any] | None
 
     @property
     def size(self) -> int:
@@ -118,6 +145,7 @@ class ThreadPool:
 
     def __init__(self, size: int, context: Context = contextlib.nullcontext) -> None:
         self.size = size
+        self.by_consumer: Callable[[Callable[[], Any]], Any] | None = None
         self.threads: list[threading.Thread] = []
         self._context = context
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()

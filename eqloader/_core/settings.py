@@ -17,8 +17,22 @@ class Settings:
         self._x64 = jax.enable_x64.value
         self._device = jax.default_device.value
 
+    def applied(self) -> contextlib.AbstractContextManager[None]:
+        """Entering JAX's contexts takes longer than a small step, so it is avoided."""
+        values: Any = jax.config
+        are_in_force = (
+            jax.enable_x64.value == self._x64
+            and jax.default_device.value == self._device
+            and jax.sharding.get_abstract_mesh().empty
+            and not values.jax_transfer_guard_host_to_device
+            and not values.jax_transfer_guard_device_to_device
+            and not values.jax_transfer_guard_device_to_host
+        )
+        return contextlib.nullcontext() if are_in_force else self.pinned()
+
     @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
+    def pinned(self) -> Iterator[None]:
+        """For a thread, in which they hold whatever is set for the process later."""
         with (
             jax.enable_x64(self._x64),
             jax.default_device(self._device),

@@ -1,19 +1,19 @@
 """Leaving a sample out, from users' code."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from .messages import printable
 
 
 class Skip(Exception):
-    """Raise it in `__getitem__` or `preprocess` to leave a sample out.
+    """Raise it in `__getitem__`, `preprocess` or `map` to leave a sample out.
 
-    The sample's row becomes padding that is filled with zeros, so the other rows and
-    the steps stay as they are. The loader warns once of the sample, and lists it in
-    `stats().skipped`.
+    The sample's row becomes padding, so the other rows and the steps stay as they are.
+    The loader warns once of the sample, and lists it in `stats().skipped`.
 
     ```python
-    def check(sample, *, rng):
+    def check(sample):
         if np.isnan(sample):
             raise eql.Skip("the sensor was off")
         return sample
@@ -51,3 +51,9 @@ class Skipped:
             "padding. Here, leave the sample out with `eql.subset`."
         )
         return error
+
+
+def skipped_rows(samples: Sequence[object]) -> dict[int, Skipped]:
+    if Skipped not in set(map(type, samples)):
+        return {}
+    return {row: own for row, own in enumerate(samples) if isinstance(own, Skipped)}

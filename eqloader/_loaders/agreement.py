@@ -1,11 +1,16 @@
 """Checking, once for each run, that all processes mean the same batches."""
 
+from collections.abc import Mapping, Sequence
+
 import equinox as eqx
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Bool, UInt32
+from jaxtyping import PyTree, UInt32
 
+from .._core.chunk import Chunk, Stage
+from .._core.fields import describe, name_of
+from .._core.pool import Pool
 from .._core.settings import Device, Settings
 from .._order.base import Order, numbers_of, steps_at_once
 from .._order.keys import HostKey
@@ -14,6 +19,11 @@ from .._order.samplers.protocol import AbstractShippedSampler
 from .._sources.base import Source
 from .._sources.fingerprints import Fingerprint, digest
 from .placement import Placement
+
+_CALL_ALIKE = (
+    "Every process must build and call the loader alike, with the same key: it picks "
+    "each process's rows itself."
+)
 
 
 def fingerprint_to_compare(source: Source | None, placement: Placement) -> Fingerprint:
@@ -33,20 +43,47 @@ def check_agreement(
     """Raise in every process of `placement` unless they all agree. A collective."""
     if placement.is_local:
         return
-    devices = sorted(placement.leaves[0].device_set, key=lambda device: device.id)
     with Settings().applied():
         facts = _facts(order, key, steps)
-        mine = np.array(list(map(_digest, [*facts.values(), *fingerprint])), np.uint32)
-        everyones = _from_every_device(mine, devices)
-    _check_facts(facts, (everyones != mine)[:, : len(facts)], devices)
-    _check_fingerprints(everyones[:, len(facts) :], devices)
+    _compare(facts, placement, _CALL_ALIKE)
+    found = everyones(list(map(_digest, fingerprint)), placement)
+    _check_fingerprints(found, placement.devices)
 
 
-def _check_facts(
-    facts: dict[str, object],
-    differs: Bool[np.ndarray, "devices facts"],
-    devices: list[Device],
-) -> None:
+def check_types(placement: Placement, data: PyTree) -> None:
+    """Raise in every process unless all have the same fields, dtypes and shapes."""
+    if placement.is_local:
+        return
+    pairs, _ = jax.tree.flatten_with_path(data)
+    types = {
+        f"the type of {describe(name_of(path))}": f"{own.dtype} with shape {own.shape}"
+        for path, own in pairs
+    }
+    fix = "Give every sample the same, as with `np.float32(x)` for Python's numbers."
+    _compare({"the fields": list(types)}, placement, fix)
+    _compare(types, placement, fix)
+
+
+class CheckTypes(Stage):
+    """Compares the first batch of each bucket. `Conform` holds the others to that."""
+
+    thread = "consumer"
+
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        self._checked: set[int] = set()
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        if chunk.bucket not in self._checked:
+            self._checked.add(chunk.bucket)
+            check_types(self._placement, chunk.on_device[0].batch.data)
+        return chunk
+
+
+def _compare(facts: Mapping[str, object], placement: Placement, fix: str) -> None:
+    mine = list(map(_digest, facts.values()))
+    differs = everyones(mine, placement) != mine
+    devices = placement.devices
     for (name, fact), by_device in zip(facts.items(), differs.T, strict=True):
         if not by_device.any():
             continue
@@ -54,8 +91,7 @@ def _check_facts(
         here = "" if isinstance(fact, list) else f" (here {fact})"
         raise ValueError(
             f"Process {jax.process_index()} and processes {others} disagree on "
-            f"{name}{here}. Every process must build and call the loader alike, "
-            "with the same key: it picks each process's rows itself."
+            f"{name}{here}. {fix}"
         )
 
 
@@ -115,19 +151,15 @@ def _digest(fact: object) -> int:
     return int(digest(parts)[:8], 16)
 
 
-def _from_every_device(
-    mine: UInt32[np.ndarray, " facts"], devices: list[Device]
-) -> UInt32[np.ndarray, "devices facts"]:
-    """What the process of each device has as `mine`."""
-    mesh = Mesh(np.array(devices), "devices")
-    spread = jax.make_array_from_callback(
-        (len(devices), len(mine)),
-        NamedSharding(mesh, PartitionSpec("devices")),
-        lambda _: mine[None],
-    )
-    gather = jax.jit(_identity, out_shardings=NamedSharding(mesh, PartitionSpec()))
-    return np.asarray(gather(spread))
-
-
-def _identity(array: jax.Array) -> jax.Array:
-    return array
+def everyones(
+    numbers: Sequence[int], placement: Placement
+) -> UInt32[np.ndarray, "devices numbers"]:
+    """What the process of each device has as `numbers`. A collective."""
+    mine = np.array([numbers], np.uint32)
+    mesh = Mesh(np.array(placement.devices), "devices")
+    by_device = Placement(NamedSharding(mesh, PartitionSpec("devices")), mesh.size)
+    with Settings().applied():
+        spread = jax.make_array_from_callback(
+            (mesh.size, len(numbers)), by_device.leaves[0], lambda _: mine
+        )
+        return np.asarray(by_device.whole(spread))

@@ -1,7 +1,8 @@
 """`ArrayDataloader`."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 import equinox as eqx
 import jax
@@ -18,15 +19,15 @@ from .._core.programs import Filtered
 from .._core.settings import Settings
 from .._order.base import Order, counter, numbers_of, rest_of_epoch, rest_of_run
 from .._order.choice import SampledOrder, ShuffledOrder, make_indexer
-from .._order.idx_dataloader import checked_key
-from .._order.keys import Key, host_key
+from .._order.idx_dataloader import IdxDataloader, checked_key
+from .._order.keys import HostKey, Key, host_key
 from .._order.samplers import Sampler
 from .._sources.base import Source, check_reader, common_length
 from .._sources.fingerprints import Fingerprint
-from .agreement import check_agreement, fingerprint_to_compare
+from .agreement import check_agreement, check_types, fingerprint_to_compare
+from .collecting import Into, Known, collect
 from .gather import (
     Resident,
-    as_carry,
     batch_at,
     gathered_chunks,
     scan,
@@ -35,16 +36,14 @@ from .gather import (
 from .iterator import BatchIterator
 from .pipeline import Pipeline
 from .placement import Placement
+from .scanning import Carry, StepFunction, as_carry, number_of_steps
 from .stages.conform import jax_ready
 from .stages.examples import Examples
 from .stages.padder import Padder
 from .stages.ragged import RaggedRules, Rules
-from .stages.reading import reading_stages
-from .stages.skipping import Blank, WarnOfSkipped
+from .stages.reading import WarnOfSkipped, reading_of
 from .stages.transform import BatchFunction, check_transform, is_traced
 from .stats import Meter
-
-Carry = TypeVar("Carry")
 
 
 class ArrayDataloader(eqx.Module):
@@ -67,7 +66,8 @@ class ArrayDataloader(eqx.Module):
             is read whole, and replicated over the sharding's devices.
         batch_size: The number of rows in the global batch.
         drop_last: Leave out the tail of each epoch's order in place of padding it.
-        shuffle: With `False` the order is kept, and the key only drives `transform`.
+        shuffle: By default, a key shuffles. With `False` the order is kept, and the key
+            only drives `transform`. With `True`, a call without a key is an error.
         sampler: Draws the indices in place of a permutation: `Weighted`,
             `ClassBalanced`, `Mixture`, `BlockShuffle` or your own `Sampler`.
         ragged: A `Pad` for each field of varying length, by name.
@@ -89,9 +89,10 @@ class ArrayDataloader(eqx.Module):
     _transform: Filtered
     _indexer: Filtered
     _length: int = eqx.field(static=True)
-    _shuffle: bool = eqx.field(static=True)
+    _shuffle: bool | None = eqx.field(static=True)
     _fingerprint: Fingerprint = eqx.field(static=True)
     _placement: Placement = eqx.field(static=True)
+    _known: Known = eqx.field(static=True)
 
     def __init__(
         self,
@@ -99,7 +100,7 @@ class ArrayDataloader(eqx.Module):
         batch_size: int,
         drop_last: bool = False,
         *,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
         sampler: Sampler | None = None,
         ragged: RaggedRules = None,
         transform: Callable[..., PyTree] | None = None,
@@ -122,7 +123,8 @@ class ArrayDataloader(eqx.Module):
         self._indexer = Filtered(jax.tree.map(self._replicate, indexer))
         self._transform = Filtered(transform)
         self._length = len(indexer)
-        self._shuffle = shuffle
+        self._shuffle = None if shuffle is None else bool(shuffle)
+        self._known = Known.of(source)
 
     def _replicate(self, leaf: object) -> object:
         """Put a leaf whole on every device, if it is an array."""
@@ -160,7 +162,7 @@ class ArrayDataloader(eqx.Module):
         """
         resident = _resident(self)
         draw = BatchFunction(batch_at, self._placement, resident)
-        return draw(_usable_key(resident, key), counter("step", step))
+        return draw(_usable_key(self, resident, key), counter("step", step))
 
     def __call__(
         self, key: PRNGKeyArray | None = None, epoch: int = 0, start: int = 0
@@ -215,7 +217,7 @@ class ArrayDataloader(eqx.Module):
 
     def scan(
         self,
-        step_fn: Callable[[Carry, Batch], tuple[Carry, PyTree]],
+        step_fn: StepFunction[Carry],
         carry: Carry,
         key: PRNGKeyArray | None = None,
         epoch: Int[ArrayLike, ""] = 0,
@@ -245,13 +247,9 @@ class ArrayDataloader(eqx.Module):
             ValueError: If `step_fn` changes more of the carry than its arrays, a number
                 is out of range, or the processes disagree on what to load.
         """
-        if steps is None:
-            if is_traced(start):
-                raise TypeError("With a traced `start`, say how many `steps` to run.")
-            steps = len(rest_of_epoch(len(self), 0, start))
-        steps = whole_number("steps", steps, low=0)
+        steps = number_of_steps(len(self), start, steps)
         resident = _resident(self)
-        usable_key = _usable_key(resident, key)
+        usable_key = _usable_key(self, resident, key)
         epoch = counter("epoch", epoch)
         start = counter("start", start)
         if is_traced((epoch, start)):
@@ -265,6 +263,53 @@ class ArrayDataloader(eqx.Module):
             slots = _begin_scan(self, resident, usable_key, numbers)
         return scan(resident, step_fn, carry, usable_key, first, steps, slots)
 
+    def collect(
+        self,
+        function: Callable[[Batch], PyTree],
+        key: PRNGKeyArray | None = None,
+        *,
+        into: Into = None,
+        overwrite: bool = False,
+    ) -> PyTree:
+        """Gather a function's outputs for every sample, in the dataset's order.
+
+        The loader's `shuffle`, `sampler` and `drop_last` do not apply. On many hosts,
+        every process calls it and gets all the outputs.
+
+        ```python
+        loader = eql.ArrayDataloader(np.arange(5), batch_size=4)
+        assert loader.collect(lambda batch: 2 * batch.data).tolist() == [0, 2, 4, 6, 8]
+        ```
+
+        Args:
+            function: Takes a `Batch`, and gives arrays with a first axis of rows. It is
+                called as it is, so wrap it in `jit`.
+            key: Drives any augmentation.
+            into: The path or the URL of a store to stream the outputs to. It keeps the
+                dataset's `names` and `classes`. All hosts must be able to read it.
+            overwrite: Replace a store that is there.
+
+        Returns:
+            The store, or the function's pytree with a NumPy array of all the samples
+                in each place. Padded rows and skipped samples are left out, and so is
+                the padding of a `Padded`. Outputs of varying shape come as vectors of
+                objects.
+
+        Raises:
+            ValueError: If an output does not have one value for each row.
+            FileExistsError: If something is at `into` that may not be replaced.
+        """
+        resident = _resident(self)
+        size = resident.indexer.batch_size
+        indexer = IdxDataloader(resident.indexer.length, size)
+        resident = dataclasses.replace(resident, indexer=indexer, shuffle=False)
+        words = host_key(checked_key(key, None))
+        batches = _batches(self, resident, words, range(len(indexer)))
+        firsts = range(0, indexer.length, size)
+        return collect(
+            function, batches, firsts, self._placement, self._known, into, overwrite
+        )
+
 
 # These are not methods, since Equinox takes 0.1 ms to bind one.
 
@@ -275,7 +320,7 @@ def _resident(loader: ArrayDataloader) -> Resident:
         loader._skipped,
         loader._transform.tree(),
         loader._indexer.tree(),
-        loader._shuffle,
+        loader._shuffle is not False,
         loader._placement,
     )
 
@@ -287,9 +332,18 @@ def _iterate(
     endless: bool = False,
 ) -> BatchIterator:
     resident = _resident(loader)
-    words = host_key(checked_key(key, resident.indexer.sampler))
-    order = _host_order(loader)
-    check_agreement(loader._placement, order, loader._fingerprint, words, steps)
+    words = host_key(checked_key(key, resident.indexer.sampler, loader._shuffle))
+    return _batches(loader, resident, words, steps, endless)
+
+
+def _batches(
+    loader: ArrayDataloader,
+    resident: Resident,
+    words: HostKey | None,
+    steps: range,
+    endless: bool = False,
+) -> BatchIterator:
+    order = _agreed_order(loader, resident, words, steps)
     meter = Meter(steps.start)
     chunks = gathered_chunks(resident, order, words, steps, meter)
     pipeline = Pipeline(
@@ -306,27 +360,33 @@ def _begin_scan(
     if loader._placement.is_local and not from_host:
         return None
     words = host_key(key)
-    order = _host_order(loader)
-    check_agreement(loader._placement, order, loader._fingerprint, words, steps)
+    order = _agreed_order(loader, resident, words, steps)
     if not from_host:
         return None
     return order.slots(words, numbers_of(steps))
 
 
-def _host_order(loader: ArrayDataloader) -> Order:
-    """The indexer's order on the host. `batch` and `scan` can follow no other."""
-    indexer = loader._indexer.tree()
-    seeded = loader._transform.tree() is not None
-    if indexer.sampler is None:
-        return ShuffledOrder(indexer, loader._shuffle, seeded)
-    with Settings().applied():
-        on_host = jax.device_get(loader._indexer).tree()
-    return SampledOrder(on_host, seeded)
+def _agreed_order(
+    loader: ArrayDataloader, resident: Resident, words: HostKey | None, steps: range
+) -> Order:
+    """The indexer's order on the host, once the processes have compared theirs."""
+    seeded = resident.transform is not None
+    if resident.indexer.sampler is None:
+        order = ShuffledOrder(resident.indexer, resident.shuffle, seeded)
+    else:
+        with Settings().applied():
+            on_host = jax.device_get(loader._indexer).tree()
+        order = SampledOrder(on_host, seeded)
+    check_agreement(loader._placement, order, loader._fingerprint, words, steps)
+    check_types(loader._placement, loader.data)
+    return order
 
 
-def _usable_key(resident: Resident, key: PRNGKeyArray | None) -> Key | None:
+def _usable_key(
+    loader: ArrayDataloader, resident: Resident, key: PRNGKeyArray | None
+) -> Key | None:
     """The checked key. If it is tied to devices, the data's may be others: untie it."""
-    checked = checked_key(key, resident.indexer.sampler)
+    checked = checked_key(key, resident.indexer.sampler, loader._shuffle)
     if not resident.placement.leaves or is_traced(checked):
         return checked
     if isinstance(checked, jax.Array) and checked.committed:
@@ -353,11 +413,8 @@ def _read_whole(
             "`Pad`, or a `Dataloader`."
         )
     indices = np.arange(len(source))
-    reading, _ = reading_stages(source)
     no_other_samples = Examples([], length=0)
-    stages = [*reading, Padder(rules, no_other_samples), Blank(), WarnOfSkipped()]
-    chunk = Chunk.of_samples(indices).through(stages, SERIAL)
-    data = jax_ready(chunk.fields, indices).tree()
-    if not chunk.blank:
-        return data, None
-    return data, np.isin(indices, chunk.blank)
+    stages = [*reading_of(source).stages, Padder(rules, no_other_samples)]
+    chunk = Chunk.of_samples(indices).through([*stages, WarnOfSkipped()], SERIAL)
+    data = jax_ready(chunk.fields, chunk.slots.to_read).tree()
+    return data, chunk.slots.indices < 0 if chunk.skipped else None

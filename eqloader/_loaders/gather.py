@@ -1,7 +1,7 @@
 """Gathering batches from arrays on the device, one at a time or in a scan."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import equinox as eqx
 import jax
@@ -27,6 +27,7 @@ from .._order.idx_dataloader import IdxDataloader, slots
 from .._order.keys import HostKey, Key
 from .._pixels.resampling import take
 from .placement import Placement
+from .scanning import StepFunction, scanned, with_arrays
 from .stages.transform import (
     BatchFunction,
     TransformFunction,
@@ -131,9 +132,8 @@ def gathered_chunks(
 def _noting_skipped(chunk: Chunk, is_skipped: Bool[np.ndarray, " length"]) -> Chunk:
     """Tell the statistics what the devices have left out."""
     flags = is_skipped.take(chunk.slots.to_read, mode="clip")
-    slots = chunk.slots._replace(indices=np.where(flags, -1, chunk.slots.indices))
-    skipped = dict.fromkeys(np.flatnonzero(flags).tolist(), "It raised `Skip`.")
-    return chunk._replace(slots=slots, skipped=skipped)
+    rows = np.flatnonzero(flags).tolist()
+    return chunk.without(dict.fromkeys(rows, "It raised `Skip`."))
 
 
 def _steps_to_draw_together(resident: Resident) -> int:
@@ -165,17 +165,6 @@ def _batches_of_block(
     return [draw(offset) for offset in offsets]
 
 
-def as_carry(carry: PyTree) -> PyTree:
-    """Make arrays of Python's numbers, except for the settings of a module."""
-
-    def convert(node: object) -> object:
-        if isinstance(node, int | float | complex):
-            return jnp.asarray(node)
-        return node
-
-    return jax.tree.map(convert, carry, is_leaf=lambda n: isinstance(n, eqx.Module))
-
-
 def takes_order_from_host(indexer: IdxDataloader, key: Key | None, count: int) -> bool:
     """Whether NumPy computes the order of `count` steps, whose arguments are concrete.
 
@@ -193,7 +182,7 @@ def takes_order_from_host(indexer: IdxDataloader, key: Key | None, count: int) -
 
 def scan(
     resident: Resident,
-    step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
+    step_fn: StepFunction,
     carry: PyTree,
     key: Key | None,
     first: Counter,
@@ -203,44 +192,25 @@ def scan(
     """The last carry and the stacked outputs of `count` steps from `first`."""
     program = Program(_scan, resident, step_fn, carry, count)
     leaves, outputs = program(key, first, slots_ahead)
-    arrays, static = eqx.partition(carry, eqx.is_array)
-    return eqx.combine(jax.tree.structure(arrays).unflatten(leaves), static), outputs
+    return with_arrays(carry, leaves), outputs
 
 
 def _scan(
     resident: Resident,
-    step_fn: Callable[[PyTree, Batch], tuple[PyTree, PyTree]],
+    step_fn: StepFunction,
     carry: PyTree,
     count: int,
     key: Key | None,
     first: Counter,
     slots_ahead: Slots | None,
 ) -> tuple[list[Array], PyTree]:
-    arrays, static = eqx.partition(carry, eqx.is_array)
-
-    def body(
-        arrays: PyTree, inputs: tuple[Int32[Array, ""], Slots | None]
-    ) -> tuple[PyTree, PyTree]:
+    def batch_of(inputs: tuple[Int32[Array, ""], Slots | None]) -> Batch:
         step, slots = inputs
         if slots is None:
             slots = resident.slots(key, step)
-        batch = resident.gather(slots, step, key is not None)
-        result = step_fn(eqx.combine(arrays, static), batch)
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise TypeError(
-                "`step_fn` must return `(carry, output)`; the output may be None."
-            )
-        carry, output = result
-        arrays, static_after = eqx.partition(as_carry(carry), eqx.is_array)
-        if eqx.tree_equal(static_after, static) is not True:
-            raise ValueError(
-                "`step_fn` must return a carry with the structure and the non-array "
-                "leaves that it was given: only arrays can change from step to step."
-            )
-        return arrays, output
+        return resident.gather(slots, step, key is not None)
 
     steps = first + jnp.arange(count, dtype=jnp.int32)
     if slots_ahead is None and count * resident.indexer.batch_size <= _MAX_SLOTS_AHEAD:
         slots_ahead = jax.vmap(lambda step: resident.slots(key, step))(steps)
-    arrays, outputs = jax.lax.scan(body, arrays, (steps, slots_ahead))
-    return jax.tree.leaves(arrays), outputs
+    return scanned(step_fn, carry, batch_of, (steps, slots_ahead))

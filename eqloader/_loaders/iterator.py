@@ -98,8 +98,9 @@ class BatchIterator:
         self._ready.extend(chunk.finished())
         self._nbytes = chunk.nbytes
         self._meter.count_wait(start, self._ready[0][1])
-        if chunk.skipped:
-            self._meter.skipped |= chunk.skipped_samples()
+        self._meter.skipped |= chunk.skipped
+        if chunk.effort:
+            self._meter.count_effort(chunk.effort)
         if chunk.decoded:
             self._meter.decoded.update(chunk.decoded)
         return True

@@ -6,13 +6,15 @@ import itertools
 import queue
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._core.chunk import Chunk, Stage
 from .._core.messages import warn
 from .._core.pool import (
     Context,
+    Outcome,
     Pool,
     ThreadPool,
     close_at_exit,
@@ -33,7 +35,14 @@ class _Failure(NamedTuple):
     error: BaseException
 
 
-_Item = Chunk | _Signal | _Failure
+class _Errand(NamedTuple):
+    """Work that a background thread waits for the consumer to do."""
+
+    work: Callable[[], Any]
+    reply: queue.SimpleQueue[Outcome]
+
+
+_Item = Chunk | _Signal | _Failure | _Errand
 
 
 class Prefetcher:
@@ -46,6 +55,7 @@ class Prefetcher:
         jobs: Each gets a thread.
         depth: The most chunks that are in hand at once.
         context: What the threads run in.
+        pool: It is told how to reach the consumer.
     """
 
     def __init__(
@@ -54,14 +64,17 @@ class Prefetcher:
         jobs: Sequence[Callable[[Chunk], Chunk]],
         depth: int,
         context: Context,
+        pool: Pool,
     ) -> None:
         self._context = context
+        self._replies: set[queue.SimpleQueue[Outcome]] = set()  # that threads wait for
         self._stopped = False
         all_jobs = [lambda _ticket: next(chunks, _Signal.END), *jobs]
         # Job n takes from queue n, and puts into queue n + 1.
         self._queues = [queue.SimpleQueue[_Item]() for _ in range(len(all_jobs) + 1)]
         self._tickets = self._queues[0]
         self._results = self._queues[-1]
+        pool.by_consumer = self._by_consumer
         for _ in range(depth):
             self._tickets.put(_Signal.TICKET)
         self._threads = [
@@ -85,9 +98,22 @@ class Prefetcher:
                     return
                 del item  # a waiting thread must not keep a batch alive
 
+    def _by_consumer(self, work: Callable[[], Any]) -> Any:
+        reply = queue.SimpleQueue[Outcome]()
+        self._replies.add(reply)
+        try:
+            if self._stopped:
+                raise CancelledError
+            self._results.put(_Errand(work, reply))
+            return reply.get().result()
+        finally:
+            self._replies.discard(reply)
+
     def get(self) -> Chunk | None:
         """The next finished chunk, or `None` at the end."""
-        item = self._results.get()
+        while isinstance(item := self._results.get(), _Errand):
+            with self._context():
+                item.reply.put(Outcome.of(item.work))
         if isinstance(item, _Failure):
             raise item.error
         if isinstance(item, _Signal):
@@ -100,6 +126,8 @@ class Prefetcher:
         self._stopped = True
         for waiting in self._queues:
             waiting.put(_Signal.END)
+        for reply in self._replies.copy():
+            reply.put(Outcome(error=CancelledError()))
 
     def join(self) -> None:
         """After `stop`, wait for the threads and let go of the finished chunks."""
@@ -138,7 +166,7 @@ class Pipeline:
     ) -> None:
         self._stages = stages
         self._settings = settings
-        self._pool = ThreadPool(pool_size, settings.applied)
+        self._pool = ThreadPool(pool_size, settings.pinned)
         self._closed = False
         self._prefetcher = None
 
@@ -150,7 +178,9 @@ class Pipeline:
         self._later = later
         close_at_exit(self)
         if depth:
-            self._prefetcher = Prefetcher(self._chunks, later, depth, settings.applied)
+            self._prefetcher = Prefetcher(
+                self._chunks, later, depth, settings.pinned, self._pool
+            )
 
     def get(self) -> Chunk | None:
         """The next chunk that has passed every stage, or `None` at the end."""

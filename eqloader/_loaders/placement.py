@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from .._core.batch import Batch, Pieces
 from .._core.fields import Fields, Structure
+from .._core.settings import Device
 
 
 @dataclasses.dataclass(init=False, unsafe_hash=True)
@@ -73,6 +74,20 @@ class Placement:
         """Whether this process holds every device."""
         return all(leaf.is_fully_addressable for leaf in self.leaves)
 
+    @property
+    def devices(self) -> list[Device]:
+        return sorted(self.leaves[0].device_set, key=lambda device: device.id)
+
+    def whole(self, tree: PyTree) -> PyTree:
+        """The arrays, where each process has all of each. It may be a collective."""
+
+        def whole(leaf: object) -> object:
+            if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable:
+                return leaf
+            return jax.jit(_identity, out_shardings=self.replicated)(leaf)
+
+        return tree if self.is_local else jax.tree.map(whole, tree)
+
     def by_rows(self) -> "Placement":
         """The placement that splits every field like `indices`."""
         return Placement(self.rows, self.batch_size)
@@ -112,6 +127,10 @@ class Placement:
         return jax.make_array_from_callback(
             array.shape, self.replicated, array.__getitem__
         )
+
+
+def _identity(array: jax.Array) -> jax.Array:
+    return array
 
 
 def is_pieces(leaf: object) -> bool:

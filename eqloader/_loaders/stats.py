@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
+from .._core.chunk import Effort
 from .._core.pool import cpu_count
 
 _SHORTEST = 1e-9  # seconds, so that a rate never divides by zero
 _ALWAYS_LISTED = ("read", "decode", "transfer")
 
-# Worker processes are worth a hint if the loop waits for code that fills one core.
+# Threads or processes are worth a hint if the loop waits for users' code.
 _NOTABLE_WAIT = 0.2
-_ONE_CORE = (0.4, 1.3)
+_ONE_CORE = (0.4, 1.3)  # the cores that it keeps busy. With fewer, it waits itself.
 _SECONDS_WORTH_SENDING = 1e-4  # a sample
 
 
@@ -124,10 +125,7 @@ class Meter:
         self._seconds: dict[str, float] = dict.fromkeys(_ALWAYS_LISTED, 0.0)
         self._steps_done: dict[str, int] = {}
 
-        # Of users' code, when it runs in threads.
-        self._user_seconds = 0.0
-        self._user_core_seconds = 0.0
-        self._user_samples = 0
+        self._effort = Effort(0, 0, 0, 1, False)  # of all the chunks so far
 
         self._samples = 0
         self._bytes_taken = 0
@@ -157,11 +155,13 @@ class Meter:
             self._seconds[name] = self._seconds.get(name, 0.0) + seconds
             self._steps_done[name] = max(self._steps_done.get(name, 0), done)
 
-    def count_user_code(self, seconds: float, on_cores: float, samples: int) -> None:
-        """Users' code made so many samples, with so many seconds on all the cores."""
-        self._user_seconds += seconds
-        self._user_core_seconds += on_cores
-        self._user_samples += samples
+    def count_effort(self, effort: Effort) -> None:
+        seconds, on_core, samples, *_ = self._effort
+        self._effort = effort._replace(
+            seconds=seconds + effort.seconds,
+            on_core=on_core + effort.on_core,
+            samples=samples + effort.samples,
+        )
 
     def count_wait(self, start: float, samples: int) -> None:
         """The consumer has waited since `start`, for a batch of so many samples."""
@@ -211,14 +211,22 @@ class Meter:
         )
 
     def _hint(self, wait_share: float) -> str | None:
-        if wait_share < _NOTABLE_WAIT or cpu_count() == 1 or not self._user_samples:
+        seconds, on_core, samples, threads, is_seeded = self._effort
+        if wait_share < _NOTABLE_WAIT or seconds <= samples * _SECONDS_WORTH_SENDING:
             return None
-        if self._user_core_seconds / self._user_samples < _SECONDS_WORTH_SENDING:
-            return None
+        processes = f"`processes={cpu_count()}`"
+        if is_seeded:
+            return (
+                "Your dataset's code runs in your loop's thread, since one of the two "
+                f"draws from a shared generator. With {processes} it runs meanwhile."
+            )
         fewest, most = _ONE_CORE
-        if not fewest < self._user_core_seconds / self._user_seconds < most:
+        cores = threads * on_core / seconds
+        if cores < fewest and threads == 1:
+            return (
+                "Your dataset's code mostly waits, and runs one call at a time. Try "
+                f"`threads=8` if it is thread-safe, or else {processes}."
+            )
+        if not fewest <= cores < most or cpu_count() == 1:
             return None
-        return (
-            "`__getitem__` and `preprocess` keep only one core busy, as when threads "
-            f"wait for the GIL. Try `processes={cpu_count()}`."
-        )
+        return f"Your dataset's code keeps only one core busy. Try {processes}."

@@ -3,7 +3,7 @@
 Orders are computed on the host, where they do not queue behind an accelerator.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -73,17 +73,18 @@ def chunks(
     order: Order,
     key: HostKey | None,
     steps: range,
-    block: int,
+    block: Callable[[], int],
     rows: np.ndarray,
 ) -> Iterator[Chunk]:
-    """A chunk for every `block` steps, with these `rows` of each batch."""
+    """A chunk for every `block()` steps, with these `rows` of each batch."""
     for many in cut(steps, steps_at_once(order.basis.batch_size)):
         slots = order.slots(key, numbers_of(many))
         if len(rows) < order.basis.batch_size:
             slots = slots.at(np.s_[:, rows])
-        for few in cut(many, block):
-            part = slots.at(slice(few.start - many.start, few.stop - many.start))
-            yield Chunk(few, end_to_end(part), keyed=key is not None)
+        done = 0
+        while done < len(many):
+            own = slice(done, done := done + block())
+            yield Chunk(many[own], end_to_end(slots.at(own)), keyed=key is not None)
 
 
 def cut(steps: range, size: int) -> Iterator[range]:

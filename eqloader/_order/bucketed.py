@@ -44,6 +44,8 @@ class BucketedOrder:
     ) -> None:
         # The dataset's indices, bucket by bucket.
         self._members = np.argsort(bucket_of, kind="stable").astype(np.int32)
+        self._place_of_last = int(self._members.argmax())
+        self._turns: np.ndarray | None = None  # the batch of each step, if not in turn
         self._shuffle = shuffle
         self._seeded = seeded
         sizes = np.bincount(bucket_of, minlength=len(batch_sizes)).tolist()
@@ -60,11 +62,20 @@ class BucketedOrder:
     def __len__(self) -> int:
         return self._buckets[-1].batches.stop
 
+    def by_first_samples(self) -> Int32[np.ndarray, " steps"]:
+        """Sort the batches, which are not shuffled, by those. Return their indices."""
+        places = [own.members[:: own.batch_size] for own in self._buckets]
+        firsts = self._members[np.concatenate(places).astype(np.int64)]
+        self._turns = np.argsort(firsts)
+        return firsts[self._turns]
+
     def slots(self, key: HostKey | None, steps: Int32[np.ndarray, " steps"]) -> Slots:
         epochs, numbers = np.divmod(steps[:, None], len(self))
         epoch_keys = None
         if key is not None and self._shuffle:
             epoch_keys = keys.derive(key, keys.BUCKETS, epochs)
+        if self._turns is not None:
+            numbers = self._turns[numbers]
         numbers = _shuffle(
             epoch_keys, _BATCHES_TAG, numbers.astype(np.uint32), len(self)
         )
@@ -81,11 +92,17 @@ class BucketedOrder:
                 continue
             size = len(bucket.members)
             places = (numbers[mine] - first) * np.uint32(bucket.batch_size) + rows
-            my_keys = None if epoch_keys is None else epoch_keys[mine]
-            shuffled = _shuffle(my_keys, bucket.tag, places % size, size)
-            members[mine] = bucket.members.start + shuffled
-            positions[mine] = bucket.members.start + places
             padding[mine] = places >= size
+            positions[mine] = bucket.members.start + places
+            if epoch_keys is None:
+                # Padding holds the last sample, which `-1` names, once that has had
+                # its turn. Until then, it would not fit.
+                filler = min(self._place_of_last, bucket.members.stop - 1)
+                positions[mine] = np.where(padding[mine], filler, positions[mine])
+                members[mine] = positions[mine]
+            else:
+                shuffled = _shuffle(epoch_keys[mine], bucket.tag, places % size, size)
+                members[mine] = bucket.members.start + shuffled
 
         to_read = self._members[members]
         seeds = keys.sample_seeds(key if self._seeded else None, epochs, positions)

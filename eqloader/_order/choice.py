@@ -113,14 +113,14 @@ def make_indexer(
     partitions: Sequence[Sequence[int]],
     batch_size: int,
     drop_last: bool,
-    shuffle: bool,
+    shuffle: bool | None,
     sampler: Sampler | None,
 ) -> IdxDataloader:
     """Check the arguments that both data loaders take for their order.
 
     Each of `partitions` has the lengths of datasets that the data was joined from.
     """
-    if not flag("shuffle", shuffle) and sampler is not None:
+    if shuffle is not None and not flag("shuffle", shuffle) and sampler is not None:
         raise ValueError("A sampler sets the order, so leave `shuffle=False` out.")
     length = dataset_length(sum(partitions[0]))
     indexer = IdxDataloader(length, batch_size, drop_last, sampler=sampler)

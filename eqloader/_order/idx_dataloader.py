@@ -150,12 +150,19 @@ class IdxDataloader(eqx.Module):
         return Program(_step, self)(checked, counter("step", step))
 
 
-def checked_key(key: Key | None, sampler: Sampler | None) -> Key | None:
-    """Return `key` if a loader with this sampler can work with it."""
+def checked_key(
+    key: Key | None, sampler: Sampler | None, shuffle: bool | None = None
+) -> Key | None:
+    """Return `key` if a loader with these arguments can work with it."""
     if key is not None:
         return keys.checked(key)
     if sampler is not None:
         raise ValueError("A loader with a sampler needs a key: call `loader(key)`.")
+    if shuffle:
+        raise ValueError(
+            "`shuffle=True` needs a key: call `loader(key)`. To keep the order when "
+            "there is no key, leave `shuffle` out."
+        )
     return None
 
 
@@ -176,8 +183,13 @@ def slots(
     draws = np.uint32(indexer._draws)
 
     order_key = key if shuffle else None
-    to_read = _lookup(indexer, order_key, epoch, _wrap(positions, draws))
-    padding = (positions >= draws) | (step < 0) | _outside(indexer, to_read)
+    padding = (positions >= draws) | (step < 0)
+    if order_key is None:  # padding repeats the last sample, which `-1` names
+        places = positions = xp.minimum(positions, draws - 1)
+    else:
+        places = _wrap(positions, draws)
+    to_read = _lookup(indexer, order_key, epoch, places)
+    padding |= _outside(indexer, to_read)
     seeds = keys.sample_seeds(key if seeded else None, epoch, positions)
     return Slots(xp.where(padding, -1, to_read), to_read, seeds)
 

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, SupportsIndex, cast
 
@@ -21,6 +21,7 @@ from . import columns
 from .cuts import Cuts
 from .fingerprints import Fingerprint
 from .meanings import NOTHING, Meanings, changed, tidied
+from .snapshots import Collated
 
 Indices = Int[np.ndarray, " rows"]  # the sample that each row of a result holds
 Lengths = Int[np.ndarray, " samples"]
@@ -42,6 +43,8 @@ class Info:
             to see it. Such a source states the type of each field of numbers.
         is_python: Whether other people's code makes the samples. They may then be
             `Skipped`, and worker processes have something to do.
+        sees_batches: Whether that code gets many samples at once, and may take them
+            for a batch. It is then never given those of several steps.
         is_remote: Whether any samples are at a URL, so that fetching ahead pays.
         fingerprint: Gives that of the files that it is read from.
         is_edited: Whether a user has changed any of this since the source was made.
@@ -52,6 +55,7 @@ class Info:
     names: Sequence[str] | None = None
     is_plain: bool = False
     is_python: bool = False
+    sees_batches: bool = False
     is_remote: bool = False
     fingerprint: Callable[[], Fingerprint] | None = None
     is_edited: bool = False
@@ -72,7 +76,7 @@ class Request(NamedTuple):
         cuts: Boxes of some fields, in place of their whole arrays.
         run: So many consecutive samples from each index on, on a new axis.
         lists: The user's choice for columns of lists.
-        thread_safe: Whether users' `__getitem__` may be called from many threads.
+        thread_safe: Whether users' code may be called from many threads.
         images: The fields that a `Decode` takes, and would rather have as files.
         field: The name of the field that the source is, if it is nested in a table.
     """
@@ -108,7 +112,9 @@ class Request(NamedTuple):
 
     @property
     def wants_lists(self) -> bool:
-        return self.lists == "list" and self.reader in ("user", "preprocess")
+        if self.reader == "preprocess":
+            return self.lists != "array"
+        return self.reader == "user" and self.lists == "list"
 
     @property
     def is_image(self) -> bool:
@@ -183,6 +189,10 @@ class Source(abc.ABC):
     def _fingerprint(self) -> Fingerprint:
         """What processes can compare, to see that they have the same samples."""
         return (self._info.fingerprint or Fingerprint)()
+
+    def _code(self) -> list[object]:
+        """The user's datasets and functions that reading calls."""
+        return []
 
     def _field(self, name: str) -> PyTree:
         """One field of every sample."""
@@ -314,9 +324,6 @@ def check_reader(source: Source, reader: Reader) -> None:
     """Say now what is amiss with giving the source's fields to this reader."""
     meanings = source._info.meanings
     given = {name: own.given for name, own in sorted(meanings.items())}
-    unchosen = [name for name in given if given[name] == "lists"]
-    if reader == "preprocess" and unchosen:
-        warn_of_lists(unchosen)
     for name in given:
         if (reader, given[name]) == ("batch", "unordered text"):
             raise ValueError(
@@ -333,17 +340,10 @@ def check_reader(source: Source, reader: Reader) -> None:
             )
 
 
-def warn_of_lists(names: list[str]) -> None:
-    fields = describe(names[0]) if len(names) == 1 else f"the fields {few(names)}"
-    warn(
-        f"`preprocess` gets arrays where the dataset has lists, in {fields}. So "
-        "`ids + [eos]` adds to every item, and does not append. Choose with "
-        "`eql.as_source(data, lists='list')` or `lists='array'`."
-    )
-
-
 def collate(samples: Sequence[PyTree], indices: Indices) -> PyTree[np.ndarray]:
     """`columns.collate`, where a skipped sample is an error."""
+    if isinstance(samples, Collated):
+        return samples.collated()
     for sample, index in zip(samples, indices, strict=True):
         if isinstance(sample, Skipped):
             raise sample.error(index)
@@ -400,8 +400,9 @@ class blame:
     Not a `contextmanager`, which would turn our error back into the `StopIteration`.
     """
 
-    def __init__(self, activity: str) -> None:
+    def __init__(self, activity: str, samples: Iterable[int] | None = None) -> None:
         self._activity = activity
+        self._samples = samples
 
     def __enter__(self) -> None:
         pass
@@ -412,12 +413,14 @@ class blame:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if not isinstance(error, Exception):
+            return
+        activity = self._activity
+        if self._samples is not None:
+            activity += f" the samples {few(self._samples)}"
         if isinstance(error, StopIteration):
-            raise RuntimeError(
-                f"StopIteration was raised while {self._activity}."
-            ) from error
-        if isinstance(error, Exception):
-            error.add_note(f"Raised while {self._activity}.")
+            raise RuntimeError(f"StopIteration was raised while {activity}.") from error
+        error.add_note(f"Raised while {activity}.")
 
 
 def pick(sample: PyTree, fields: Sequence[str | int]) -> PyTree:

@@ -79,10 +79,9 @@ def is_tensor(value: object) -> bool:
 
 
 def _from_torch(tensor: Any) -> np.ndarray:
-    tensor = tensor.detach().cpu()
     if str(tensor.dtype) == "torch.bfloat16":  # `.numpy()` refuses it
-        return tensor.float().numpy().astype(ml_dtypes.bfloat16)
-    return tensor.numpy()
+        return tensor.float().numpy(force=True).astype(ml_dtypes.bfloat16)
+    return tensor.numpy(force=True)
 
 
 def to_array(value: object) -> np.ndarray:
@@ -253,8 +252,8 @@ def stack(values: Sequence[Any]) -> np.ndarray:
         return np.array(values)
 
     arrays = [to_array(value) for value in values]
-    if types & {list, type(None)} and any(a.dtype.kind in "OU" for a in arrays):
-        return objects(values)  # NumPy would turn the numbers among text into text
+    if types & {list, type(None)} and any(a.dtype.kind in "OUS" for a in arrays):
+        return objects(values)  # NumPy would make text of numbers, and cut off zeros
     if all(issubclass(kind, list) for kind in types):
         arrays = _in_one_dtype(arrays)
     if len({(array.shape, array.dtype) for array in arrays}) > 1:
@@ -294,14 +293,17 @@ def _in_one_dtype(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     return [array.astype(dtype) for array in arrays]
 
 
-def collate(samples: Sequence[PyTree], indices: SampleNumbers) -> PyTree[np.ndarray]:
+def collate(
+    samples: Sequence[PyTree], indices: SampleNumbers, keeps_lists: bool = False
+) -> PyTree[np.ndarray]:
     """Samples as columns. Errors refer to the samples by `indices`."""
     first = Fields.of(samples[0])
     by_field = _flat_by_field(samples) or _by_field(samples, indices, first)
     columns = []
     for name, values in zip(first.names, by_field, strict=True):
         try:
-            columns.append(_stack_field(values))
+            is_kept = keeps_lists and isinstance(values[0], list)
+            columns.append(objects(values) if is_kept else _stack_field(values))
         except ValueError as error:
             raise ValueError(
                 f"Cannot batch {describe(name)} of the samples {few(indices)}: {error}."

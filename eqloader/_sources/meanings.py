@@ -9,7 +9,7 @@ import numpy as np
 from .._core.fields import describe, is_within
 from .._core.messages import few
 
-Given = Literal["lists", "list", "array", "text", "unordered text", "pixels"]
+Given = Literal["lists", "text", "unordered text", "pixels"]
 
 _CLASS_FIELDS = ("labels", "segments")  # these hold class numbers too, among others
 
@@ -26,8 +26,7 @@ class Meaning:
         palette: The colour of each number, as the hex digits of RGB.
         role: What the field is to an augmentation.
         class_ids: The number that the original files give each class.
-        given: How users' code gets the field, if not as a batch does. `"lists"` are
-            those for which the user has not chosen `"list"` or `"array"`.
+        given: How users' code gets the field, if not as a batch does.
     """
 
     classes: tuple[str, ...] | None = None

@@ -1,7 +1,7 @@
 """Taking a sample's values, since the code that made it may use their memory again."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import abc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +9,9 @@ import numpy as np
 from jaxtyping import PyTree
 from PIL import Image
 
-from .._core.pool import Pool
 from . import columns
-from .base import blame
 
+_MAX_PACKED_BYTES = 1 << 14
 _IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)}).union(
     set(np.sctypeDict.values()) - {np.void, np.object_}
 )
@@ -89,81 +88,106 @@ def _addresses(sample: PyTree) -> Iterator[int]:
         yield from _addresses(tuple(leaf for leaf in leaves if leaf is not sample))
 
 
-class _Watched(NamedTuple):
-    thread: int
-    original: PyTree  # while it is held, no other sample can be given its memory
-    taken: PyTree
+class Collated(Sequence):
+    """Samples that are held field by field, and so become columns quickly."""
+
+    @abc.abstractmethod
+    def collated(self) -> PyTree[np.ndarray]:
+        """What `columns.collate` makes of the samples."""
 
 
-class Snapshots:
-    """Runs users' code in a pool's threads, and takes a snapshot of each result.
+class _Field(NamedTuple):
+    key: Any  # its place in a sample
+    kind: type
+    shape: tuple[int, ...] | None  # if it is an array
+    dtype: np.dtype | None
+    values: list[Any]  # numbers, or each array's bytes
 
-    Threads that refill one buffer would spoil each other's samples before a snapshot
-    can be taken. So the first work that threads share is watched. If the code refills
-    a buffer, that work is done again, and from then on one thread runs it at a time.
 
-    Args:
-        activity: What the code does to a sample, for errors.
+class Packed(Collated):
+    """Numbers and small arrays, bare or in tuples or dicts, all like the first.
+
+    For cheap code, a snapshot of each sample and then a stack would cost more than the
+    code does, and each copy of an array would hand the GIL to another thread.
     """
 
-    def __init__(self, activity: str) -> None:
-        self._activity = activity
-        self._refills: bool | None = None  # not known yet
-        self._alone = threading.RLock()
+    def __init__(self, kind: type | None, fields: list[_Field]) -> None:
+        self._kind = kind
+        self._fields = fields
+        self._length = 0
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Snapshots, (self._activity,)
+    @classmethod
+    def starting_with(cls, first: PyTree) -> "Packed | None":
+        """One that has this snapshot, if samples like it can be packed."""
+        kind = type(first) if type(first) in (tuple, dict) and first else None
+        pairs = first.items() if kind is dict else enumerate(first if kind else [first])
+        fields = []
+        for key, value in pairs:
+            if type(value) is np.ndarray and _is_small(value):
+                fields.append(_Field(key, np.ndarray, value.shape, value.dtype, []))
+            elif isinstance(value, int | float | np.number | np.bool_):
+                fields.append(_Field(key, type(value), None, None, []))
+            else:
+                return None
+        packed = cls(kind, fields)
+        packed.add(first)
+        return packed
 
-    def may_repeat(self, pool: Pool) -> bool:
-        """Whether `map` may make a sample twice."""
-        return self._refills is None and pool.size > 1
+    def add(self, sample: Any) -> bool:
+        """Take the sample's values, or say that it differs. Then add no more."""
+        if self._kind is None:
+            sample = (sample,)
+        elif type(sample) is not self._kind or len(sample) != len(self._fields):
+            return False
+        for key, kind, shape, dtype, values in self._fields:
+            try:
+                value = sample[key]
+            except KeyError:
+                return False
+            if type(value) is not kind:
+                if kind is not np.ndarray or not columns.is_tensor(value):
+                    return False
+                value = columns.plain(value)
+            if shape is not None:
+                if value.shape != shape or value.dtype != dtype:
+                    return False
+                value = value.tobytes()
+            values.append(value)
+        self._length += 1
+        return True
 
-    def map(
-        self, make: Callable[[int], PyTree], indices: Sequence[int], pool: Pool
-    ) -> list[PyTree]:
-        """`snapshot(make(row))` for each row. `indices` has the rows' samples."""
-        rows = range(len(indices))
+    def __len__(self) -> int:
+        return self._length
 
-        def values_of(row: int, sample: PyTree) -> PyTree:
-            with blame(f"{self._activity} sample {indices[row]}"):
-                return snapshot(sample)  # Pillow reads a file only now
+    def __getitem__(self, row: Any) -> PyTree:
+        row = range(self._length)[row]
+        values = []
+        for field in self._fields:
+            value = field.values[row]
+            if field.shape is not None:
+                value = np.ndarray(field.shape, field.dtype, bytearray(value))
+            values.append(value)
+        return self._tree(values)
 
-        def take(row: int) -> PyTree:
-            return values_of(row, make(row))
+    def collated(self) -> PyTree[np.ndarray]:
+        stacked = []
+        for field in self._fields:
+            if field.shape is None:
+                stacked.append(columns.stack(field.values))
+            else:
+                shape = (self._length, *field.shape)
+                contents = bytearray().join(field.values)
+                stacked.append(np.ndarray(shape, field.dtype, contents))
+        return self._tree(stacked)
 
-        def take_alone(row: int) -> PyTree:
-            with self._alone:
-                return take(row)
-
-        def watch(row: int) -> _Watched:
-            original = make(row)
-            return _Watched(threading.get_ident(), original, values_of(row, original))
-
-        if self._refills:
-            return pool.map(take_alone, rows)
-        if not self.may_repeat(pool):
-            return pool.map(take, rows)
-
-        watched = pool.map(watch, rows)
-        threads = [one.thread for one in watched]
-        if share_memory(threads, [one.original for one in watched]):
-            watched = [watch(row) for row in rows]
-            if any(map(_has_changed, watched)):
-                self._refills = True
-            elif len(set(indices)) > 1:
-                self._refills = False  # what they share is a constant
-        elif len(set(threads)) > 1:
-            self._refills = False
-        return [one.taken for one in watched]
+    def _tree(self, values: list[Any]) -> PyTree:
+        if self._kind is None:
+            return values[0]
+        if self._kind is tuple:
+            return tuple(values)
+        return {f.key: value for f, value in zip(self._fields, values, strict=True)}
 
 
-def _has_changed(watched: _Watched) -> bool:
-    return _contents(snapshot(watched.original)) != _contents(watched.taken)
-
-
-def _contents(sample: PyTree) -> list[object]:
-    leaves = map(columns.plain, jax.tree.leaves(sample))
-    return [
-        leaf.tobytes() if isinstance(leaf, np.ndarray | np.generic) else leaf
-        for leaf in leaves
-    ]
+def _is_small(array: np.ndarray) -> bool:
+    is_plain = array.dtype.kind in "biuf" and array.dtype.isnative
+    return is_plain and 0 < array.nbytes <= _MAX_PACKED_BYTES

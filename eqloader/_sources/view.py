@@ -2,7 +2,6 @@
 
 import abc
 import copy
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -105,6 +104,10 @@ class View(Source):
         remote = [pair for pair in asked if pair[0]._info.is_remote]
         return sum(pool.map(lambda pair: pair[0]._fetch(pair[1], pool), remote))
 
+    def _code(self) -> list[object]:
+        parents = self._parents if self._info.is_python else ()
+        return [code for parent in parents for code in parent._code()]
+
     def _fingerprint(self) -> Fingerprint:
         if self._info.fingerprint is not None:
             return self._info.fingerprint()
@@ -150,6 +153,7 @@ def inherited(parents: Sequence[Info], types: PyTree, meanings: Meanings) -> Inf
         meanings,
         is_plain=all(parent.is_plain for parent in parents),
         is_python=any(parent.is_python for parent in parents),
+        sees_batches=any(parent.sees_batches for parent in parents),
         is_remote=any(parent.is_remote for parent in parents),
     )
 
@@ -201,10 +205,14 @@ class Selection(SameSamples):
         kept = []
         for first in range(0, len(request.indices), WHOLE_AT_ONCE):
             own = request.at(request.indices[first : first + WHOLE_AT_ONCE])
-            for sample in super()._samples(own, pool):
+            for sample in self._whole(own, pool):
                 is_skipped = isinstance(sample, Skipped)
                 kept.append(sample if is_skipped else self._picked(sample))
         return kept
+
+    def _whole(self, request: Request, pool: Pool) -> Sequence[PyTree]:
+        """The samples with all their fields."""
+        return super()._samples(request, pool)
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         return Source._lengths(self, name, axis)
@@ -214,10 +222,8 @@ def with_lists(source: Source, lists: Lists) -> Source:
     """`source`, with the user's choice for its columns of lists."""
     view = copy.copy(source) if isinstance(source, View) else SameSamples(source)
     view._lists = lists
-    chosen: dict[str, Any] = dict.fromkeys(("lists", "list", "array"), lists)
-    view._info = dataclasses.replace(
-        view._info, meanings=regiven(view._info.meanings, chosen), is_edited=True
-    )
+    meanings = regiven(view._info.meanings, {"lists": None} if lists == "array" else {})
+    view._info = view._info.but(meanings=meanings, is_edited=True)
     return view
 
 

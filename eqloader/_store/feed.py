@@ -4,20 +4,22 @@ import abc
 import collections
 import contextlib
 import dataclasses
-import inspect
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from types import NoneType
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import PyTree, UInt32
 
+from .._core.draws import Draws, Reseed
 from .._core.fields import Fields
 from .._core.pool import SERIAL, ThreadPool
-from .._core.skip import Skip, Skipped
+from .._order.numpy_generators import default_rngs
 from .._sources import columns
-from .._sources.base import Request, Source, blame
+from .._sources.base import Request, Source
+from .._sources.calls import Calls, code_of, preprocessed, takes_rng
 from .._sources.columns import Ragged
 from .._sources.meanings import Meanings
 from .._sources.snapshots import snapshot
@@ -157,36 +159,18 @@ def size_of(value: object) -> int:
     return _GUESSED_BYTES
 
 
-class SeededFunction:
-    """A user's function. Sample `i` gets the seed `first_seed + i`, if it takes one."""
-
-    def __init__(self, function: Callable[..., PyTree], first_seed: int) -> None:
-        self._function = function
-        self._first_seed = first_seed
-        self.takes_rng = _takes_rng(function)
-
-    def __call__(self, index: int, sample: PyTree) -> PyTree:
-        if isinstance(sample, Skipped):
-            return sample
-        options = {}
-        if self.takes_rng:
-            options["rng"] = np.random.default_rng(self._first_seed + index)
-        with blame(f"preprocessing sample {index}"):
-            try:
-                result = self._function(sample, **options)
-            except Skip as skip:
-                return Skipped(str(skip))
-            if result is None:
-                raise TypeError("`preprocess` returned None, and not a sample.")
-            return snapshot(result)
-
-
 def prepared(
-    data: Source | Iterable[PyTree], function: SeededFunction | None, processes: int
+    data: Source | Iterable[PyTree],
+    function: Callable[..., PyTree] | None,
+    processes: int,
+    first_seed: int = 0,
 ) -> Generator[PyTree, None, None]:
-    """What `function` makes of each sample. It is `Skipped` where either says so."""
+    """What `function` makes of each sample. It is `Skipped` where either says so.
+
+    The draws for sample `i` have the seed `first_seed + i`.
+    """
     source = data if isinstance(data, Source) else None
-    work = _Work(source, function)
+    work = _Work(source, function, first_seed)
     most = _MAX_PREPARED_SAMPLES
     if source is not None and processes:
         most = min(most, len(source) // (_LEAST_PIECES * processes))
@@ -226,29 +210,62 @@ def _pieces(data: Source | Iterable[PyTree], pace: Pace) -> Iterator[_Piece]:
 class _Work:
     """Makes the samples of a piece, and estimates the bytes that it had in hand."""
 
-    def __init__(self, source: Source | None, function: SeededFunction | None) -> None:
+    def __init__(
+        self,
+        source: Source | None,
+        function: Callable[..., PyTree] | None,
+        first_seed: int,
+    ) -> None:
         self._source = source
         self._function = function
+        self._first_seed = first_seed
+        self._takes_rng = function is not None and takes_rng(function)
+        self._calls = Calls(function, "preprocessing")
+        self._draws = Draws(partial(code_of, source, function), "sample")
 
     @copying()  # in a worker process too
     def __call__(self, piece: _Piece) -> tuple[Sequence[PyTree], int]:
-        first, samples = piece
-        if isinstance(samples, int):
+        return self._draws.run(partial(self._attempt, piece), SERIAL)
+
+    def _attempt(self, piece: _Piece, reseed: Reseed) -> tuple[Sequence[PyTree], int]:
+        if reseed is None:
+            return self._made(piece)
+        first, given = piece
+        samples, nbytes = [], 0
+        count = given if isinstance(given, int) else len(given)
+        for row, words in enumerate(_seeds(self._first_seed + first, count).tolist()):
+            reseed(words)
+            own = 1 if isinstance(given, int) else given[row : row + 1]
+            made, size = self._made((first + row, own))
+            samples += made
+            nbytes += size
+        return samples, nbytes
+
+    def _made(self, piece: _Piece) -> tuple[Sequence[PyTree], int]:
+        first, given = piece
+        count = given if isinstance(given, int) else len(given)
+        reader = "store" if self._function is None else "preprocess"
+        request = Request(np.arange(first, first + count), reader)
+        if isinstance(given, int):
             assert self._source is not None
-            reader = "store" if self._function is None else "preprocess"
-            request = Request(np.arange(first, first + samples), reader)
             samples = self._source._samples(request, SERIAL)
+        else:  # the function may change them, and be called again
+            samples = list(map(snapshot, given))
         nbytes = size_of(samples[-1])
-        if self._function is not None:
-            samples = [self._function(*pair) for pair in enumerate(samples, first)]
-        return samples, len(samples) * max(nbytes, size_of(samples[-1]))
+        if (function := self._function) is not None:
+            seeds = _seeds(self._first_seed + first, count)
+            rngs = default_rngs(seeds) if self._takes_rng else None
+            samples = preprocessed(
+                self._calls, function, samples, rngs, request, SERIAL
+            )
+        return samples, count * max(nbytes, size_of(samples[-1]))
 
 
-def _takes_rng(function: Callable[..., PyTree]) -> bool:
-    try:
-        return "rng" in inspect.signature(function).parameters
-    except ValueError:  # some compiled functions do not say
-        return False
+def _seeds(first: int, count: int) -> UInt32[np.ndarray, "count 2"]:
+    """To NumPy, each is the same seed as its first word alone."""
+    seeds = np.zeros((count, 2), np.uint32)
+    seeds[:, 0] = np.arange(first, first + count)
+    return seeds
 
 
 def _in_workers(

@@ -16,7 +16,6 @@ import cloudpickle
 import equinox as eqx
 import jax
 
-from .._core.messages import warn
 from .reopening import Reopener
 
 Reduced = tuple[Any, ...]  # what `__reduce__` returns
@@ -29,8 +28,6 @@ _OF_PILLOW = (
     ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"),
 )
 _PROTOCOL = 5  # the first that leaves arrays out of the pickle
-_GENERATORS = ("Generator", "RandomState", "Random")
-_HAVE_GENERATORS = ("numpy", "random", "torch")
 
 _BufferCallback = Callable[[pickle.PickleBuffer], bool]
 
@@ -83,11 +80,14 @@ def registration(cls: type) -> Callable[[], object] | None:
             static = [name for name in names if name not in data]
             register = jax.tree_util.register_dataclass
             return functools.partial(register, cls, data, static)
-    warn(
-        f"In worker processes, `{cls.__name__}` is not a pytree. Move it and its "
+    raise _NoPytreeError(
+        f"In worker processes, `{cls.__name__}` would not be a pytree. Move it and its "
         "registration to a module that can be imported."
     )
-    return None
+
+
+class _NoPytreeError(TypeError):
+    pass
 
 
 def reduce_cached_function(function: Any) -> Reduced:
@@ -141,7 +141,6 @@ class _JobPickler(cloudpickle.Pickler):
         super().__init__(file, _PROTOCOL, buffer_callback)
         self.classes: dict[int, type] = {}
         self.last_kind = "object"
-        self.has_generator = False
         self._reopener = Reopener()
         self._importable: dict[str, bool] = {}
 
@@ -154,8 +153,6 @@ class _JobPickler(cloudpickle.Pickler):
             return reduce_cached_property(obj)
         if kind is CACHED_FUNCTION and not self._has_a_name(obj):
             return reduce_cached_function(obj)
-        if kind.__name__ in _GENERATORS and _package(kind) in _HAVE_GENERATORS:
-            self.has_generator = True
         return self._reopener.reduce(obj) or NotImplemented
 
     def _reduce_code(self, code: Any) -> Any:
@@ -204,10 +201,6 @@ def _module(code: object) -> types.ModuleType | None:
     return sys.modules.get(getattr(code, "__module__", None) or "")
 
 
-def _package(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
-
-
 class _ClassesSoFar:
     """Pickled last, it gives the worker the classes that came before it."""
 
@@ -239,7 +232,7 @@ def write_job(job: object, file: io.BytesIO, buffer_callback: _BufferCallback) -
     pickler = _JobPickler(file, buffer_callback)
     try:
         pickler.dump((LibrarySettings(), job, _ClassesSoFar(pickler.classes)))
-    except (MemoryError, OSError, Warning):
+    except (MemoryError, OSError, _NoPytreeError):
         raise
     except Exception as error:
         raise TypeError(
@@ -248,12 +241,6 @@ def write_job(job: object, file: io.BytesIO, buffer_callback: _BufferCallback) -
             "locks and connections when the first sample needs them, and leave them "
             "out in `__getstate__`. Or use `threads=`, which pickles nothing."
         ) from error
-    if pickler.has_generator:
-        warn(
-            "The dataset or `preprocess` has a random generator of its own. Each "
-            "worker process gets a copy, so rows will get the same numbers. Draw from "
-            "the `rng` that `preprocess` is given."
-        )
 
 
 class _ResultPickler(cloudpickle.Pickler):

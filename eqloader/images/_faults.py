@@ -1,6 +1,6 @@
 """What happens when an image is broken."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,7 +22,6 @@ class Faults:
         indices: The dataset index of each row.
         file_names: The name of each sample of the dataset, if they have names.
         skip: Whether a broken image is noted, in place of raising an error.
-        earlier: The rows that are skipped already. Their images only stand in.
 
     Attributes:
         skipped: Why a row is skipped, for each row that is.
@@ -33,9 +32,8 @@ class Faults:
         indices: np.ndarray,
         file_names: Sequence[str] | None,
         skip: bool,
-        earlier: Mapping[int, str],
     ) -> None:
-        self.skipped = dict(earlier)
+        self.skipped: dict[int, str] = {}
         self._indices = indices
         self._file_names = file_names
         self._skip = skip

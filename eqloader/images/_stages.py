@@ -70,7 +70,7 @@ class PlanImages(Stage):
     """Reads the headers, draws the parameters, and moves the annotations.
 
     Each image field becomes an `ImageColumn`. A file can still prove broken when it is
-    decoded, so the chunk's `skipped` may grow until `CollectImages` is done.
+    decoded, so the chunk's `broken` may grow until `CollectImages` is done.
     """
 
     name = "read"
@@ -83,7 +83,7 @@ class PlanImages(Stage):
         options = self._decoder.options
         indices = chunk.slots.to_read
         roles = roles_of(chunk.fields.names, options.fields)
-        faults = Faults(indices, self._decoder.file_names, options.skip, chunk.skipped)
+        faults = Faults(indices, self._decoder.file_names, options.skip)
         values = []
         images: dict[str, ImageColumn] = {}
         for (name, column), role in zip(chunk.fields.items(), roles, strict=True):
@@ -103,7 +103,7 @@ class PlanImages(Stage):
         if options.size_field is not None:
             first = next(iter(images.values()))
             fields = _with_sizes(fields, options.size_field, first)
-        return chunk._replace(fields=fields, skipped=faults.skipped)
+        return chunk._replace(fields=fields, broken=faults.skipped)
 
     def _plan(
         self, images: dict[str, ImageColumn], chunk: Chunk, faults: Faults
@@ -149,7 +149,7 @@ class StartDecoding(Stage):
 
     def __init__(self, decoder: Decoder, settings: Settings | None) -> None:
         self._engine = decoder.engine
-        self._queues = DeviceQueues(None if settings is None else settings.applied)
+        self._queues = DeviceQueues(None if settings is None else settings.pinned)
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         values = []
@@ -189,7 +189,7 @@ class CollectImages(Stage):
 
 def _decoded(chunk: Chunk) -> Counter[str]:
     is_real = chunk.slots.indices >= 0
-    is_real[list(chunk.skipped)] = False
+    is_real[list(chunk.broken)] = False
     counts = Counter[str]()
     for column in chunk.fields.values:
         if isinstance(column, _Started):

@@ -47,18 +47,21 @@ def test_unpacking_and_indexing_point_to_the_data():
 
 
 def test_values_that_are_reduced_already():
-    with pytest.raises(ValueError, match="one value for each row"):
+    with pytest.raises(ValueError, match="for each row"):
         make([0, 1]).mean(jnp.float32(1))
 
 
 def test_sum_and_mean_over_a_pytree():
     batch = eql.Dataloader(np.array([2.0, 4.0, 6.0]), 2).batch(None, 1)
-    tree = {"pair": (batch.data, batch.data > 0), "rows": [5, 7], "none": None}
+    tree = {
+        "pair": (batch.data, batch.data > 0),
+        "rows": np.array([5, 7]),
+        "none": None,
+    }
     right = {"pair": (6.0, 1), "rows": 5, "none": None}
     assert batch.sum(tree) == batch.mean(tree) == right
-    assert batch.sum((5, 7)) == 5
     assert batch.sum([batch.data, batch.data, batch.data]) == [6, 6, 6]
-    with pytest.raises(ValueError, match="one value for each row"):
+    with pytest.raises(ValueError, match="for each row"):
         batch.mean({"loss": batch.data.mean()})
 
 
@@ -91,10 +94,34 @@ def test_microbatches_stay_on_their_devices(explicit):
         batch.microbatches(8)
 
 
-def test_a_list_that_can_be_read_in_two_ways():
+def test_a_list_is_a_pytree():
     batch = eql.Dataloader(np.arange(3.0), 2).batch(None, 1)
-    with pytest.warns(UserWarning, match="tuple or a dict"):
-        assert batch.sum([batch.data, 2 * batch.data]).tolist() == [2, 0]
+    assert batch.sum([batch.data, 2 * batch.data]) == [2, 4]
+    with pytest.raises(ValueError, match=r"jnp\.stack"):
+        batch.sum([5, 7])
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_where(sharded):
+    values = np.arange(36.0).reshape(6, 3, 2)
+    flags = values[..., 0] % 4 == 0
+    values[~flags] = np.nan
+    loader = eql.Dataloader((values, flags), 8, sharding=by_rows() if sharded else None)
+
+    @jax.jit
+    def reduced(batch):
+        own, where = batch.data
+        return batch.sum(own, where=where), batch.mean({"a": own}, where=3 * where)
+
+    batch = loader.batch(None, 0)
+    total, mean = reduced(batch)
+    assert total.tolist() == values[flags].sum(0).tolist()
+    assert mean["a"].tolist() == values[flags].mean(0).tolist()
+    assert batch.mean(batch.data[0], where=np.zeros((8, 3, 2), bool)) == 0
+    with pytest.raises(TypeError, match="weights"):
+        batch.mean(batch.data[0], where=batch.data[0])
+    with pytest.raises(ValueError, match=r"starts with \(8, 3\)"):
+        batch.mean(batch.indices, where=batch.data[1])
 
 
 def test_microbatches_inside_shard_map():

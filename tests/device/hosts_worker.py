@@ -4,6 +4,7 @@ import json
 import sys
 import tempfile
 import warnings
+from pathlib import Path
 
 import jax
 import jax.random as jr
@@ -15,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 import eqloader as eql
 from eqloader import images
 
-rank, world, port = map(int, sys.argv[1:])
+rank, world, port = map(int, sys.argv[1:4])
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4 // world)
 if world > 1:
@@ -54,7 +55,10 @@ def run(batches):
 
 
 def step(batch):
-    return batch.indices, batch.data, batch.mean(jax.tree.leaves(batch.data)[0])
+    first = jax.tree.leaves(batch.data)[0]
+    if len(first) < len(batch.indices):  # it has runs of rows
+        first = first.ravel()
+    return batch.indices, batch.data, batch.mean(first)
 
 
 def load(source=numbers, batch_size=8, sharding=line, **options):
@@ -64,7 +68,7 @@ def load(source=numbers, batch_size=8, sharding=line, **options):
 def error(attempt):
     try:
         attempt()
-    except ValueError as error:
+    except (ValueError, FileExistsError, RuntimeError) as error:
         return str(error)
 
 
@@ -91,6 +95,15 @@ def stored(data, cut=None):
     path = tempfile.mkdtemp(dir=scratch.name) + "/store"
     store = eql.write_store(path, data[:cut])
     return store if cut is None else eql.write_store(path, data[cut:], append=True)
+
+
+def in_a_run(samples):
+    return np.int32([*samples, 0, 0][:2]) + np.random.randint(99)
+
+
+def collected():
+    loader = load(texts, ragged=by_tokens([8, 4]))
+    return [own.tolist() for own in loader.collect(lambda batch: batch.data)]
 
 
 scratch = tempfile.TemporaryDirectory()
@@ -130,7 +143,16 @@ same = {
     "packed": run(load(eql.pack_sequences(texts, 8, key=key), 4)(key, 1, 1)),
     "changed": run(load(np.arange(37), sampler=changed(45))(key, 1, 1)),
     "batch sizes": run(load(texts, ragged=by_tokens([8, 4]))(key, 1, 1)),
+    "drawn": run(load(preprocess=lambda n: np.random.randint(999))(key, 1)),
+    "collated": run(load(collate=in_a_run, collate_size=2)(key, 1)),
+    "scanned": int(
+        load(transform=noisy).scan(lambda c, b: (c + b.sum(b.data), None), 0, key)[0]
+    ),
+    "collected": collected(),
+    "resident, collected": resident.collect(lambda b: b.data, key).tolist(),
 }
+shared = Path(sys.argv[4], "outputs.store")
+same["into"] = load().collect(lambda batch: batch.data, into=shared)[:].tolist()
 
 own = {}
 for name, sharding in {
@@ -193,6 +215,15 @@ errors = {
     "the same samples": error(
         lambda: eql.ArrayDataloader(stored(numbers + odd), 8, sharding=line)(key)
     ),
+    "the type of field 'x'": error(
+        lambda: next(load(preprocess=lambda n: {"x": 0.5 if odd else 1})())
+    ),
+    "the type of the only": error(
+        lambda: eql.ArrayDataloader(np.zeros((21, 1 + odd)), 8, sharding=line)(key)
+    ),
+    "on the fields": error(lambda: next(load({"ab"[odd]: numbers})())),
+    "outputs.store": error(lambda: load().collect(lambda b: b.data, into=shared)),
+    "needs a `collate_size`": error(lambda: load(collate=in_a_run)),
     "needs `sharding=`": error(lambda: load(sharding=None)),
 }
 print(json.dumps({"same": same, "own": own, "errors": errors}))

@@ -24,9 +24,10 @@ def launch(world):
     env = {**os.environ, "PYTHONPATH": path}
     with ExitStack() as stack:
         children = []
+        shared = stack.enter_context(tempfile.TemporaryDirectory())
         for rank in range(world):
             log = stack.enter_context(tempfile.TemporaryFile("w+"))
-            command = [sys.executable, script, *map(str, (rank, world, port))]
+            command = [sys.executable, script, *map(str, (rank, world, port)), shared]
             child = stack.enter_context(
                 subprocess.Popen(command, stdout=log, stderr=log, env=env)
             )
@@ -60,6 +61,9 @@ def test_the_single_process_run_is_right(single):
     assert indices("decoded") == [n for n in range(21) if n != 5]
     assert indices("skipped") == list(range(0, 21, 3))
     assert single["workers"] == single["skipped"]
+    assert single["into"] == list(range(21))
+    assert single["collected"] == [list(range(1 + n % 8)) for n in range(21)]
+    assert single["scanned"] == single["scan"]
     assert indices("one sample") == [0]
     assert single["streamed"][:3] == single["resident"]
     assert single["streamed"][4:] == single["resumed"]

@@ -1,5 +1,8 @@
 """`preprocess=`."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 from helpers import assert_same
@@ -33,3 +36,50 @@ def test_preprocess_may_change_its_sample_in_place():
     for data in (np.ones((2, 2)), [np.ones(2), np.ones(2)]):
         loader = eql.Dataloader(data, 2, preprocess=double)
         assert [next(loader()).data.sum() for _ in range(2)] == [8, 8]
+
+
+@pytest.mark.parametrize(
+    "values", [[[b"a\0", b"b"], [b"\0"]], [[1, True], [2.5]], [[[1], [2]], [[3]]]]
+)
+def test_lists_arrive_intact(values):
+    seen = []
+    for data in ({"x": values}, {"a": [{"x": own} for own in values]}):
+        loader = eql.Dataloader(data, 2, preprocess=lambda s: seen.append(s) or 0)
+        loader.batch(None, 0)
+    assert repr([sample.get("a", sample)["x"] for sample in seen]) == repr(2 * values)
+
+
+@pytest.mark.parametrize("way", ["preprocess", "map"])
+def test_one_call_at_a_time_also_across_loaders(way):
+    inside = []
+
+    def function(number):
+        inside.append(number)
+        time.sleep(0.001)
+        return inside.pop(0) + 100 * len(inside)
+
+    def load():
+        if way == "map":
+            return eql.Dataloader(eql.map(np.arange(32), function), 4)
+        return eql.Dataloader(np.arange(32), 4, preprocess=function)
+
+    for first, second in zip(load()(), load()(), strict=True):
+        assert first.data.tolist() == second.data.tolist() == first.indices.tolist()
+
+
+def test_threads_are_given_when_asked_for():
+    meet = threading.Barrier(2, timeout=20).wait
+    loader = eql.Dataloader(np.arange(2), 2, preprocess=lambda n: meet(), threads=2)
+    assert sorted(loader.batch(None, 0).data.tolist()) == [0, 1]
+
+
+def test_torch_s_modules_and_conjugated_tensors():
+    torch = pytest.importorskip("torch")
+    data = torch.utils.data.TensorDataset(torch.tensor([1j, 2j]).conj())
+
+    class First(torch.nn.Module):
+        def forward(self, sample):
+            return sample[0]
+
+    assert eql.Dataloader(data, 2, preprocess=First()).batch(None, 0).data[1] == -2j
+    assert eql.Dataloader(data, 2).batch(None, 0).data[0].tolist() == [-1j, -2j]

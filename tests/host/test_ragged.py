@@ -84,7 +84,7 @@ def test_buckets(source, key):
             loader
         )
         for batch in batches:
-            (bucket,) = set(buckets[batch.data["id"]])
+            (bucket,) = set(buckets[batch.data["id"]][batch.valid])
             assert_padded(batch, [4, 9, 12, 16][bucket])
             step(batch)
     assert len(traces) == 4

@@ -44,7 +44,7 @@ def start(stages, depth=2, block=1, meter=None):
     """A pipeline over the steps 10 to 19."""
     order = ShuffledOrder(eql.IdxDataloader(100, 2), shuffle=False, seeded=False)
     return Pipeline(
-        chunks(order, None, range(10, 20), block, np.arange(2)),
+        chunks(order, None, range(10, 20), lambda: block, np.arange(2)),
         stages,
         depth=depth,
         pool_size=1,

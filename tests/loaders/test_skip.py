@@ -52,27 +52,27 @@ VIEWS = {
 @quiet
 @both
 @pytest.mark.parametrize("name", VIEWS)
-def test_the_row_is_padding_of_zeros(Loader, name):
+def test_the_row_is_padding_that_holds_the_last_sample(Loader, name):
     batches = Loader(VIEWS[name](), 4)()
     rows = jax.tree.map(
         lambda *x: np.hstack(x),
         *[(batch.indices, jax.tree.leaves(batch.data)[0][:, 0]) for batch in batches],
     )
     assert rows[0].tolist() == [-1, 1, 2, 3, -1, -1, -1, -1, 8, 9, -1, -1]
-    assert rows[1].tolist() == [0, 2, 3, 4, 0, 0, 0, 0, 9, 10, 0, 2]
+    assert rows[1].tolist() == [10, 2, 3, 4, 10, 10, 10, 10, 9, 10, 10, 10]
     assert set(batches.stats().skipped) == BAD and batches.stats().samples == 5
 
 
-def test_each_sample_is_read_and_warned_of_once():
+def test_each_sample_is_warned_of_once():
     dataset = Spotty(4)
     loader = eql.Dataloader(dataset, 4, ragged={"tokens": eql.Pad(4, -1)})
     with pytest.warns(
         UserWarning, match=r"Sample 0 raised `Skip`: no\\x1b good"
     ) as seen:
         batch, _ = loader.stream(epochs=2)
-    assert len(seen) == 1 and dataset.read == [0, 1, 2, 3] * 2
-    assert batch.data["tokens"].values[0].tolist() == [0] * 4
-    assert batch.data["tokens"].lengths.tolist() == [0, 1, 2, 3]
+    assert len(seen) == 1 and dataset.read == [0, 1, 2, 3, 3, 0, 1, 2, 3]
+    assert batch.data["tokens"].values[0].tolist() == [1, 2, 3, -1]
+    assert batch.data["tokens"].lengths.tolist() == [3, 1, 2, 3]
 
 
 @quiet
@@ -80,10 +80,12 @@ def test_with_buckets():
     loader = eql.Dataloader(Spotty(10), 1, ragged={"tokens": eql.Buckets([1, 9])})
     indices = [int(batch.indices[0]) for batch in loader()]
     assert sorted(indices) == [-1] * 5 + [1, 2, 3, 8, 9]
+    short = [b.data for b in loader() if b.data["tokens"].values.shape == (1, 1)]
+    assert {float(data["x"][0, 0]) for data in short} == {2.0}  # a sample that fits
 
 
 @quiet
-def test_decoded_images_are_zeros_on_any_devices(key):
+def test_decoded_images_are_real_on_any_devices(key):
     def read(index, *, rng):
         check(index)
         return {"image": encode(photo(9, 9, index)), "label": index + 1}
@@ -94,7 +96,8 @@ def test_decoded_images_are_zeros_on_any_devices(key):
     spread = eql.Dataloader(np.arange(8), 4, sharding=by_rows(), **options)
     assert_same(list(spread(key)), batches)
     pixels = np.concatenate([batch.data["image"] for batch in batches])
-    assert np.flatnonzero(pixels.any(axis=(1, 2, 3))).tolist() == [1, 2, 3]
+    assert pixels.std(axis=(1, 2)).all()
+    assert batches[1].data["label"].tolist() == [4] * 4
 
 
 @quiet
@@ -124,11 +127,11 @@ def test_in_a_concatenation_that_widens():
     batch = eql.Dataloader(eql.concatenate([Narrow(2), np.int16([300])]), 3).batch(
         None, 0
     )
-    assert_same(batch.data, np.int16([0, 1, 300]))
+    assert_same(batch.data, np.int16([300, 1, 300]))
 
 
 @pytest.mark.parametrize("Loader", [eql.Dataloader, eql.ArrayDataloader])
-def test_a_skipped_row_of_palette_pictures_is_zeros(Loader):
+def test_a_skipped_row_of_palette_pictures(Loader):
     class Masks(list):
         def __getitem__(self, index):
             if index == 1:
@@ -139,4 +142,4 @@ def test_a_skipped_row_of_palette_pictures_is_zeros(Loader):
 
     with pytest.warns(UserWarning, match="skipped"):
         batch = Loader(Masks(range(3)), 3).batch(None, 0)
-    assert batch.data[:, 0, 0].tolist() == [7, 0, 7]
+    assert batch.data[:, 0, 0].tolist() == [7, 7, 7]

@@ -41,8 +41,8 @@ def test_stages_appear_in_profiler_traces(tmp_path):
 
 
 def test_processes_are_suggested_for_one_busy_core_only(monkeypatch):
-    def summary(work):
-        batches = eql.Dataloader(np.arange(64), 8, preprocess=work, threads=2)()
+    def summary(work, threads=2):
+        batches = eql.Dataloader(np.arange(64), 8, preprocess=work, threads=threads)()
         list(batches)
         return str(batches.stats())
 
@@ -52,3 +52,4 @@ def test_processes_are_suggested_for_one_busy_core_only(monkeypatch):
     )  # other tests take cores too
     assert "processes=4" in summary(lambda n, rng: sum(range(200_000)) % 2)
     assert "processes" not in summary(lambda n, rng: time.sleep(0.02) or n)
+    assert "threads=" in summary(lambda n: time.sleep(0.005) or n, None)

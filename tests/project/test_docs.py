@@ -33,7 +33,9 @@ def run_examples(name, text, **assumed):
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert blocks
     for block in blocks:
-        for library in re.findall(r"^(?:import|from) (flax|orbax)", block, re.M):
+        for library in re.findall(
+            r"^(?:import|from) (flax|orbax|jraph|transformers)", block, re.M
+        ):
             pytest.importorskip(library)
         exec(compile(textwrap.dedent(block), name, "exec"), namespace)
 

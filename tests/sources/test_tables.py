@@ -100,9 +100,7 @@ def test_lists(make):
         return loader.batch(None, 0).data.tolist()
 
     data = make({"ids": [[1, 2], [3], [4, 5, 6]], "n": [0, 1, 2]})
-    with pytest.warns(UserWarning, match="field 'ids'.*lists='list'") as seen:
-        assert lengths(data) == [2, 1, 3]
-    assert len(seen) == 1
+    assert lengths(data) == [3, 2, 4]
     assert lengths(eql.as_source(data, lists="array")) == [2, 1, 3]
     chosen = eql.as_source(data, lists="list")
     assert lengths(chosen.select("ids")) == [3, 2, 4]
@@ -227,7 +225,10 @@ def test_lists_in_a_dataset_that_stands_for_a_column():
     assert kinds({"t": inner}, lambda s: s["t"]["ids"]) == {list}
     both = eql.as_source({"t": table}, lists="array")
     assert kinds(both, lambda s: s["t"]["score"]) == {np.float64, type(None)}
-    with pytest.warns(UserWarning, match="lists, in field 'ids'"):
-        assert kinds({"ids": table["ids"]}, lambda s: s["ids"]) == {np.ndarray}
+    column = {"ids": table["ids"]}
+    assert kinds(column, lambda s: s["ids"]) == {list}
+    assert kinds(eql.as_source(column, lists="array"), lambda s: s["ids"]) == {
+        np.ndarray
+    }
     frame = table.data.table.to_pandas(types_mapper=pd.ArrowDtype)
     assert kinds(eql.as_source(frame, lists="list"), lambda s: s["ids"]) == {list}

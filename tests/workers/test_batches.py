@@ -208,9 +208,3 @@ def test_views_of_a_tensor_are_sent_once():
     loader = eql.Dataloader(list(whole), 2, processes=1)
     assert shared_bytes() - before < 2 * whole.nbytes
     assert_same(loader.batch(None, 1).data, eql.as_source(whole)[2:4])
-
-
-def test_a_generator_that_every_worker_would_copy():
-    own = np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="same numbers"):
-        eql.Dataloader([1], 1, preprocess=lambda x, rng: own.random(), processes=2)

@@ -11,7 +11,7 @@ from ..._core.fields import describe
 from ..._core.pool import SERIAL, Pool
 from ..._sources.base import Lengths, Source
 from .ragged import Buckets, Rules, lengths_along, too_long
-from .reading import reading_stages
+from .reading import reading_of
 
 _READ_AT_ONCE = 256  # samples
 
@@ -69,7 +69,7 @@ def _given(rules: Rules, count: int) -> list[_Measured]:
 
 
 def _measure(rules: Rules, source: Source) -> list[_Measured]:
-    stages, _ = reading_stages(source)
+    stages = reading_of(source).stages
 
     def read(indices: np.ndarray) -> Chunk:
         return Chunk.of_samples(indices).through(stages, SERIAL)
@@ -92,7 +92,7 @@ def _read_lengths(
         indices = np.arange(first, min(first + _READ_AT_ONCE, count))
         chunk = read(indices)
         lengths[indices] = lengths_along(name, chunk.fields[name], axis)
-        lengths[indices[list(chunk.blank)]] = 0
+        lengths[indices[chunk.slots.indices < 0]] = 0
     return lengths
 
 

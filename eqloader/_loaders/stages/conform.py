@@ -8,7 +8,7 @@ from jaxtyping import PyTree
 
 from ..._core.batch import Padded, Pieces
 from ..._core.buffers import empty
-from ..._core.chunk import Chunk, Slots, Stage
+from ..._core.chunk import Chunk, Stage
 from ..._core.fields import Fields, FieldType, describe
 from ..._core.pool import Pool
 from ..._sources import columns
@@ -127,7 +127,7 @@ class _Seen(NamedTuple):
 class Conform(Stage):
     """Makes columns ready for JAX, unless they would make the step compile anew.
 
-    It also turns the rows that earlier stages have skipped into padding.
+    It also turns the rows of broken images into padding.
     """
 
     name = "read"
@@ -146,19 +146,8 @@ class Conform(Stage):
             raise _mismatch(seen, first)
 
         nbytes = sum(leaf.nbytes for leaf in jax.tree.leaves(ready.values))
-        return chunk._replace(
-            slots=_without_skipped(chunk),
-            fields=ready,
-            nbytes=nbytes // len(chunk.steps),
-        )
-
-
-def _without_skipped(chunk: Chunk) -> Slots:
-    if not chunk.skipped:
-        return chunk.slots
-    indices = chunk.slots.indices.copy()
-    indices[list(chunk.skipped)] = -1
-    return chunk.slots._replace(indices=indices)
+        chunk = chunk.without(chunk.broken)
+        return chunk._replace(fields=ready, nbytes=nbytes // len(chunk.steps))
 
 
 def _type_of(column: PyTree) -> FieldType:

@@ -1,7 +1,7 @@
 """Finding out what samples look like, where a batch has none that shows it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import PyTree
@@ -17,6 +17,7 @@ from .ragged import lengths_along
 
 _MAX_TRIES = 1000  # samples to look through, where the empty value has a type
 _SHUFFLE_AT_ONCE = 1024
+_SEED = np.zeros((1, 2), np.uint32)
 
 
 class Examples:
@@ -27,22 +28,34 @@ class Examples:
     Args:
         stages: Those that make the columns or the samples.
         length: The number of samples to search.
+        bucket_of: The number of each one's bucket, if there are buckets.
     """
 
-    def __init__(self, stages: Sequence[Stage], length: int) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], length: int, bucket_of: np.ndarray | None = None
+    ) -> None:
         self._stages = stages
         self._length = length
+        self._bucket_of = bucket_of
         self._found: dict[tuple[str, int | None], np.ndarray | None] = {}
-        self._sample: tuple[int, PyTree] | None = None
+        self._stand_ins: dict[int, tuple[int, PyTree]] = {}  # for each bucket
 
-    def any_sample(self, chunk: Chunk, pool: Pool) -> tuple[int, PyTree]:
-        """The index and the value of a sample that is not skipped."""
-        if found := next(_kept(chunk), self._sample):
-            return found
-        for other in self._every_chunk(pool):
-            for index, sample in _kept(other):
-                self._sample = index, snapshot(sample)
-                return self._sample
+    def stand_in(self, chunk: Chunk, pool: Pool) -> tuple[int, PyTree]:
+        """The index and the value of the sample for the chunk's skipped rows.
+
+        It is the last that is not skipped, and that fits the bucket if any does. So it
+        does not depend on which rows a process holds, and `-1` usually names it.
+        """
+        if chunk.bucket in self._stand_ins:
+            return self._stand_ins[chunk.bucket]
+        indices: Iterable[int] = range(self._length)[::-1]
+        if self._bucket_of is not None:
+            indices = np.argsort(self._bucket_of <= chunk.bucket, kind="stable")[::-1]
+        for index in indices:
+            sample = (self._chunk_of(index, pool).samples or [None])[0]
+            if not isinstance(sample, Skipped):
+                found = int(index), snapshot(sample)
+                return self._stand_ins.setdefault(chunk.bucket, found)
         raise ValueError(
             "Every sample of the dataset raises `Skip`, so there is nothing to load. "
             f"{next(iter(chunk.samples or ())).message(chunk.slots.to_read[0])}"
@@ -81,19 +94,16 @@ class Examples:
 
     def _every_chunk(self, pool: Pool) -> Iterator[Chunk]:
         """Chunks of one sample, in an order that is shuffled and always the same."""
-        seed = np.zeros((1, 2), np.uint32)
         for first in range(0, self._length, _SHUFFLE_AT_ONCE):
             stop = min(first + _SHUFFLE_AT_ONCE, self._length)
             places = np.arange(first, stop, dtype=np.uint32)
-            for index in permute(seed, places, self._length):
-                pool.raise_if_stopped()
-                chunk = Chunk.of_samples(np.array([index], np.int64), seed)
-                yield chunk.through(self._stages, pool)
+            for index in permute(_SEED, places, self._length):
+                yield self._chunk_of(index, pool)
 
-
-def _kept(chunk: Chunk) -> Iterator[tuple[int, PyTree]]:
-    pairs = zip(chunk.slots.to_read.tolist(), chunk.samples or (), strict=True)
-    return (pair for pair in pairs if not isinstance(pair[1], Skipped))
+    def _chunk_of(self, index: int, pool: Pool) -> Chunk:
+        pool.raise_if_stopped()
+        chunk = Chunk.of_samples(np.array([index], np.int64), _SEED)
+        return chunk.through(self._stages, pool)
 
 
 def _first_filled(name: str, column: np.ndarray, axis: int) -> np.ndarray | None:

@@ -37,13 +37,15 @@ class Padder(Stage):
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         indices = chunk.slots.to_read
         columns = list(chunk.fields.values)
-        for name, rule in (
-            self._rules.match(chunk.fields).items() if self._rules else ()
-        ):
-            at = chunk.fields.names.index(name)
+        rules = self._rules.match(chunk.fields) if self._rules else {}
+        for at, name in enumerate(chunk.fields.names):
+            if (rule := rules.get(name)) is None:
+                continue
             pad = pad_in(rule, chunk.bucket)
             lengths = lengths_along(name, columns[at], rule.axis)
-            lengths[list(chunk.blank)] = 0  # what stands in for them may be too long
+            if chunk.skipped:  # what stands in for them may be too long
+                is_padding = chunk.slots.indices < 0
+                lengths[is_padding] = np.minimum(lengths[is_padding], pad.length)
             longest = lengths.argmax()
             if lengths[longest] > pad.length and not pad.truncate:
                 raise too_long(

@@ -1,29 +1,33 @@
 """The first stages, which turn indices into columns, with or without users' code."""
 
 import itertools
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import PyTree, UInt32
 
 from ..._core.buffers import Buffers
-from ..._core.chunk import Chunk, Slots, Stage
+from ..._core.chunk import Chunk, Effort, Slots, Stage
+from ..._core.draws import Draws, Reseed
 from ..._core.fields import Fields
-from ..._core.messages import few
+from ..._core.messages import few, warn
 from ..._core.pool import SERIAL, Pool, even_parts, user_code
-from ..._core.skip import Skip, Skipped
+from ..._core.skip import skipped_rows
 from ..._order.keys import NO_KEY
+from ..._order.numpy_generators import default_rngs
 from ..._sources import columns
-from ..._sources.adapters.samples import Packed
-from ..._sources.base import FOR_BATCH, Request, Source, blame
-from ..._sources.snapshots import Snapshots, snapshot
+from ..._sources.base import FOR_BATCH, Request, Source
+from ..._sources.calls import Calls, code_of, preprocessed, takes_rng
+from ..._sources.snapshots import Collated
+from ..._sources.views.mapped import in_batch_order
 from ..._workers.pool import ProcessPool, results
+from .collate import Collate
 from .examples import Examples
 
-_Part = tuple[Slots, bool]  # some rows of a chunk, and whether it is keyed
+_Part = tuple[Sequence[int], Slots, bool]  # a chunk's steps, some rows, and `keyed`
 
 
 class Read(Stage):
@@ -42,17 +46,96 @@ class Read(Stage):
         return chunk._replace(fields=Fields.of(tree))
 
 
-class ReadSamples(Read):
-    """Reads whole samples, which need not share their fields or hold arrays yet."""
+class MakeSamples(Stage):
+    """Runs users' code, which gives whole samples that need not be arrays yet.
+
+    Args:
+        source: The dataset.
+        pattern: How it is asked.
+        preprocess: The user's function.
+        packs: Whether the samples go straight into a batch.
+    """
+
+    name = "read"
+
+    def __init__(
+        self,
+        source: Source,
+        pattern: Request,
+        preprocess: Callable[..., PyTree] | None,
+        packs: bool = True,
+    ) -> None:
+        self._source = source
+        self._pattern = pattern
+        self._preprocess = preprocess
+        self._takes_rng = preprocess is not None and takes_rng(preprocess, True)
+        self._calls = Calls(preprocess, "preprocessing")
+        self._for_results = pattern._replace(reader="batch" if packs else "preprocess")
+        self._buffers = Buffers()
+        self.draws = Draws(partial(code_of, source, preprocess), "sample")
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        return self.draws.run(partial(self._attempt, chunk, pool), pool)
+
+    def _attempt(self, chunk: Chunk, pool: Pool, reseed: Reseed) -> Chunk:
+        start, own_start = time.perf_counter(), time.thread_time()
+        indices = chunk.slots.to_read
+        seeds = chunk.seeds
         with self._buffers.lending(), user_code():
-            samples = self._source._samples(self._pattern.at(chunk.slots.to_read), pool)
-        return chunk._replace(samples=samples)
+            if reseed is None:
+                samples = self._samples(indices, seeds, pool)
+            else:
+                samples = []
+                for row, words in enumerate(chunk.seeds_of_draws().tolist()):
+                    own = slice(row, row + 1)
+                    reseed(words)
+                    samples += self._samples(
+                        indices[own], None if seeds is None else seeds[own], pool
+                    )
+        effort = Effort(
+            time.perf_counter() - start,
+            time.thread_time() - own_start,
+            len(indices),
+            threads=pool.size if self._pattern.thread_safe and not reseed else 1,
+            is_seeded=self.draws.needs_consumer,
+        )
+        return chunk._replace(samples=samples, effort=effort)
+
+    def _samples(
+        self,
+        indices: np.ndarray,
+        seeds: UInt32[np.ndarray, "rows 2"] | None,
+        pool: Pool,
+    ) -> Sequence[PyTree]:
+        samples = self._source._samples(self._pattern.at(indices), pool)
+        if self._pattern.reader == "preprocess":
+            samples = in_batch_order(self._source, samples)
+        if self._preprocess is None:
+            return samples
+        rngs = None
+        if self._takes_rng:
+            rngs = itertools.repeat(_NoKey()) if seeds is None else default_rngs(seeds)
+        return preprocessed(
+            self._calls,
+            self._preprocess,
+            samples,
+            rngs,
+            self._for_results.at(indices),
+            pool,
+        )
 
 
-class Collate(Stage):
-    """Stacks each field. Until `Blank`, another sample stands in for a skipped one."""
+class _NoKey:
+    """The `rng` of a loader that was called without a key."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise ValueError(f"`preprocess` used `rng.{name}`. {NO_KEY}")
+
+
+class Stack(Stage):
+    """Stacks each field. A skipped sample's row becomes padding, with a stand-in."""
 
     name = "read"
 
@@ -62,97 +145,58 @@ class Collate(Stage):
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         assert chunk.samples is not None
-        if isinstance(chunk.samples, Packed):
+        if isinstance(chunk.samples, Collated):
             fields = Fields.of(chunk.samples.collated())
             return chunk._replace(samples=None, fields=fields)
         samples = list(chunk.samples)
-        indices = chunk.slots.to_read.tolist()
-        skipped = {}
-        if Skipped in set(map(type, samples)):
-            for row, sample in enumerate(samples):
-                if isinstance(sample, Skipped):
-                    skipped[row] = sample.message(indices[row])
-            stand_in = self._examples.any_sample(chunk, pool)
-            for row in skipped:
-                indices[row], samples[row] = stand_in
+        if rows := skipped_rows(samples):
+            index, stand_in = self._examples.stand_in(chunk, pool)
+            chunk = chunk.without_skipped(rows)
+            to_read = chunk.slots.to_read.copy()
+            for row in rows:
+                to_read[row], samples[row] = index, stand_in
+            chunk = chunk._replace(slots=chunk.slots._replace(to_read=to_read))
         with self._buffers.lending():
-            fields = Fields.of(columns.collate(samples, indices))
-        return chunk._replace(
-            samples=None, fields=fields, skipped=skipped, blank=tuple(skipped)
-        )
+            fields = Fields.of(columns.collate(samples, chunk.slots.to_read))
+        return chunk._replace(samples=None, fields=fields)
 
 
-class Preprocess(Stage):
-    """Replaces each sample from `ReadSamples` with what `function` returns."""
+class WarnOfSkipped(Stage):
+    """Warns once of each sample that is left out, from the user's own loop."""
 
-    name = "read"
+    thread = "consumer"
 
-    def __init__(self, function: Callable[..., PyTree]) -> None:
-        self._function = function
-        self._snapshots = Snapshots("preprocessing")
+    def __init__(self) -> None:
+        self._warned: set[int] = set()
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        samples = chunk.samples
-        assert samples is not None
-        indices = chunk.slots.to_read.tolist()
-        may_repeat = self._snapshots.may_repeat(pool)
-
-        def preprocess(row: int) -> PyTree:
-            if isinstance(samples[row], Skipped):
-                return samples[row]
-            if chunk.keyed:
-                rng = np.random.default_rng(chunk.slots.seeds[row])
-            else:
-                rng = _NoGenerator()
-            sample = samples[row]
-            if may_repeat:
-                sample = snapshot(sample)  # the function may change it
-            with blame(f"preprocessing sample {indices[row]}"):
-                try:
-                    result = self._function(_with_sorted_keys(sample), rng=rng)
-                except Skip as skip:
-                    return Skipped(str(skip))
-                if result is None:
-                    raise TypeError("`preprocess` returned None, and not a sample.")
-                return result
-
-        return chunk._replace(samples=self._snapshots.map(preprocess, indices, pool))
-
-
-def _with_sorted_keys(sample: PyTree) -> PyTree:
-    """Dicts in the order that a batch has, whatever the source."""
-    leaves, structure = jax.tree.flatten(sample)
-    return structure.unflatten(leaves)
-
-
-class _NoGenerator:
-    """The `rng` of a loader that was called without a key."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise ValueError(f"`preprocess` used `rng.{name}`. {NO_KEY}")
+        for index, reason in sorted(chunk.skipped.items()):
+            if index not in self._warned:
+                self._warned.add(index)
+                warn(f"{reason} It is skipped.")
+        return chunk
 
 
 class StartWorkers(Stage):
     """Deals a chunk's rows out to the workers.
 
     Args:
-        stages: What makes the samples. The workers run it.
+        make: What makes the samples. The workers run it.
         processes: The number of workers.
     """
 
     name = "read"
 
-    def __init__(self, stages: Sequence[Stage], processes: int) -> None:
-        self._workers = ProcessPool(partial(_make_samples, stages), processes)
+    def __init__(self, make: Stage, processes: int) -> None:
+        self._workers = ProcessPool(partial(_make_samples, make), processes)
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         pending = []
         for rows in even_parts(len(chunk.slots.indices), self._workers.size):
             slots = chunk.slots.at(rows)
             held = f"the samples {few(slots.to_read)}"
-            pending.append(self._workers.submit((slots, chunk.keyed), held, pool))
+            part = (chunk.steps, slots, chunk.keyed)
+            pending.append(self._workers.submit(part, held, pool))
         return chunk._replace(samples=pending)
 
     def release(self) -> None:
@@ -172,28 +216,40 @@ class AwaitWorkers(Stage):
         return chunk._replace(samples=list(itertools.chain(*parts)))
 
 
-def _make_samples(stages: Sequence[Stage], part: _Part) -> Sequence[PyTree] | None:
-    return Chunk(range(1), *part).through(stages, SERIAL).samples
+def _make_samples(make: Stage, part: _Part) -> Sequence[PyTree] | None:
+    return make(Chunk(*part), SERIAL).samples
 
 
-def runs_user_code(source: Source, preprocess: object) -> bool:
-    return source._info.is_python or preprocess is not None
+class Reading(NamedTuple):
+    """How a loader gets from indices to columns.
+
+    Attributes:
+        stages: Those that give the columns.
+        examples: A way to search the dataset.
+        draws: Those of the code that makes the samples, if that is in this process.
+        runs_user_code: Whether there is any, here or in workers.
+    """
+
+    stages: list[Stage]
+    examples: Examples
+    draws: Draws | None = None
+    runs_user_code: bool = False
 
 
-def reading_stages(
+def reading_of(
     source: Source,
     pattern: Request = FOR_BATCH,
     preprocess: Callable[..., PyTree] | None = None,
     processes: int = 0,
-) -> tuple[list[Stage], Examples]:
-    """The stages that give columns, and a way to search what they give."""
-    if not runs_user_code(source, preprocess):
+    bucket_of: np.ndarray | None = None,
+    collate: Collate | None = None,
+) -> Reading:
+    """The stages for these arguments of a loader."""
+    if not source._info.is_python and preprocess is None and collate is None:
         stages: list[Stage] = [Read(source, pattern)]
-        return stages, Examples(stages, len(source))
-    stages = [ReadSamples(source, pattern)]
-    if preprocess is not None:
-        stages.append(Preprocess(preprocess))
-    if processes:
-        stages = [StartWorkers(stages, processes), AwaitWorkers()]
-    examples = Examples(stages, len(source))
-    return [*stages, Collate(examples)], examples
+        return Reading(stages, Examples(stages, len(source)))
+    make = MakeSamples(source, pattern, preprocess, packs=collate is None)
+    stages = [StartWorkers(make, processes), AwaitWorkers()] if processes else [make]
+    examples = Examples(stages, len(source), bucket_of)
+    stages = [*stages, collate or Stack(examples)]
+    return Reading(stages, examples, None if processes else make.draws, True)

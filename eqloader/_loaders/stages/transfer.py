@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeGuard, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Sharding
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Int, PyTree
 
 from ..._core.batch import Batch, Pieces
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _TINY_BYTES = 1 << 12  # in one step of a leaf
 _JITTED_PLATFORM = "cpu"
+_MOST_ARRAYS = 512  # in one call, which XLA compiles in a time of their number squared
 _SMALL_BYTES = 1 << 18  # so few are copied sooner than `device_put` adopts them
 
 _Leaf = np.ndarray | Pieces
@@ -44,7 +45,12 @@ def move(
         device = next(iter(shardings[0].device_set))
     if device.platform != _JITTED_PLATFORM:
         return jax.device_put(tuple(arrays), shardings)
-    return _only_move(_identity(len(arrays), shardings), *arrays)
+    moved = []
+    for first in range(0, len(arrays), _MOST_ARRAYS):
+        own = slice(first, first + _MOST_ARRAYS)
+        identity = _identity(len(arrays[own]), shardings and shardings[own])
+        moved += _only_move(identity, *arrays[own])
+    return moved
 
 
 def move_steps(
@@ -59,7 +65,10 @@ def move_steps(
     if shardings is not None:
         moved = _move_to_shardings(leaves, steps, shardings)
     elif default_device().platform == _JITTED_PLATFORM:
-        moved = _move_and_cut(leaves, steps)
+        together = max(_MOST_ARRAYS // block, 1)
+        moved = []
+        for first in range(0, len(leaves), together):
+            moved += _move_and_cut(leaves[first : first + together], steps)
     else:
         moved = jax.device_put([list(leaf) for leaf in leaves])
     return [parts[:count] for parts in moved]
@@ -189,12 +198,19 @@ class Transfer(Stage):
         groups: This process's rows.
         block: The most steps that are moved in one call.
         with_seeds: Whether a later stage needs the rows' seeds.
+        in_consumer: Moving many small arrays holds the GIL. If nothing else does, it
+            would only fight the consumer for that, and both would lose.
     """
 
     name = "transfer"
 
     def __init__(
-        self, placement: Placement, groups: list[Group], block: int, with_seeds: bool
+        self,
+        placement: Placement,
+        groups: list[Group],
+        block: int,
+        with_seeds: bool,
+        in_consumer: bool = False,
     ) -> None:
         self._placement = placement
         self._groups = groups
@@ -202,13 +218,10 @@ class Transfer(Stage):
         self._block = block
         self._with_seeds = with_seeds
         self._by_rows = placement.rows
-        if block > 1:
-            # Moving many small arrays holds the GIL. In the background it would only
-            # fight the consumer for that, and both would lose.
-            self.thread = "consumer"
+        self.thread = "consumer" if in_consumer else "same"
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        if self._block > 1:
+        if len(chunk.steps) > 1 or self.thread == "consumer":
             moved = self._move_block(chunk)
         else:
             moved = [self._move_step(chunk)]
@@ -260,11 +273,15 @@ class Transfer(Stage):
 
         def shard(index: tuple[slice, ...] | None) -> np.ndarray:
             assert index is not None
-            rows = range(self._placement.batch_size)[index[0]]
-            first = np.searchsorted(self._rows, rows.start)
-            return leaf[first : first + len(rows), *index[1:]]
+            items = range(shape[0])[index[0]]
+            first = np.searchsorted(self._rows, items.start * run) // run
+            return leaf[first : first + len(items), *index[1:]]
 
-        shape = (self._placement.batch_size, *leaf.shape[1:])
+        run, length = 1, len(leaf)  # after `collate`, an item has a run of rows
+        if len(self._rows) < self._placement.batch_size:
+            run = len(self._rows) // len(leaf)
+            length = self._placement.batch_size // run
+        shape = (length, *leaf.shape[1:])
         return jax.make_array_from_callback(shape, sharding, shard)
 
     def _assemble(self, pieces: Pieces, sharding: Sharding) -> jax.Array:
@@ -284,6 +301,28 @@ class Transfer(Stage):
                 shard = shard[:, *index[1:]]
             shards.append(shard)
         return jax.make_array_from_single_device_arrays(shape, sharding, shards)
+
+
+class TransferStacked(Transfer):
+    """Moves a block whole, as one `DeviceBatch` with a leading axis of steps."""
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        on_host = self._on_host(chunk)
+        leaves, structure = jax.tree.flatten(_by_step(on_host, chunk.steps))
+        shardings = self._shardings(on_host)
+        if shardings is not None:
+            moved = jax.device_put(leaves, list(map(_with_steps, shardings)))
+        elif default_device().platform == _JITTED_PLATFORM:
+            moved = leaves  # the scan adopts them
+        else:
+            moved = jax.device_put(leaves)
+        return chunk._replace(fields=NO_FIELDS, on_device=[structure.unflatten(moved)])
+
+
+def _with_steps(sharding: Sharding) -> Sharding:
+    if not isinstance(sharding, NamedSharding):
+        return sharding
+    return sharding.update(spec=PartitionSpec(None, *sharding.spec))
 
 
 def _to_default_device(leaves: list[_Leaf]) -> list[jax.Array]:

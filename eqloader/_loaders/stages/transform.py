@@ -70,7 +70,7 @@ class Transform(Stage):
         keyed: bool,
         settings: Settings,
     ) -> None:
-        self._jitted = BatchFunction(_transform, placement, function, placement, keyed)
+        self._jitted = BatchFunction(finished, placement, function, placement, keyed)
         self._settings = settings
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
@@ -78,17 +78,19 @@ class Transform(Stage):
 
     def _launch(self, moved: DeviceBatch) -> Batch:
         with self._settings.applied():
-            return self._jitted(moved.batch, moved.seeds)
+            return self._jitted(moved)
 
 
-def _transform(
-    function: TransformFunction,
+def finished(
+    function: TransformFunction | None,
     placement: Placement,
     keyed: bool,
-    batch: Batch,
-    seeds: UInt32[Array, "batch 2"],
+    moved: DeviceBatch,
 ) -> Batch:
     """Transform each device's rows of a batch, and give the result its sharding."""
+    batch, seeds = moved
+    if function is None:
+        return placement.constrain(batch)
     arrays, rest = eqx.partition(function, eqx.is_array)
 
     def on_each_device(arrays: PyTree, data: PyTree, seeds: Array) -> PyTree:

@@ -15,6 +15,7 @@ from ..base import Info, Lengths, Request, Source
 from ..fingerprints import Fingerprint, of_files
 from ..gather import copied, gather, gather_boxes, read_spans, slide
 from ..meanings import Meaning
+from ..snapshots import snapshot
 
 
 class Array(Source):
@@ -22,13 +23,13 @@ class Array(Source):
 
     Args:
         array: Numbers, or a vector of objects.
-        was_lists: Whether its rows were lists in the user's data.
+        lists: Its rows as the user gave them, if those were lists.
     """
 
-    def __init__(self, array: np.ndarray, was_lists: bool = False) -> None:
+    def __init__(self, array: np.ndarray, lists: Sequence[Any] | None = None) -> None:
         self.array = array
-        meanings = {"": Meaning(given="lists")} if was_lists else {}
-        self.was_lists = was_lists
+        meanings = {"": Meaning(given="lists")} if lists else {}
+        self.lists = lists
         files = _files_of(array)
         self._info = Info(_type_of(array), meanings, is_plain=True, fingerprint=files)
 
@@ -48,10 +49,9 @@ class Array(Source):
         return gather_boxes(self.array, request.indices, request.cuts)
 
     def _samples(self, request: Request, pool: Pool) -> list[PyTree]:
-        values = list(columns.owned(self._read(request, pool)))
-        if not (self.was_lists and request.wants_lists):
-            return values
-        return [v.tolist() if isinstance(v, np.ndarray) else v for v in values]
+        if self.lists is not None and request.wants_lists:
+            return [snapshot(self.lists[index]) for index in request.indices.tolist()]
+        return list(columns.owned(self._read(request, pool)))
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         if self.array.dtype != object or self.array.ndim > 1 or name:

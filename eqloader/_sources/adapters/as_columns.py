@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from ..._core.fields import is_field
 from ..._core.messages import few
 from .. import columns
 from ..base import Source
@@ -144,17 +143,20 @@ def _from_list(values: list[PyTree]) -> PyTree[Any]:
         tree = columns.collate(values, range(len(values)))
     else:
         tree = columns.stack(values)
-    return jax.tree.map(_mark_lists, first, tree, is_leaf=_is_value)
+    return _with_lists(values, tree)
 
 
-def _is_value(node: object) -> bool:
-    return node is None or is_field(node)
-
-
-def _mark_lists(first: object, column: np.ndarray) -> Any:
-    if isinstance(first, list) and isinstance(column[0], np.ndarray):
-        return Array(column, was_lists=True)
-    return column
+def _with_lists(values: list[PyTree], tree: PyTree[np.ndarray]) -> PyTree[Any]:
+    """The columns of `values`, which keep the user's lists for the user's code."""
+    first = values[0]
+    if isinstance(first, dict):
+        return {n: _with_lists([own[n] for own in values], tree[n]) for n in first}
+    if isinstance(first, tuple):
+        by_field = map(list, zip(*values, strict=True))
+        return columns.tuple_like(first, map(_with_lists, by_field, tree))
+    if isinstance(first, list) and isinstance(tree[0], np.ndarray):
+        return Array(tree, lists=values)
+    return tree
 
 
 def with_array_lists(data: Data) -> Data:

@@ -14,11 +14,11 @@ from datasets.utils.file_utils import xopen
 from jaxtyping import PyTree
 
 from ..._core.fields import describe
-from ..._core.messages import few
 from ..._core.pool import Pool
 from ..._core.skip import Skip, Skipped
 from .. import columns
 from ..base import Indices, Lengths, Request, Source, blame, collate, pick
+from ..calls import Calls
 from ..fingerprints import Fingerprint, fingerprint
 from ..meanings import NOTHING, Meaning, changed, regiven, renamed
 from ..snapshots import snapshot
@@ -43,6 +43,7 @@ class HuggingFaceSource(Source):
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
+        self._calls = Calls(dataset, "reading")
         self._follow_format()
         self.classes = getattr(dataset.features.get("label"), "names", None)
 
@@ -69,7 +70,9 @@ class HuggingFaceSource(Source):
                     meanings, field, classes=own.classes, given=own.given
                 )
         decodes = any(True for name in names for _ in _decoders(features[name]))
-        info = self._info.but(meanings=meanings, is_python=decodes or not arrow)
+        info = self._info.but(
+            meanings=meanings, is_python=decodes or not arrow, sees_batches=not arrow
+        )
         # In one step, since other threads may be reading.
         vars(self).update(
             _form=form, _features=features, _arrow=arrow, _info=info, _as_files={}
@@ -77,7 +80,7 @@ class HuggingFaceSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         """The dataset pickles as its files' paths."""
-        return {"_dataset": self._dataset, "_info": self._info}
+        return {name: vars(self)[name] for name in ("_dataset", "_calls", "_info")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -102,6 +105,9 @@ class HuggingFaceSource(Source):
         order = _order_of(self._dataset)
         form = f"Hugging Face {len(sizes)} {order is None}"
         return fingerprint(form, [sizes, order])
+
+    def _code(self) -> list[object]:
+        return [self._dataset.format["format_kwargs"], type(self._dataset)]
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         if name in self._arrow and self._arrow[name].dtype is not None:
@@ -129,7 +135,7 @@ class HuggingFaceSource(Source):
         own = self._suiting(request)
         indices = request.indices
         if not own._arrow:
-            return collate(own._formatted(indices.tolist(), request), indices)
+            return collate(own._samples(request, pool), indices)
         read = {}
         for name, column in own._arrow.items():
             if column.dtype is None:
@@ -142,7 +148,8 @@ class HuggingFaceSource(Source):
     def _samples(self, request: Request, pool: Pool) -> list[PyTree]:
         own = self._suiting(request)
         if not own._arrow:
-            return own._formatted(request.indices.tolist(), request)
+            with self._calls.turn(request, pool):
+                return own._formatted(request.indices.tolist(), request)
         read = {}
         for name, column in own._arrow.items():
             if column.dtype is None:
@@ -169,7 +176,7 @@ class HuggingFaceSource(Source):
 
     def _formatted(self, wanted: list[int], request: Request) -> list[PyTree]:
         try:
-            with blame(f"reading the samples {few(wanted)}"):
+            with blame("reading", wanted):
                 batch = self._dataset[wanted]
                 return [
                     self._formatted_row(batch, row, request)
@@ -189,7 +196,8 @@ class HuggingFaceSource(Source):
             return sample
         for field in self._dataset.data.schema:  # a subclass has given Python's numbers
             dtype = number_dtype(field.type)
-            if dtype is not None and field.name in sample:
+            stays = request.wants_lists and isinstance(sample.get(field.name), list)
+            if dtype is not None and field.name in sample and not stays:
                 sample[field.name] = _in_dtype(sample[field.name], dtype)
         return sample
 

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from ..._core.fields import Fields, name_of, name_within
+from ..._core.fields import is_field, name_of, name_within
 from ..._core.pool import Pool
 from ..._core.skip import Skipped
 from .. import columns
 from ..adapters.arrays import Array
-from ..base import Info, Lengths, Request, Source, common_length, pick, warn_of_lists
+from ..base import Info, Lengths, Request, Source, common_length, pick
 from ..meanings import Meaning
 from ..view import Route, SameSamples, View
 
@@ -48,13 +48,13 @@ class Table(View):
     def _samples(self, request: Request, pool: Pool) -> list[PyTree]:
         asked, _ = self._routed(request)
         by_field = [column._samples(own, pool) for column, own in asked]
-        return list(map(self._sample, zip(*by_field, strict=True)))
+        make = self._sample if self._info.is_python else self._structure.unflatten
+        return list(map(make, zip(*by_field, strict=True)))
 
     def _sample(self, values: Sequence[PyTree]) -> PyTree:
-        if self._info.is_python:
-            for value in values:
-                if isinstance(value, Skipped):
-                    return value
+        for value in values:
+            if isinstance(value, Skipped):
+                return value
         return self._structure.unflatten(values)
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
@@ -72,7 +72,7 @@ class Table(View):
 
     def _field(self, name: str) -> PyTree:
         field = pick(self._tree, [name])[name]
-        if all(type(c) is Array and not c.was_lists for c in jax.tree.leaves(field)):
+        if all(type(c) is Array and c.lists is None for c in jax.tree.leaves(field)):
             return jax.tree.map(lambda column: column.array, field)  # nothing is read
         return super()._field(name)
 
@@ -85,39 +85,17 @@ def table_of(tree: PyTree[np.ndarray | Source]) -> Source:
 
 
 class AsField(SameSamples):
-    """A whole dataset in the role of one field.
-
-    Users' code gets its values as those of any column, where numbers and lists are
-    NumPy's. It gets them as they are if lists were asked for, or if that fails.
-    """
-
-    _has_warned = False
+    """A whole dataset in the role of one field. `lists="array"` holds for it too."""
 
     def _samples(self, request: Request, pool: Pool) -> Sequence[PyTree]:
-        choices = {own.given for own in self._info.meanings.values()} | {request.lists}
-        if request.reader == "batch" or "list" in choices:
-            return super()._samples(request, pool)
-        if not self._info.is_python:
-            with contextlib.suppress(ValueError):  # it has nulls or uneven lists
-                return columns.separate(self._read(request, pool))
-        samples = list(super()._samples(request, pool))
-        rows = [row for row, s in enumerate(samples) if not isinstance(s, Skipped)]
-        try:
-            kept = [samples[row] for row in rows]
-            values = kept and columns.separate(columns.collate(kept, rows))
-        except ValueError:
+        samples = super()._samples(request, pool)
+        if request.lists != "array" or request.reader == "batch":
             return samples
-        is_unchosen = not choices & {"lists", "array"}
-        if kept and is_unchosen and request.reader == "preprocess":
-            self._watch(kept[0], values[0], request.field)
-        for row, value in zip(rows, values, strict=True):
-            samples[row] = value
-        return samples
+        return jax.tree.map(_as_array, tuple(samples), is_leaf=is_field)
 
-    def _watch(self, sample: PyTree, value: PyTree, name: str) -> None:
-        """Only reading tells whether users' code gives lists."""
-        pairs = zip(Fields.of(sample).values, Fields.of(value).values, strict=True)
-        found = (isinstance(a, list) and isinstance(b, np.ndarray) for a, b in pairs)
-        if not self._has_warned and any(found):
-            self._has_warned = True
-            warn_of_lists([name])
+
+def _as_array(value: object) -> object:
+    with contextlib.suppress(ValueError):  # uneven lists stay as they are
+        if type(value) is list and columns.is_numeric(columns.to_array(value).dtype):
+            return columns.to_array(value)
+    return value

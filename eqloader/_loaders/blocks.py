@@ -1,10 +1,7 @@
-"""How a loader divides its work: into blocks of batches, and among the cores."""
+"""How many small batches a loader reads and moves together."""
 
 import math
-import threading
-import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 
@@ -14,16 +11,14 @@ from .._core.pool import Pool
 from .._order.base import floor_power_of_two, steps_at_once
 from .._sources.base import Source
 from .stages.ragged import Rule, Rules, pad_in
-from .stats import Meter
 
 # A block needs a compilation, so it only pays for many small batches.
 MIN_BLOCK_STEPS = 8
 MAX_BLOCK_STEPS = 64
 MAX_BLOCK_BYTES = 1 << 23
 _MANY_PARTS = 16
-
-T = TypeVar("T")
-U = TypeVar("U")
+CODE_BLOCK_STEPS = 16
+_QUICK_SECONDS = 0.003  # for a step. Beside more, the stages' own time hardly counts.
 
 
 class Blocks(NamedTuple):
@@ -34,10 +29,7 @@ class Blocks(NamedTuple):
 
 
 def blocks_for(source: Source, rules: Rules, batch_size: int) -> Blocks:
-    """Those of a long run.
-
-    Blocks are kept from user code, which would see reads beyond `prefetch`.
-    """
+    """Those of a long run without users' code."""
     if not source._info.is_plain or source._info.is_remote:
         return Blocks()
     sample_bytes = 0
@@ -68,48 +60,22 @@ def _padded_bytes(kind: FieldType, rule: Rule | None) -> float:
     return math.prod(known) * kind.dtype.itemsize + flags
 
 
-class CountCores(Stage):
-    """Runs some stages, and tells the meter how much of their time was on a core."""
+class PaceOfCode(Stage):
+    """Puts a run's steps in blocks, while users' code proves quick and small."""
 
-    name = "read"
+    def __init__(self) -> None:
+        self._steps_done = 0
+        self._is_quick = False
 
-    def __init__(self, stages: Sequence[Stage], meter: Meter) -> None:
-        self._stages = stages
-        self._meter = meter
+    def steps(self) -> int:
+        """Those of the next chunk."""
+        has_settled = self._steps_done >= MIN_BLOCK_STEPS
+        return CODE_BLOCK_STEPS if has_settled and self._is_quick else 1
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        timed = _TimedPool(pool)
-        start = time.perf_counter()
-        own_start = time.thread_time()
-        chunk = chunk.through(self._stages, timed)
-        on_cores = time.thread_time() - own_start + sum(timed.helpers_seconds)
-        seconds = time.perf_counter() - start
-        self._meter.count_user_code(seconds, on_cores, len(chunk.slots.indices))
+        assert chunk.effort is not None
+        self._steps_done += len(chunk.steps)
+        is_small = CODE_BLOCK_STEPS * chunk.nbytes <= MAX_BLOCK_BYTES
+        seconds = chunk.effort.seconds / len(chunk.steps)
+        self._is_quick = is_small and seconds < _QUICK_SECONDS
         return chunk
-
-
-class _TimedPool:
-    """A pool that notes the processor time of its other threads."""
-
-    def __init__(self, pool: Pool) -> None:
-        self.size = pool.size
-        self.raise_if_stopped = pool.raise_if_stopped
-        self.helpers_seconds: list[float] = []
-        self._pool = pool
-
-    @property
-    def stopped(self) -> bool:
-        return self._pool.stopped
-
-    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        caller = threading.get_ident()
-
-        def timed(item: T) -> U:
-            if threading.get_ident() == caller:
-                return function(item)
-            start = time.thread_time()
-            result = function(item)
-            self.helpers_seconds.append(time.thread_time() - start)
-            return result
-
-        return self._pool.map(timed, items)
