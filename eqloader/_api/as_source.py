@@ -1,131 +1,22 @@
 """Turning what users have into a `Source`: an object, or a path."""
 
-import importlib
-import itertools
-import mmap
+import contextlib
 import os
-import zipfile
-from functools import partial
 from pathlib import Path
-from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
-import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._core.checks import local_path, one_of
-from .._core.maps import mapped
-from .._core.messages import either, few
 from .._core.urls import is_url
-from .._sources.adapters.as_columns import as_columns, holds_columns
-from .._sources.adapters.files import FileNames, warn_if_mispaired
-from .._sources.adapters.folders import image_folder
-from .._sources.adapters.foreign import Data, is_a, is_indexable, refuse_if_table
-from .._sources.adapters.lazy_arrays import is_from_xarray
-from .._sources.adapters.numpy_files import load_npy, load_npz
-from .._sources.adapters.samples import Samples
-from .._sources.adapters.shards import names_shards, open_shards
+from .._sources.adapters.folders import NotInPlaceError
+from .._sources.adapters.foreign import Data
 from .._sources.base import Source
 from .._sources.columns import is_numeric
-from .._sources.fingerprints import of_files
-from .._sources.gather import map_of
 from .._sources.view import with_lists
-from .._sources.views.numbering import LazyField
-from .._sources.views.renumbered import Concatenation
-from .._sources.views.table import table_of
-from .._store import manifest
+from .._store.opening import open_in_place, wrap
 from .._store.reader import open_store
-
-_ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
-
-
-def open_path(path: Path, dtype: np.dtype | None = None) -> Data:
-    """A source, or another library's object for `as_source` to wrap."""
-    if dtype is not None or names_shards(path):
-        return open_shards(path, dtype)
-    if not path.exists():
-        raise FileNotFoundError(f"There is nothing at {path}. Check the path.")
-    if path.is_file():
-        return _open_file(path)
-    if manifest.resembles_store(path):
-        return open_store(path)
-    if (path / "type.ninja").is_file():
-        return _open_mmap_ninja(path)
-    if any((path / name).is_file() for name in _ZARR_FILES):
-        return _open_zarr(path)
-    if _is_from_save_to_disk(path):
-        return _library("datasets", path).load_from_disk(str(path.absolute()))
-    return image_folder(path)
-
-
-def _open_file(path: Path) -> Data:
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        return load_npy(path)
-    if suffix == ".npz" and zipfile.is_zipfile(path):
-        return load_npz(path)
-    pack = either(
-        python=f"`formats.pack({str(path)!r}, dest)`",
-        command=f"`eqloader pack {path} STORE`",
-    )
-    raise ValueError(
-        f"{path} is not a .npy or .npz file, so it cannot be used in place. "
-        f"Convert it with {pack}."
-    )
-
-
-def _open_mmap_ninja(path: Path) -> Data:
-    import mmap_ninja  # here, so that data in memory can be loaded without it
-
-    if (path / "type.ninja").read_text() == "string":
-        return _without_descriptors(mmap_ninja.StringsMmap(path, mode="rb"))
-    if np.dtype((path / "dtype.ninja").read_text()).hasobject:
-        raise ValueError(
-            f"{path} holds pointers to Python objects, and not their data."
-        )
-    return _without_descriptors(mmap_ninja.open_existing(path, mode="r"))
-
-
-def _without_descriptors(opened: Data) -> Data:
-    """One of mmap-ninja's objects, with maps of our own in place of Python's."""
-    if isinstance(opened, np.memmap) and opened.filename:
-        order = "C" if opened.flags.c_contiguous else "F"
-        return mapped(opened.filename, opened.dtype, opened.shape, opened.offset, order)
-    if type(opened).__module__.startswith("mmap_ninja"):
-        vars(opened).update(
-            {k: _without_descriptors(v) for k, v in vars(opened).items()}
-        )
-    own = getattr(opened, "__dict__", {})
-    if isinstance(own.get("buffer"), mmap.mmap):
-        own["file"].close()
-        contents = mapped(own["data_file"], np.dtype(np.uint8), (len(own["buffer"]),))
-        own["buffer"] = map_of(contents) or bytes(contents)
-    return opened
-
-
-def _open_zarr(path: Path) -> Data:
-    where = str(path.absolute())
-    node = _library("zarr", path).open(where, mode="r")
-    if is_a(node, "zarr", "Group") and is_from_xarray(node):
-        return _library("xarray", path).open_zarr(
-            where, chunks=None, consolidated=False
-        )
-    return node
-
-
-def _is_from_save_to_disk(path: Path) -> bool:
-    if (path / "dataset_dict.json").is_file():
-        return True
-    return (path / "state.json").is_file() and (path / "dataset_info.json").is_file()
-
-
-def _library(name: str, path: Path) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        error.add_note(f"{name} wrote {path}. To read it, run `pip install {name}`.")
-        raise
 
 
 def as_source(
@@ -133,6 +24,7 @@ def as_source(
     *,
     lists: Literal["array", "list"] | None = None,
     dtype: DTypeLike | None = None,
+    **options: Any,
 ) -> Source:
     """Wrap a dataset, in place, so that it can be indexed and selected from.
 
@@ -151,11 +43,13 @@ def as_source(
             `save_to_disk`, or a folder of images, flat or with a folder for each class.
             A pattern of `.npy` or `.bin` files gives a sample for each file, and
             Megatron's `.bin` and `.idx` pairs give one for each document. A store may
-            be at a URL.
+            be at a URL. A CSV, JSON Lines or Parquet table is parsed once, into
+            temporary files.
         lists: How your code gets a column that holds lists of numbers: as a `"list"`,
             or as an `"array"`, which is quicker. By default `preprocess`, `map` and
             `collate` get lists, and indexing gives arrays.
         dtype: What the numbers are, in raw files that have no header to say so.
+        **options: For a path, those of `formats.read`, such as `features` or `classes`.
 
     Returns:
         A source of the same samples, or `data` itself if it is one already.
@@ -167,73 +61,27 @@ def as_source(
             at the path are damaged or cannot be read in place.
     """
     one_of("lists", lists, "array", "list", None)
-    source = _wrap(data) if dtype is None else _open_raw(data, np.dtype(dtype))
-    return source if lists is None else with_lists(source, lists)
-
-
-def _open_raw(path: Data, dtype: np.dtype) -> Source:
-    if not isinstance(path, str | os.PathLike) or not is_numeric(dtype):
+    is_path = isinstance(data, str | os.PathLike) and not is_url(data)
+    if dtype is not None and (
+        options or not is_path or not is_numeric(np.dtype(dtype))
+    ):
         raise TypeError(
             "`dtype` says what numbers raw files hold, as in "
             "`as_source('shards/*.bin', dtype='uint16')`. It converts nothing."
         )
-    return _at_path(local_path(path), dtype)
+    if is_path:
+        source = _at_path(local_path(data), dtype, options)
+    elif options:
+        raise TypeError(f"`{min(options)}=` says how to read files. Pass their path.")
+    else:
+        source = open_store(data) if is_url(data) else wrap(data)
+    return source if lists is None else with_lists(source, lists)
 
 
-def _at_path(path: Path, dtype: np.dtype | None = None) -> Source:
-    data = open_path(path, dtype)
-    if isinstance(data, Source):  # a reader of our own knows its files
-        return data
-    source = _wrap(data)
-    source._info = source._info.but(fingerprint=partial(of_files, [path.absolute()]))
-    return source
+def _at_path(path: Path, dtype: DTypeLike | None, options: dict[str, Any]) -> Source:
+    if not options:
+        with contextlib.suppress(NotInPlaceError):
+            return open_in_place(path, None if dtype is None else np.dtype(dtype))
+    from ..formats._pack import open_files  # it imports pyarrow
 
-
-def _wrap(data: Data) -> Source:
-    if is_url(data):
-        return open_store(data)
-    if isinstance(data, str | os.PathLike):
-        return _at_path(local_path(data))
-    if isinstance(data, Source):
-        return data
-    if isinstance(data, LazyField):
-        return Concatenation(data.columns)
-    if is_a(data, "datasets", "DatasetDict"):
-        raise TypeError(
-            f"Pick one of the splits {few(data)}, as in `data['train']`, or by the "
-            "path of its folder."
-        )
-    if is_a(data, "datasets", "Dataset"):
-        from .._sources.adapters.huggingface import (
-            HuggingFaceSource,  # it imports `datasets`
-        )
-
-        return HuggingFaceSource(data)
-    if holds_columns(data):
-        return _of_columns(data)
-    if not is_indexable(data):
-        raise TypeError(
-            f"A loader reads samples by index, and a {type(data).__name__} has no "
-            "`__len__` and `__getitem__` for that. Write its samples to a store first: "
-            "`store = eql.write_store(path, samples)`."
-        )
-    refuse_if_table(data)
-    stored = type(data) is list or is_a(data, "mmap_ninja", "RaggedMmap")
-    source = Samples(data, stored=stored)
-    classes = getattr(data, "classes", None)  # torchvision's convention
-    if isinstance(classes, list) and all(isinstance(name, str) for name in classes):
-        source.classes = classes
-    return source
-
-
-def _of_columns(data: Data) -> Source:
-    """The samples are named after their first column of files, for messages."""
-    tree = as_columns(data, _wrap)
-    source = table_of(tree)
-    names = [getattr(leaf, "names", None) for leaf in jax.tree.leaves(tree)]
-    files = [own for own in names if isinstance(own, FileNames)]
-    for first, second in itertools.pairwise(files):
-        warn_if_mispaired(first, second)
-    if files:
-        source.names = files[0]
-    return source
+    return open_files(path, options)

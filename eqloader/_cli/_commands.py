@@ -73,6 +73,24 @@ def pack(
     text: Annotated[
         Text, Option(help="The CSV columns that stay text, as a,b,c.")
     ] = None,
+    features: Annotated[
+        Text, Option(help="The columns to stack, as a,b,c. Each other is a field.")
+    ] = None,
+    dates: Annotated[
+        Text, Option(help="The format of a CSV table's dates, such as %d/%m/%Y.")
+    ] = None,
+    thousands: Annotated[
+        Text, Option(help="The mark between a CSV table's thousands, such as ','.")
+    ] = None,
+    quoting: Annotated[
+        Text, Option(help="With 'none', quotation marks are part of the text.")
+    ] = None,
+    header: Annotated[
+        bool | None, Option(help="Whether a CSV table's first row is a header.")
+    ] = None,
+    unknown: Annotated[
+        Text, Option(help="With 'extra', values that training lacks get one more code.")
+    ] = None,
     short_side: Annotated[
         int | None, Option(min=1, help="Shrink larger images to this short side.")
     ] = None,
@@ -100,6 +118,12 @@ def pack(
         "missing": missing,
         "categorical": _parse_names(categorical),
         "text": _parse_names(text),
+        "features": _parse_names(features),
+        "dates": dates,
+        "thousands": thousands,
+        "quoting": quoting,
+        "header": header,
+        "unknown": unknown,
     }
     store, reading = pack_and_report(
         source, dest, overwrite, skip_broken, Storing(short_side, raw), options

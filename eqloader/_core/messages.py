@@ -70,10 +70,10 @@ def options(values: Mapping[str, object]) -> str:
     words = []
     for name, value in values.items():
         arguments.append(f"{name}={value!r}")
-        words.append(_flag(name))
+        words.append(_flag(f"no_{name}" if value is False else name))
         if isinstance(value, list):
             value = ",".join(map(_as_cell, value))
-        if value is not True:
+        if not isinstance(value, bool):
             words.append(shlex.quote(printable(str(value))))
     return either(python=f"`{', '.join(arguments)}`", command=f"`{' '.join(words)}`")
 

@@ -2,7 +2,10 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -174,3 +177,17 @@ def _selected(parts: StoreParts, selections: _Selections) -> Store:
     for fields in selections:
         store = store.select(*fields)
     return store
+
+
+def temporary_store(write: Callable[[Path], object]) -> Store:
+    """The store that `write` makes. Its files go with the last thing that reads them."""
+    folder = Path(tempfile.mkdtemp(prefix="eqloader-"))
+    place = place_of(folder / "store")
+    weakref.finalize(place, _remove, folder, os.getpid())
+    write(folder / "store")
+    return Store(opened_parts(place, place.contents()))
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not the child of a fork
+        shutil.rmtree(folder, ignore_errors=True)

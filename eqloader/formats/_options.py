@@ -4,28 +4,62 @@ import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from .._api.as_source import as_source
-from .._core.checks import local_path, one_of, whole_number
+import numpy as np
+
+from .._core.checks import flag, local_path, one_of, whole_number
+from .._core.fields import Fields, FieldType
 from .._core.messages import option, printable
-from .._store.reader import Store
+from .._sources.base import Source
+from .._sources.meanings import as_metadata
+from .._store.opening import open_in_place
 from ._containers.file import file_on_disk
 from ._tables.text import lines
 
-Classes = Sequence[str] | str | os.PathLike[str] | None
+Classes = Sequence[str] | str | os.PathLike[str] | Source | None
 
-_SYNSET = re.compile(
-    r"(n[0-9]{8})\s.*"
-)  # ImageNet's list describes each after its name
+TABLE_OPTIONS = ("label_column", "missing", "categorical", "unknown")
+TEXT_OPTIONS = ("decimal", "thousands", "dates", "quoting")
+
+_SYNSET = re.compile(r"(n[0-9]{8})\s.*")  # ImageNet's list describes each class
+
+
+class Like(NamedTuple):
+    """The training data, which a table is to agree with.
+
+    Attributes:
+        categories: The value of each code, for each categorical column.
+        columns: Those that are stacked.
+        units: That of each column of times.
+        types: That of each field.
+        is_binding: Whether the user named it. If not, it was found beside the table.
+    """
+
+    categories: Mapping[str, Sequence[str]]
+    columns: Sequence[str]
+    units: Mapping[str, str]
+    types: Mapping[str, FieldType]
+    is_binding: bool
+
+    @classmethod
+    def of(
+        cls,
+        metadata: Mapping[str, Any],
+        types: Mapping[str, FieldType],
+        is_binding: bool,
+    ) -> "Like":
+        categories = metadata.get("categories", {})
+        categories = {name: list(map(str, own)) for name, own in categories.items()}
+        columns = metadata.get("columns", [])
+        return cls(
+            categories, columns, metadata.get("time_units", {}), types, is_binding
+        )
 
 
 @dataclasses.dataclass
 class Options:
-    """`read` explains them. One that the user did not give is `None`.
-
-    Attributes:
-        vocabularies: The categories of each column, in the store that `classes` named.
-    """
+    """`read` explains them. One that the user did not give is `None`."""
 
     labels: str | os.PathLike[str] | None = None
     classes: list[str] | None = None
@@ -39,13 +73,32 @@ class Options:
     missing: str | None = None
     categorical: Sequence[str] | None = None
     text: Sequence[str] | None = None
-    vocabularies: Mapping[str, list[str]] = dataclasses.field(
-        default_factory=dict, init=False
-    )
+    features: Sequence[str] | None = None
+    dates: str | None = None
+    thousands: str | None = None
+    quoting: str | None = None
+    header: bool | None = None
+    unknown: str | None = None
+    like: Like | None = None
 
     def __post_init__(self) -> None:
         one_of("decimal", self.decimal, None, ".", ",")
+        one_of("thousands", self.thousands, None, ",", ".", " ", "'")
         one_of("missing", self.missing, None, "nan")
+        one_of("quoting", self.quoting, None, "none", "standard")
+        one_of("unknown", self.unknown, None, "extra")
+        if self.decimal is not None and self.decimal == self.thousands:
+            raise ValueError(
+                f"{option('decimal')} and {option('thousands')} must differ."
+            )
+        if self.dates is not None and (
+            not isinstance(self.dates, str) or "%" not in self.dates
+        ):
+            raise ValueError(f"{option('dates')} takes a format such as '%d/%m/%Y'.")
+        if self.header is not None:
+            self.header = flag("header", self.header)
+        if self.features not in ([], ()):
+            self.features = _names("features", self.features)
         self.fields = _names("fields", self.fields)
         self.categorical = _names("categorical", self.categorical)
         self.text = _names("text", self.text)
@@ -54,30 +107,35 @@ class Options:
         if self.encoding is not None:
             _check_encoding(self.encoding)
 
+    @property
+    def source_of_codes(self) -> str:
+        """How a message refers to it."""
+        is_found = self.like is not None and not self.like.is_binding
+        return "the training split" if is_found else option("classes")
+
+    def codes_of(self, column: str) -> Sequence[str] | None:
+        return self.like and _by_name(self.like.categories, column)
+
+    def unit_of(self, column: str) -> str | None:
+        return self.like and _by_name(self.like.units, column)
+
+    def dtype_of(self, field: str) -> np.dtype | None:
+        kind = self.like and _by_name(self.like.types, field)
+        return None if kind is None or kind.dtype.hasobject else kind.dtype
+
     def take_classes(self, classes: Classes) -> None:
-        """From a list, names with commas between, a store, or a file of lines."""
-        if classes is None:
-            return
+        """From a list, names with commas between, a dataset, or a file of lines."""
+        if isinstance(classes, Source):
+            return self._take_after(classes)
         if not isinstance(classes, str | os.PathLike):
-            self.classes = list(classes)
+            self.classes = None if classes is None else list(classes)
             return
         path = local_path(classes)
         if os.path.isdir(path):
-            source = as_source(path)
-            if isinstance(source, Store):
-                self.vocabularies = source.metadata.get("categories", {})
-            if source.classes is not None:
-                self.classes = list(source.classes)
-            elif not self.vocabularies:
-                raise ValueError(
-                    f"{printable(path)} has no class names or categories to take. "
-                    f"Leave {option('classes')} out."
-                )
+            self._take_after(open_in_place(path))
         elif os.path.isfile(path):
             file = file_on_disk(path.parent, path.name)
-            names = [
-                line.strip("\ufeff\x1a").strip() for line in lines(file, self.encoding)
-            ]
+            names = map(str.strip, lines(file, self.encoding))
             self.classes = [_without_description(name) for name in names if name]
         elif "," in str(classes):
             self.classes = [name.strip() for name in str(classes).split(",")]
@@ -86,6 +144,35 @@ class Options:
                 f"{option('classes')} takes a store, a file or names with commas "
                 f"between, but there is nothing at {printable(classes)}."
             )
+
+    def _take_after(self, source: Source) -> None:
+        metadata = as_metadata(source._info.meanings)
+        self.classes = None if source.classes is None else list(source.classes)
+        types = dict(Fields.of(source._info.types).items())
+        self.like = Like.of(metadata, types, is_binding=True)
+        if self.classes is None and not metadata and "label" not in types:
+            raise ValueError(
+                f"The data that {option('classes')} names has no classes, categories "
+                "or columns to take. Leave that option out."
+            )
+
+    def take_shape(self) -> None:
+        """If the training data's columns are an image, this table's are too."""
+        like = self.like
+        if (
+            not like
+            or not like.is_binding
+            or (self.shape, self.features) != (None, None)
+        ):
+            return
+        if like.columns and "features" not in like.types and "image" in like.types:
+            self.shape = [side or 0 for side in like.types["image"].shape]
+
+
+def _by_name(values: Mapping[str, Any], name: str) -> Any:
+    if name in values:
+        return values[name]
+    return next((values[x] for x in values if x.casefold() == name.casefold()), None)
 
 
 def _without_description(name: str) -> str:

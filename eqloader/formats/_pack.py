@@ -7,21 +7,22 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from PIL import Image
 
-from .._api.write_store import write_store
 from .._core.checks import flag, local_path, whole_number
-from .._core.messages import option, printable, warn
+from .._core.messages import either, option, printable, warn
 from .._core.pool import ThreadPool, cpu_count
 from .._core.urls import is_url
 from .._pixels import files
 from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources.base import Source
 from .._store.feed import Json, with_json_marked
-from .._store.reader import Store
+from .._store.reader import Store, temporary_store
+from .._store.writing import write
 from ._containers.file import DamagedFileError
 from ._read import Reading, start_reading
 from ._stream import Record, Sample, SampleStream, Stream, contents
@@ -198,7 +199,28 @@ def pack_and_report(
     if stream is not None:
         return _write(stream, dest, overwrite, skip_broken, storing), reading
     metadata = None if reading.download is None else reading.download.metadata
-    return write_store(dest, data, overwrite, metadata), reading
+    return write(dest, data, overwrite, metadata), reading
+
+
+def open_files(path: Path, options: dict[str, Any]) -> Source:
+    """`as_source`, for files that need `read`. A table is parsed into a temporary store."""
+    data, layout, _ = start_reading(path, **options)
+    if isinstance(data, Source):
+        return data
+    if data.source is not None:
+        return data.source
+    if not data.types:
+        command = either(
+            python=f"`formats.pack({str(path)!r}, dest)`",
+            command=f"`eqloader pack {path} STORE`",
+        )
+        raise ValueError(
+            f"{printable(path)} is read as {layout!r}, and so cannot be used in place. "
+            f"Convert it with {command}."
+        )
+    return temporary_store(
+        lambda dest: _write(data, dest, False, False, Storing(None, False))
+    )
 
 
 def _write(
@@ -234,7 +256,7 @@ def _write(
 
     checked = SampleStream(dataclasses.replace(stream, records=records))
     file_names = names() if stream.named else None
-    return write_store(dest, checked, overwrite, metadata, names=file_names)
+    return write(dest, checked, overwrite, metadata, names=file_names)
 
 
 def _report(broken: list[Broken], skip_broken: bool) -> None:

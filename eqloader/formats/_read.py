@@ -2,17 +2,17 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._api.as_source import as_source
 from .._core.checks import local_path, one_of
-from .._core.messages import option, printable, some_of, warn
+from .._core.messages import option, printable, some_of
 from .._sources.adapters.folders import doubt_about_classes
 from .._sources.arrangement import split_kind
 from .._sources.base import Source
 from .._store import manifest
+from .._store.opening import open_in_place
 from ._containers.file import Tree
 from ._containers.locate import is_archive, locate, mount
 from ._download import Download
@@ -21,10 +21,11 @@ from ._layouts.base import Fit, Layout
 from ._options import Classes, Options
 from ._splits import ALL
 from ._stream import SampleStream, Stream
+from ._training import read_as_training_is
 
 MAX_ARCHIVE_DEPTH = 3  # as in a zip of a tar of tars
 _STORE = "store"
-_FOR_EVERY_LAYOUT = ("classes", "fields", "layout", "encoding", "vocabularies")
+_FOR_EVERY_LAYOUT = ("classes", "fields", "layout", "encoding", "like")
 
 
 def choose_layout(tree: Tree, given: Options) -> tuple[Download, Layout]:
@@ -133,47 +134,6 @@ def _unclear(download: Download, fits: Mapping[str, Fit]) -> ValueError:
     return ValueError(f"It is not clear how to read {where}{cause}. Pass {choices}.")
 
 
-def warn_if_numbered_otherwise(
-    stream: Stream, download: Download, layout: Layout
-) -> None:
-    """A split that lacks a class, or has one more, shifts the numbers after it."""
-    ours = _vocabularies(stream)
-    if not ours or layout.lists_classes or download.given.classes is not None:
-        return
-    training = [
-        name for name in download.account.other_splits if split_kind(name) == "train"
-    ]
-    if not training or download.given.vocabularies:
-        return
-    fix = f"Pack that split first, and name its store in {option('classes')}"
-    given = dataclasses.replace(download.given, split=training[0])
-    try:
-        with warnings.catch_warnings(action="ignore"):  # they are about that split
-            theirs = _vocabularies(layout.read(Download(download.tree, given)))
-    except ValueError:
-        warn(
-            f"In {download.where}, the training split was not read, and may give its "
-            f"classes other numbers. {fix}."
-        )
-        return
-    for name, values in ours.items():
-        codes = {value: code for code, value in enumerate(theirs.get(name, ()))}
-        if any(codes.get(value, code) != code for code, value in enumerate(values)):
-            warn(
-                f"In {download.where}, the training split gives the values of {name!r} "
-                f"other numbers. {fix}."
-            )
-
-
-def _vocabularies(data: object) -> dict[str, list[str]]:
-    if not isinstance(data, Stream):
-        return {}
-    found = dict(data.metadata.get("categories", {}))
-    if data.classes is not None:
-        found["label"] = list(data.classes)
-    return found
-
-
 class Reading(NamedTuple):
     """The samples, and how they were come by. A store has no `download`."""
 
@@ -197,6 +157,12 @@ def read(
     missing: str | None = None,
     categorical: Sequence[str] | None = None,
     text: Sequence[str] | None = None,
+    features: Sequence[str] | None = None,
+    dates: str | None = None,
+    thousands: str | None = None,
+    quoting: str | None = None,
+    header: bool | None = None,
+    unknown: str | None = None,
 ) -> Source | SampleStream:
     """Read a dataset from files, in any layout that `eqloader pack` takes.
 
@@ -218,12 +184,13 @@ def read(
         labels: What goes with some images: a table, COCO's JSON, or a folder of label
             maps or of VOC's XML. For an IDX or `.npy` file, the labels' file. It is
             looked for on the disk, and then inside `source`.
-        classes: The class names in order: a list, a store, or a file with one a line.
-            A store also lends the codes of its categorical columns.
+        classes: The class names in order: a list, or a file with one a line. Or the
+            training data, or its store's path, which also fixes a table's categories,
+            features, dtypes and units of time.
         label_column: A table's label column: a name, a number from 0, or `"none"`.
         fields: The columns or fields to keep.
         split: Which split to read, such as `"train"` or `"val"`. `"all"` merges them.
-        shape: The shape of the image that each row of a CSV table holds.
+        shape: The shape of the image that each row of a table holds.
         decimal: A CSV table's decimal mark, where its numbers leave that open.
         layout: How to read the files, where they leave that open. The manual's page on
             packing files lists the values.
@@ -231,6 +198,13 @@ def read(
         missing: With `"nan"`, a missing number becomes NaN, and is no error.
         categorical: The columns whose values become codes, in sorted order.
         text: The columns of a CSV table that stay text, each in a field of its own.
+        features: The columns to stack as the field `features`. Each other is a field.
+        dates: The format of a CSV table's dates, as for `strptime`.
+        thousands: The mark between its thousands, where its numbers leave that open.
+        quoting: `"none"` if quotation marks are part of its text, or `"standard"`.
+        header: Whether its first row is a header, where that is open.
+        unknown: With `"extra"`, a class or a category that the training data lacks
+            gets the code after the last, and is no error.
 
     Returns:
         For IDX, CIFAR, NumPy files, stores, and images in a folder with at most a label
@@ -241,7 +215,6 @@ def read(
         FileNotFoundError: If nothing is at `source`, `labels` or `classes`.
         ValueError: If the layout is not known, an option does not apply to it, or the
             files are damaged or could be read in two ways.
-        ImportError: If the files are Parquet, and pyarrow is not installed.
     """
     data = start_reading(
         source,
@@ -257,6 +230,12 @@ def read(
         missing=missing,
         categorical=categorical,
         text=text,
+        features=features,
+        dates=dates,
+        thousands=thousands,
+        quoting=quoting,
+        header=header,
+        unknown=unknown,
     ).data
     if isinstance(data, Source):
         return data
@@ -285,10 +264,8 @@ def start_reading(
         return Reading(_open_store(path, given), _STORE, None)
     download, layout = choose_layout(locate(source, given.encoding), given)
     _check_options(given, ["split", *layout.options], layout.name, download.where)
-    data = layout.read(download)
+    download, data = read_as_training_is(download, layout)
     download.warn_of_data_passed_over(layout.name)
-    if isinstance(data, Stream):
-        warn_if_numbered_otherwise(data, download, layout)
     return Reading(data, layout.name, download)
 
 
@@ -304,8 +281,8 @@ def _check_options(
             )
 
 
-def _open_store(path: os.PathLike[str], given: Options) -> Source:
-    source = as_source(path)
+def _open_store(path: Path, given: Options) -> Source:
+    source = open_in_place(path)
     if given.fields is not None:
         source = source.select(*given.fields)
     if given.classes is not None:

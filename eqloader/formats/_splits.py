@@ -80,6 +80,24 @@ def is_split_partition(key: str, value: str) -> bool:
     return key.lower() in SPLIT_COLUMNS and split_kind(value) is not None
 
 
+def is_training_twin(name: str, other: str) -> bool:
+    """Whether `name` is that of the training split of `other`, or of a shard of it."""
+    word = split_word(other)
+    if word is None or split_kind(other) in ("train", "trainval"):
+        return False
+    if name == f"{other[: word.start()]}data" and not other[word.end() :]:
+        return True  # as UCI's adult.data is for adult.test
+    return split_kind(name) == "train" and _around_split(name) == _around_split(other)
+
+
+def _around_split(name: str) -> tuple[str, str, str]:
+    word = split_word(name)
+    assert word is not None
+    rest, _, suffix = name[word.end() :].partition(".")
+    suffix = re.sub(r"^[0-9]+\.|\.(gz|bz2|xz|zst)$", "", suffix.lower())
+    return name[: word.start()], _SHARD_NUMBER.sub("", rest), suffix
+
+
 def _split_in(path: str) -> str | None:
     """The part of a path that names a split, without a shard's number."""
     *folders, base = path.split("/")

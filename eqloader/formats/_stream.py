@@ -1,9 +1,10 @@
 """What the layouts of sequential formats return."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from .._core.fields import FieldType
 from .._sources.base import Source
 from .._sources.meanings import Meanings, of_metadata
 from .._store.feed import Block, Feed, Json
@@ -27,6 +28,7 @@ class Stream:
         scale_free: Fields that hold several values, none of which counts pixels.
         blocks: Gives the same samples as columns, where that is quicker.
         source: The same samples by index, where they lie in a folder on the disk.
+        types: Those of a table's fields.
     """
 
     records: Callable[[], Iterator[Record]]
@@ -38,6 +40,7 @@ class Stream:
     scale_free: Collection[str] = ()
     blocks: Callable[[], Iterator[Block]] | None = None
     source: Source | None = None
+    types: Mapping[str, FieldType] = dataclasses.field(default_factory=dict)
 
 
 class SampleStream(Feed):

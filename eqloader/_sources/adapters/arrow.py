@@ -30,6 +30,8 @@ _STRINGS = {  # each with its kind of column, and the dtype of its offsets
 
 def is_regular(items: pa.Array) -> bool:
     """Whether there is no null, and each row's lists have one length at each depth."""
+    if is_list(items.type) and not is_list(plain_type(items.type.value_type)):
+        return not items.null_count and not plain(items.flatten()).null_count
     row_of = np.arange(len(items))  # for each of `items`
     while is_list(items.type) and items.null_count == 0:
         lengths = list_lengths(items)
@@ -40,6 +42,29 @@ def is_regular(items: pa.Array) -> bool:
         if is_list(items.type):
             row_of = np.repeat(row_of, lengths)
     return items.null_count == 0
+
+
+def as_ragged(array: pa.Array) -> columns.Ragged:
+    """Text, bytes or lists that `is_regular`, with no Python for each row."""
+    if known := _STRINGS.get(array.type.id):
+        view = _view(array)
+        assert view is not None
+        offsets = view.offsets.astype(np.int64)
+        return columns.Ragged(known[0], view.values, offsets[:-1], offsets[1:])
+    if isinstance(array, pa.FixedShapeTensorArray):
+        rows = array.to_numpy_ndarray()
+        shapes = np.tile(rows.shape[1:], (len(rows), 1))
+        return columns.Ragged.end_to_end("ragged", rows.ravel(), shapes.prod(1), shapes)
+    items = plain(array)
+    edges = np.arange(len(items) + 1)  # where each row starts among `items`
+    sides = []
+    while is_list(items.type):
+        counts = np.maximum(np.diff(edges), 1)
+        edges = np.concatenate([[0], np.cumsum(list_lengths(items))])[edges]
+        sides.append(np.diff(edges) // counts)
+        items = plain(items.flatten())
+    values = np.empty(0, np.float32) if types.is_null(items.type) else as_numbers(items)
+    return columns.Ragged("ragged", values, edges[:-1], edges[1:], np.stack(sides, 1))
 
 
 def list_lengths(lists: pa.Array) -> np.ndarray:
@@ -153,22 +178,19 @@ def holds_number_lists(kind: pa.DataType) -> bool:
     return is_list(plain_type(kind)) and number_dtype(kind) is not None
 
 
-def number_column(array: pa.Array, name: str, indices: Indices) -> np.ndarray:
+def number_column(
+    array: pa.Array, name: str, indices: Indices
+) -> np.ndarray | columns.Ragged:
     """A column of the samples `indices`, for an array that has a `number_dtype`."""
-    column = _regular(array)
-    if column is not None:
-        return column
-    values = _row_by_row(array)
-    for index, value in zip(indices, values, strict=True):
-        if isinstance(value, np.ndarray | np.generic):
-            continue
-        if _has_null(value):
-            raise columns.missing_value(describe(name), index)
-        raise ValueError(
-            f"In sample {index}, {describe(name)} holds lists of different lengths. "
-            "Flatten or pad them in `preprocess`, or leave the field out with `select`."
-        )
-    return columns.objects(values)
+    if is_regular(plain(array)):
+        return _regular(array)
+    row = next(n for n in range(len(array)) if not is_regular(plain(array[n : n + 1])))
+    if _has_null(array[row].as_py()):
+        raise columns.missing_value(describe(name), indices[row])
+    raise ValueError(
+        f"In sample {indices[row]}, {describe(name)} holds lists of different lengths. "
+        "Flatten or pad them in `preprocess`, or leave the field out with `select`."
+    )
 
 
 def number_values(array: pa.Array, as_lists: bool) -> list[PyTree]:
@@ -177,52 +199,30 @@ def number_values(array: pa.Array, as_lists: bool) -> list[PyTree]:
         if isinstance(array, pa.FixedShapeTensorArray):
             return [np.asarray(value).tolist() for value in number_values(array, False)]
         return array.to_pylist()
-    column = _regular(array)
-    if column is None:
-        return _row_by_row(array)
-    return list(columns.owned(column))
+    if is_regular(plain(array)):
+        return list(columns.owned(_regular(array)))
+    if len(array) == 1:
+        return array.to_pylist()
+    return [number_values(array[n : n + 1], False)[0] for n in range(len(array))]
 
 
-def _regular(array: pa.Array) -> np.ndarray | None:
-    """The column, if nothing is null and only the samples' first axes differ."""
-    if isinstance(array, pa.FixedShapeTensorArray) and not array.null_count:
-        return array.to_numpy_ndarray().copy()
-    rows = len(array)
-    levels = []
-    items = plain(array)
-    while is_list(items.type) and not items.null_count:
-        levels.append(list_lengths(items))
-        items = plain(items.flatten())
-    if items.null_count or not all(map(_are_equal, levels[1:])):
-        return None
+def _regular(array: pa.Array) -> np.ndarray | columns.Ragged:
+    if not is_list(plain(array).type):
+        return np.array(as_numbers(array))
+    column = as_ragged(array)
+    shapes = np.asarray(column.shapes)
+    if shapes.shape[1] > 1 and not shapes[:, 0].all():  # `[]` has one axis, anywhere
+        return columns.objects([own if len(own) else own.ravel() for own in column])
+    return _stacked_if_alike(column)
 
-    if len(levels) > 1 and not levels[0].all():  # `[]` has one axis, in any company
-        if rows > 1:
-            return None
-        levels = levels[:1]
-    numbers = items.to_numpy(zero_copy_only=False)
-    sides = [int(lengths[0]) if len(lengths) else 0 for lengths in levels]
-    if not levels or _are_equal(levels[0]):
-        column = empty((rows, *sides), numbers.dtype, reuse=True)
-        column[...] = numbers.reshape(column.shape)
+
+def _stacked_if_alike(column: columns.Ragged) -> np.ndarray | columns.Ragged:
+    shapes = column.shapes
+    if shapes is None or (shapes != shapes[0]).any():
         return column
-    ends = np.cumsum(levels[0]).tolist()
-    numbers = numbers.reshape(ends[-1], *sides[1:])
-    spans = zip([0, *ends], ends, strict=False)
-    return columns.objects([numbers[start:end] for start, end in spans])
-
-
-def _are_equal(lengths: np.ndarray) -> bool:
-    return bool((lengths == lengths[:1]).all())
-
-
-def _row_by_row(array: pa.Array) -> list[PyTree]:
-    values = []
-    for row in range(len(array)):
-        alone = array.slice(row, 1)
-        column = _regular(alone)
-        values.append(alone.to_pylist()[0] if column is None else column[0])
-    return values
+    rows = empty((len(shapes), *shapes[0].tolist()), column.values.dtype, reuse=True)
+    rows[...] = column.packed().reshape(rows.shape)
+    return rows
 
 
 def _has_null(value: Any) -> bool:
@@ -327,10 +327,9 @@ class ArrowColumn(Source):
             sizes = np.fromiter(map(len, spans), np.int64)
             starts = np.cumsum(sizes) - sizes
         shapes = sizes[:, None] if kind == "ragged" else None
-        column = columns.Ragged(kind, values, starts, starts + sizes, shapes)
-        if shapes is None or (sizes != sizes[0]).any():
-            return column
-        return np.array(column.packed()).reshape(len(sizes), sizes[0])
+        return _stacked_if_alike(
+            columns.Ragged(kind, values, starts, starts + sizes, shapes)
+        )
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         if name or axis > 0 or not is_list(self._kind):

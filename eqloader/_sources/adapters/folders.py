@@ -139,6 +139,10 @@ def image_files(
     return source
 
 
+class NotInPlaceError(ValueError):
+    """The files are of no kind that is read where it lies. They may be a table."""
+
+
 def image_folder(root: Path) -> Source:
     """The images under `root`. If they are in folders, those are their classes."""
     files, folders = walk(root)
@@ -146,7 +150,9 @@ def image_folder(root: Path) -> Source:
     paths = [path for path in paths if is_image(path, partial(open_file, root / path))]
     pack = either(python="`formats.pack`", command="`eqloader pack`")
     if not paths:
-        raise ValueError(f"{root} holds no images. Convert other files with {pack}.")
+        raise NotInPlaceError(
+            f"{root} holds no images. Convert other files with {pack}."
+        )
     splits = arrange(paths)
     if len(splits) > 1:
         raise ValueError(

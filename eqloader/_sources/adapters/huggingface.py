@@ -155,7 +155,7 @@ class HuggingFaceSource(Source):
             if column.dtype is None:
                 read[name] = own._python_values(name, request)
             elif request.reader == "batch":  # `_read` refuses nulls
-                read[name] = columns.as_array(column._read(request.within(name), pool))
+                read[name] = columns.owned(column._read(request.within(name), pool))
             else:
                 read[name] = column._samples(request.within(name), pool)
         return [_row(read, row) for row in range(len(request.indices))]

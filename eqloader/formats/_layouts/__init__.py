@@ -3,14 +3,12 @@
 from . import (
     cifar,
     coco,
-    csv,
     idx,
     image_folders,
     image_table,
-    jsonl,
     masks,
     numpy,
-    parquet,
+    tables,
     voc,
     webdataset,
 )
@@ -28,9 +26,9 @@ LAYOUTS = {
         cifar.LAYOUT,
         idx.LAYOUT,
         numpy.LAYOUT,
-        csv.LAYOUT,
-        jsonl.LAYOUT,
-        parquet.LAYOUT,
+        tables.CSV,
+        tables.JSONL,
+        tables.PARQUET,
         webdataset.LAYOUT,
     )
 }

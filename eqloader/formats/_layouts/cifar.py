@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 
-from ..._api.as_source import as_source
 from ..._core.messages import some_of
 from ..._sources.arrangement import number_classes
 from ..._sources.base import Source
+from ..._store.opening import wrap
 from .._containers.file import DamagedFileError, File
 from .._download import Download
 from .._tables.text import lines
@@ -65,7 +65,7 @@ def _read(download: Download) -> Source:
             columns["label"] = np.array(numbers, np.int32)[columns["label"]]
     if coarse := _names(download, _COARSE_NAMES):
         download.metadata["categories"] = {"coarse_label": coarse}
-    source = as_source(columns)
+    source = wrap(columns)
     source.classes = classes
     return with_given_options(source, download)
 

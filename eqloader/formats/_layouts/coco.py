@@ -17,7 +17,6 @@ from .._download import Download
 from .._stream import Sample, Stream
 from .._tables.json_text import JsonObject, parse
 from .._tables.listing import ImageFinder, split_of_table
-from .._tables.numbers import INT64_LIMIT
 from .._tables.text import Position, whole_text
 from .base import Fit, Layout, image_stream, nothing_to_read
 from .image_folders import has_several_classes
@@ -210,7 +209,7 @@ def _samples(
         of_image[image_id].append((place, annotation))
 
     finder = ImageFinder(download, own.file)
-    ids_are_numbers = all(isinstance(x, int) and abs(x) < INT64_LIMIT for x in of_image)
+    ids_are_numbers = all(isinstance(x, int) and abs(x) < 2**63 for x in of_image)
     for place, image in own.images:
         image_id = image["id"]
         annotations = of_image[image_id]

@@ -10,11 +10,11 @@ from typing import IO
 
 import numpy as np
 
-from ..._api.as_source import as_source
-from ..._api.views import concatenate
 from ..._core.messages import option
 from ..._sources.arrangement import NO_SPLIT
 from ..._sources.base import Source
+from ..._sources.views.renumbered import Concatenation
+from ..._store.opening import wrap
 from .._containers.file import File, file_on_disk
 from .._download import Download
 from .base import Fit, Layout, nothing_to_read, with_given_options
@@ -80,7 +80,7 @@ def _read(download: Download) -> Source:
     # A packed copy beside an unpacked one holds nothing more.
     download.account.use(file for file in download.files if _set_of(file) in chosen)
     download.account.use([*download.label_files, *(sets[name] for name in chosen)])
-    source = parts[0] if len(parts) == 1 else concatenate(parts)
+    source = parts[0] if len(parts) == 1 else Concatenation(list(map(wrap, parts)))
     return with_given_options(source, download)
 
 
@@ -118,7 +118,7 @@ def _read_set(images: File, labels: File | None) -> Source:
                 f"has {len(label):,} labels. They must be from the same set."
             )
         data["label"] = label.astype(np.int32) if label.dtype.kind in "iu" else label
-    return as_source(data)
+    return wrap(data)
 
 
 def _array(file: File) -> np.ndarray:

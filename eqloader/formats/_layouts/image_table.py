@@ -13,6 +13,7 @@ from ..._sources.file_kinds import IMAGE_SUFFIXES
 from ..._store.feed import Json
 from .._containers.file import File
 from .._download import Download
+from .._options import TABLE_OPTIONS, TEXT_OPTIONS
 from .._splits import ALL, SPLIT_COLUMNS, matching_splits
 from .._stream import Stream
 from .._tables import delimited, json_text
@@ -91,8 +92,9 @@ def _cuts_across_folders(head: Listing) -> bool:
 def _read(download: Download) -> Stream:
     listing = _joined(download, _chosen_tables(download))
     splits = _splits_of_rows(download, listing)
-    wanted, label = listed_columns(download, listing)
-    fields = listed_fields(listing, wanted, label, download.given)
+    choice = listed_columns(download, listing)
+    fields = listed_fields(listing, choice, download.given)
+    values = fields.values()
 
     rows_of = _rows_of_images(download, listing, splits)
     images = [file for file in download.images.values() if file in rows_of]
@@ -101,16 +103,16 @@ def _read(download: Download) -> Stream:
     repeated = next((own for own in rows if len(own) > 1), None)
     if repeated is None:
         firsts = [row for (row,) in rows]
-        columns = {name: _take(own, firsts) for name, own in fields.columns.items()}
+        columns = {name: _take(own, firsts) for name, own in values.items()}
     else:
-        if wanted == [label] and download.given.layout is None:
+        if choice.wanted == [choice.label] and download.given.layout is None:
             first, second = (listing.entries[row] for row in repeated[:2])
             raise second.place.error(
                 f"{some_of([first.image.name])} is labelled on {first.place.unit} "
                 f"{first.place.number} already. Remove one row, or keep a list of "
                 f"labels for each image with {option('layout', LAYOUT.name)}"
             )
-        columns = {name: _gather(own, rows) for name, own in fields.columns.items()}
+        columns = {name: _gather(own, rows) for name, own in values.items()}
 
     classes = fields.classes
     if not listing.columns and has_several_classes(download):  # a list of some of them
@@ -224,25 +226,22 @@ def _account_for_the_rest(
         )
 
 
-def _take(column: Sequence[Any] | np.ndarray, rows: list[int]) -> Any:
-    if isinstance(column, np.ndarray):
-        return column[rows]
-    return [column[row] for row in rows]
+def _take(column: Sequence[Any], rows: list[int]) -> Any:
+    values = [column[row] for row in rows]
+    return np.array(values) if values and isinstance(values[0], np.generic) else values
 
 
-def _gather(column: Sequence[Any] | np.ndarray, rows: list[list[int]]) -> list[Any]:
+def _gather(column: Sequence[Any], rows: list[list[int]]) -> list[Any]:
     """For each image, an array of its rows' numbers, or else a list of their values."""
-    if isinstance(column, np.ndarray):
-        return [column[own] for own in rows]
     are_numbers = all(isinstance(value, np.generic | np.ndarray) for value in column)
     if are_numbers and len({value.shape for value in column}) == 1:
-        return _gather(np.stack(column), rows)
+        return [np.stack([column[row] for row in own]) for own in rows]
     values = [value.value if isinstance(value, Json) else value for value in column]
     plain = [
         x.tolist() if isinstance(x, np.generic | np.ndarray) else x for x in values
     ]
-    return [Json(_take(plain, own)) for own in rows]
+    return [Json([plain[row] for row in own]) for own in rows]
 
 
-_OPTIONS = ["labels", "label_column", "decimal", "missing", "categorical"]
+_OPTIONS = ["labels", *TABLE_OPTIONS, *TEXT_OPTIONS]
 LAYOUT = Layout("image-table", _fit, _read, _OPTIONS)

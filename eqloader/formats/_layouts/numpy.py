@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from ..._api.as_source import as_source
-from ..._api.views import concatenate
 from ..._core.messages import option, some_of, warn
 from ..._sources.adapters.numpy_files import load_npy, load_npz, npz_names
 from ..._sources.arrangement import NO_SPLIT, split_kind, split_word
 from ..._sources.base import Source, pick
+from ..._sources.views.renumbered import Concatenation
+from ..._store.opening import wrap
 from .._containers.file import File
 from .._containers.locate import without_suffix
 from .._download import Download
@@ -66,7 +66,7 @@ def _read(download: Download) -> Source:
         parts = _read_splits(download, _members(zipped[0]), zipped[0].name)
     elif len(files) == 1:
         (file,) = chosen_shards(download, files)
-        return with_given_options(as_source(_array(file)), download)
+        return with_given_options(wrap(_array(file)), download)
     else:
         _check_are_fields(download, files)
         shared = posixpath.commonpath([posixpath.dirname(file.name) for file in files])
@@ -76,7 +76,7 @@ def _read(download: Download) -> Source:
             arrays[name] = partial(_array, file)
         download.account.use(files)
         parts = _read_splits(download, arrays, shared)
-    source = parts[0] if len(parts) == 1 else concatenate(parts)
+    source = parts[0] if len(parts) == 1 else Concatenation(list(map(wrap, parts)))
     source.classes = download.given.classes
     return source
 
@@ -101,7 +101,7 @@ def _read_labelled(download: Download, files: list[File]) -> Source:
             "file, for a source that is one too."
         )
     download.account.use([*chosen_shards(download, images), *labels])
-    source = as_source({"image": _array(images[0]), "label": _array(labels[0])})
+    source = wrap({"image": _array(images[0]), "label": _array(labels[0])})
     return with_given_options(source, download)
 
 
@@ -152,7 +152,7 @@ def _picked(download: Download, arrays: _Arrays, where: str) -> Source:
             f"The arrays in {where} differ in length: {shapes}. Pick with "
             f"{option('fields')}."
         )
-    return as_source(loaded)
+    return wrap(loaded)
 
 
 LAYOUT = Layout("numpy", _fit, _read, ["labels"])

@@ -2,19 +2,18 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._core.messages import option, options
+from ..._core.messages import option
 from .._options import Options
-from .cells import MISSING, is_value, kind_of
-from .delimited import DelimitedFile, Row, column_named, find_column
-from .numbers import is_number
+from .base import distinct_names, find_column
+from .delimited import DelimitedFile, Row
+from .spelling import MISSING, is_number, is_time, is_truth
 from .text import Position
 
 HEAD_ROWS = 50  # how many are looked at
 
-_NO_COINCIDENCE = 8  # cells that count up from 0
+_VALUES = (is_number, is_truth, is_time)
 
 
 class Heading(NamedTuple):
@@ -35,7 +34,8 @@ class Heading(NamedTuple):
 
 def find_header(table: DelimitedFile, given: Options) -> Heading:
     """If the user named no label and no column is called so, the label is `None`."""
-    head = list(itertools.islice(table, HEAD_ROWS))
+    rows = itertools.islice(table, HEAD_ROWS)
+    head = [row._replace(cells=list(map(str.strip, row.cells))) for row in rows]
     if not head:
         raise ValueError(
             f"{table.file.where} has no values. Check that it is the right file."
@@ -48,13 +48,16 @@ def find_header(table: DelimitedFile, given: Options) -> Heading:
     if wanted.lower() == "none":
         return _by_position(head, None, given)
 
-    for row in head:
+    for row in head if given.header is not False else ():
         label = find_column(wanted, row.cells)
         if label is not None:
-            return _header_in(row, label)
+            return _header_in(row, label, head)
         if all(is_number(cell) for cell in row.cells if cell):
             break
-    if given.label_column is None and _has_names(head):
+    is_needless = given.like is not None or given.features is not None
+    if given.label_column is None:
+        is_needless |= given.header is not None or _has_names(head)
+    if is_needless and (given.label_column is None or given.like is not None):
         return _by_position(head, None, given)
     raise head[0].place.error(
         f"expected one column named {wanted!r}, but the row starts "
@@ -85,35 +88,53 @@ def _is_like_its_column(row: Row, at: int, head: list[Row]) -> bool:
     others = [x.cells[at] for x in head if x is not row and at < len(x.cells)]
     if cell in MISSING or cell in others:
         return True
-    return is_value(cell) and kind_of(cell) in map(kind_of, others)
+    return any(test(cell) and any(map(test, others)) for test in _VALUES)
 
 
-def _header_in(row: Row, label: int | None) -> Heading:
-    return Heading(row.place, row.place.number + 1, row.cells, label)
+def _header_in(row: Row, label: int | None, head: list[Row]) -> Heading:
+    width = _width(head[head.index(row) :])
+    names = distinct_names(row.filled(width))
+    return Heading(row.place, row.place.number + row.lines, names, label)
 
 
 def _by_position(head: list[Row], label: int | None, given: Options) -> Heading:
-    head = _without_wordy_titles(head)
+    if given.header is not False:
+        head = _without_wordy_titles(head)
     row = head[0]
     if label is not None and label >= len(row.cells):
         raise row.place.error(
             f"there is no column {label}, counting from 0. Pass "
             f"{option('label_column')} with a number below {len(row.cells)}"
         )
-    named = [*(given.fields or ()), *(given.categorical or ()), *(given.text or ())]
-    names_a_column = any(
-        find_column(name, row.cells) is not None for name in named if not name.isdigit()
-    )
-    if names_a_column:
-        return _header_in(row, label)
-    numbers_a_column = any(name.isdigit() and name not in row.cells for name in named)
-    if not numbers_a_column:
-        if _has_names(head):
-            return _header_in(row, label)
-        _check_is_not_numbering(head)
-        _check_is_a_sample(head, label)
+    if _is_header(head, label, given):
+        return _header_in(row, label, head)
     names = [str(at) for at in range(_width(head))]
     return Heading(row.place, row.place.number, names, label)
+
+
+def _is_header(head: list[Row], label: int | None, given: Options) -> bool:
+    if given.header is not None:
+        return given.header
+    first = head[0]
+    lists = (given.fields, given.features, given.categorical, given.text)
+    named = [name for names in lists for name in names or ()]
+    if any(find_column(x, first.cells) is not None for x in named if not x.isdigit()):
+        return True
+    if _counts_up(head):  # as pandas names the columns of an array
+        has_index = first.cells[0] == ""
+        others = (cell for row in head[1:] for cell in row.cells)
+        if has_index or (len(first.cells) > 2 and not all(map(str.isdigit, others))):
+            return True
+    elif any(name.isdigit() and name not in first.cells for name in named):
+        return False
+    elif _has_names(head):
+        return True
+    elif not _has_a_name(head, label):
+        return False
+    raise first.place.error(
+        "this row could be the header or a sample. If it is the header, pass "
+        f"{option('header', True)}, and otherwise {option('header', False)}"
+    )
 
 
 def _without_wordy_titles(head: list[Row]) -> list[Row]:
@@ -128,77 +149,27 @@ def _without_wordy_titles(head: list[Row]) -> list[Row]:
     return head
 
 
-def _check_is_not_numbering(head: list[Row]) -> None:
-    """pandas saves a frame with no names under the header `0,1,2`."""
-    first = head[0]
-    has_index = first.cells[0] == ""
-    cells = first.cells[has_index:]
-    if len(cells) < 2 or cells != list(map(str, range(len(cells)))):
-        return
-    has_fractions = any("." in cell for row in head[1:] for cell in row.cells[1:])
-    if has_index or has_fractions or len(cells) >= _NO_COINCIDENCE:
-        raise first.place.error(
-            "this row could be the header or a sample. If it is the header, remove it; "
-            "if not, add one with names"
-        )
+def _counts_up(head: list[Row]) -> bool:
+    first = head[0].cells
+    if first == ["0"]:
+        return len(head) > 1 and not any(row.cells[0].isdigit() for row in head[1:])
+    cells = first[first[0] == "" :]
+    return bool(cells) and cells == list(map(str, range(len(cells))))
 
 
-def _check_is_a_sample(head: list[Row], label: int | None) -> None:
-    """Raise if the first row, which has numbers, has text that looks like a name."""
-    first = head[0]
-    for at, cell in enumerate(first.cells):
-        if cell in MISSING or is_value(cell):
+def _has_a_name(head: list[Row], label: int | None) -> bool:
+    """Whether the first row, which has numbers, has text that looks like a name."""
+    for at, cell in enumerate(head[0].cells):
+        if cell in MISSING or any(test(cell) for test in _VALUES):
             continue
         column = [row.cells[at] for row in head if at < len(row.cells)]
-        if column.count(cell) > 1:
-            continue
-        if at != label:
-            fix = options({"categorical": [cell]})
-        elif len(set(column)) < len(column):
-            fix = option("label_column", cell)
-        else:
-            continue  # every label so far is new, so this one is nothing special
-        raise first.place.error(
-            "this row could be the header or a sample. If it is the header, pass "
-            f"{fix}; if not, add a header"
-        )
+        # If every label so far is new, this one is nothing special.
+        if column.count(cell) == 1 and (at != label or len(set(column)) < len(column)):
+            return True
+    return False
 
 
 def _width(head: list[Row]) -> int:
-    """The columns of a table with no header, whose first row may end in empty cells."""
+    """The columns of a table, whose first row may end in empty cells."""
     fullest = max(len(row.cells) for row in head)
     return min(fullest, head[0].width)
-
-
-def wanted_columns(
-    columns: Sequence[str], given: Options, where: str
-) -> tuple[list[str], str | None]:
-    """The columns to read, and the one among them that becomes the field `label`."""
-    label = _label_column(columns, given, where)
-    wanted = list(columns)
-    if given.fields is not None:
-        # The label may go by its column's name, or by its field's.
-        names = [label if x == "label" and label else x for x in given.fields]
-        wanted = [columns[column_named(name, columns, where)] for name in names]
-        if given.label_column is not None and label is not None:
-            wanted.append(label)
-    if label not in wanted:
-        label = None
-    if label not in (None, "label") and "label" in wanted:
-        raise ValueError(
-            f"In {where}, {label!r} would replace the column 'label'. Leave that out "
-            f"with {option('fields', [x for x in wanted if x != 'label'])}."
-        )
-    return list(dict.fromkeys(wanted)), label
-
-
-def _label_column(columns: Sequence[str], given: Options, where: str) -> str | None:
-    named = given.label_column
-    place = find_column(named or "label", columns)
-    if place is not None:
-        return columns[place]
-    if named is None or named.lower() == "none":
-        return None
-    if named.isdigit() and int(named) < len(columns):
-        return columns[int(named)]
-    return columns[column_named(named, columns, where)]

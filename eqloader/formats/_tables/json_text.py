@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._store.feed import MAX_NESTING
 from .._containers.file import File
-from .text import Position, lines, whole_text
+from .text import Position, lines, passages, split_lines, whole_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 
@@ -23,9 +23,10 @@ def parse(
         return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
         place = start._replace(number=start.number + error.lineno - 1)
+        excerpt = text[max(error.pos - 10, 0) : error.pos + 20]
         raise place.error(
-            f"it is not JSON ({error.msg}, at character {error.colno}). Correct it, or "
-            "download the file again"
+            f"it is not JSON ({error.msg}, at {excerpt!r}). Correct it, or download "
+            "the file again"
         ) from None
     except RecursionError:
         raise too_deep(start) from None
@@ -37,35 +38,43 @@ def too_deep(place: Position) -> ValueError:
     return place.error(f"it is nested more than {MAX_NESTING} levels deep. Flatten it")
 
 
-def records(file: File, encoding: str | None) -> Iterator[tuple[Position, JsonObject]]:
-    """The object on each line, or those of one array that a `.json` file holds."""
-    for place, value in _values(file, encoding):
-        if not isinstance(value, dict):
-            raise place.error(
-                f"it is a {type(value).__name__}, and a sample must be an object, as "
-                'in {"text": "..."}'
-            )
-        yield place, value
-
-
-def _values(file: File, encoding: str | None) -> Iterator[tuple[Position, Any]]:
-    where = file.where
-    if file.suffix == ".json" and whole_text(file, encoding, 1).lstrip()[:1] == "[":
-        array = parse(whole_text(file, encoding), Position(where, 1))
-        for number, value in enumerate(array):
-            yield Position(where, number, "item"), value
-        return
+def has_lines(file: File, encoding: str | None) -> bool:
+    """Whether it has an object on each line. It may also hold an array of them."""
+    if whole_text(file, encoding, 1).lstrip()[:1] == "[":
+        return False
     if file.suffix == ".json" and _is_one_document(file, encoding):
         raise ValueError(
-            f"{where} holds one object, and not one for each sample. Save a sample on "
-            "each line of a .jsonl file, as `to_json(orient='records', lines=True)` "
+            f"{file.where} holds one object, and not one for each sample. Save a sample "
+            "on each line of a .jsonl file, as `to_json(orient='records', lines=True)` "
             "does."
         )
-    for number, line in enumerate(lines(file, encoding), start=1):
-        line = line.lstrip("\ufeff").strip("\x1a \t\r\n")
-        if line:
-            place = Position(where, number)
-            yield place, parse(line, place)
+    return True
+
+
+def records(file: File, encoding: str | None) -> Iterator[tuple[Position, JsonObject]]:
+    if has_lines(file, encoding):
+        for number, text in passages(file, encoding):
+            yield from on_lines(text, Position(file.where, number))
+        return
+    array = parse(whole_text(file, encoding), Position(file.where, 1))
+    for number, value in enumerate(array):
+        yield _record(Position(file.where, number, "item"), value)
+
+
+def on_lines(text: str, first: Position) -> Iterator[tuple[Position, JsonObject]]:
+    for count, line in enumerate(split_lines(text)):
+        if line := line.strip():
+            place = first.plus(count)
+            yield _record(place, parse(line, place))
+
+
+def _record(place: Position, value: Any) -> tuple[Position, JsonObject]:
+    if not isinstance(value, dict):
+        raise place.error(
+            f"it is a {type(value).__name__}, and a sample must be an object, as in "
+            '{"text": "..."}'
+        )
+    return place, value
 
 
 def _is_one_document(file: File, encoding: str | None) -> bool:

@@ -14,9 +14,9 @@ from .._containers.file import File
 from .._download import Download, endings
 from .._splits import matching_splits
 from . import json_text
-from .delimited import DelimitedFile, Row, find_column
+from .base import find_column
+from .delimited import DelimitedFile, Row
 from .header import HEAD_ROWS
-from .numbers import Numbers
 from .text import Position
 
 KAGGLE_BOXES = "PredictionString"  # "synset x0 y0 x1 y1 ...", in LOC_val_solution.csv
@@ -110,13 +110,13 @@ class Listing:
         columns: The names of all but the images' own. Without a header, their numbers.
         positions: The name of each column by its number from 0, where they are ordered.
         entries: The rows.
-        numbers: Reads the cells of delimited text. For JSON, it is `None`.
+        delimiter: That of its text. For JSON, it is `None`.
     """
 
     columns: list[str]
     positions: list[str]
     entries: list[Entry]
-    numbers: Numbers | None
+    delimiter: str | None
 
 
 def read_listing(file: File, download: Download, head_only: bool = False) -> Listing:
@@ -126,7 +126,7 @@ def read_listing(file: File, download: Download, head_only: bool = False) -> Lis
     if file.suffix in json_text.SUFFIXES:
         records = json_text.records(file, download.given.encoding)
         return _from_json(list(itertools.islice(records, limit)), finder)
-    table = DelimitedFile(file, download.given.encoding)
+    table = DelimitedFile(file, download.given)
     return _from_text(table, itertools.islice(table, limit), finder, download)
 
 
@@ -189,8 +189,7 @@ def _from_text(
         cells = row._replace(width=max(row.width, width)).filled(width)
         image = finder.require(cells[file_at], row.place)
         entries.append(Entry(row.place, image, {names[at]: cells[at] for at in others}))
-    numbers = Numbers(table, first.place.number, others, download.given.decimal)
-    return Listing([names[at] for at in others], names, entries, numbers)
+    return Listing([names[at] for at in others], names, entries, table.delimiter)
 
 
 def _is_title(row: Row) -> bool:

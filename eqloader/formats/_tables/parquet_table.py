@@ -1,215 +1,276 @@
-"""Reading Parquet twice: to settle the kind of each field, and then for the samples."""
+"""Parquet files as one table, with the columns that their folders' names hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+import json
+import re
+import urllib.parse
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import parquet
 
-from ..._core.messages import option, options
-from ..._sources.adapters.arrow import is_text, plain
-from ..._sources.arrangement import number_classes
-from .._containers.file import File
-from .._containers.spool import Spool
+from ..._core.messages import option, printable
+from .._containers.file import DamagedFileError, File
+from .._containers.spool import Spool, random_access, window
 from .._options import Options
-from .._splits import ALL
-from .._stream import Record, Stream
-from .arrow_columns import (
-    Categorical,
-    Converter,
-    FileConverter,
-    Values,
-    column_for,
-    first_null,
-    paths_of,
-)
-from .categories import Decisions, categorical_columns
-from .cells import described
-from .header import wanted_columns
-from .parquet_files import ArrowBatch, Shard, column_names, common_schema
+from .._splits import ALL, is_split_partition
+from .base import Decisions, Places, Rows, Table, choose, first_gap, label_among
 from .text import Position
 
+_MAX_ROWS_AT_ONCE = 1 << 16
+_BYTES_AT_ONCE = 1 << 23
+_BUFFER_BYTES = 1 << 20
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 
-class ClassNames(Converter):
-    """Labels that are text.
+
+def read_parquet(files: Sequence[File], given: Options, where: str) -> Table:
+    spool = Spool()
+    shards = [Shard(file, spool, given.split == ALL) for file in files]
+    shards = [shard for shard in shards if shard.length > 0]
+    names = list(
+        {x: None for own in shards for x in [*own.schema.names, *own.partition]}
+    )
+    if not names:
+        raise ValueError(f"{where} has no rows. Check that it is the right file.")
+    choice = choose(names, label_among(names, given, where), given, where)
+    types = {name: _common_type(shards, name) for name in choice.wanted}
+    label = choice.label or ""
+    has_names = given.classes or any(shard.class_names(label) for shard in shards)
+    numbers = None
+    if has_names and label and pa.types.is_integer(types[label]):
+        numbers = _ClassNumbers(label, shards, given, types[label])
+    for name in choice.wanted:
+        if numbers is None or name != label:
+            _check_lists_of_classes(
+                shards, name, given.classes if name == label else None
+            )
+
+    def batches(wanted: Sequence[str]) -> Iterator[Rows]:
+        for shard in shards:
+            for rows in shard.batches({name: types[name] for name in wanted}):
+                yield rows if numbers is None else numbers.renumbered(shard, rows)
+
+    return Table(
+        where,
+        sum(shard.length for shard in shards),
+        choice,
+        types if numbers is None else types | {label: numbers.type},
+        batches,
+        shards[0].features,
+        numbers and numbers.classes,
+        has_typed_text=True,
+        without_gaps=set.intersection(*(shard.without_gaps for shard in shards)),
+    )
+
+
+class Shard:
+    """One file.
 
     Attributes:
-        classes: After `review`, the name of each class number.
+        file: It is copied once, if it is in a zip.
+        schema: That of its own columns.
+        length: Its number of rows.
+        features: What Hugging Face says of each column.
+        partition: The `key=value` parts of its path.
+        without_gaps: The flat columns whose statistics show no null.
     """
 
-    def __init__(self, name: str, classes: list[str] | None) -> None:
-        super().__init__(name)
-        self.classes = classes
-        self._numbers: dict[str, int] = {}
+    def __init__(self, file: File, spool: Spool, merges_splits: bool) -> None:
+        self.file = file
+        self._read_at, self._size = random_access(file, spool)
+        with self._opened() as opened:
+            self.schema: pa.Schema = opened.schema_arrow
+            self.length: int = opened.metadata.num_rows
+            self.features = _features(self.schema)
+            groups = map(opened.metadata.row_group, range(opened.num_row_groups))
+            row_bytes = 1
+            self.without_gaps = set(self.schema.names)
+            for group in groups:
+                row_bytes = max(
+                    row_bytes, group.total_byte_size // max(group.num_rows, 1)
+                )
+                chunks = map(group.column, range(group.num_columns))
+                self.without_gaps &= {x.path_in_schema for x in chunks if _is_full(x)}
+        self._rows_at_once = min(_BYTES_AT_ONCE // row_bytes + 1, _MAX_ROWS_AT_ONCE)
+        self.partition: dict[str, str | None] = {}
+        for part in file.name.split("/")[:-1]:
+            key, equals, value = map(urllib.parse.unquote, part.partition("="))
+            is_kept = merges_splits or not is_split_partition(key, value)
+            if equals and is_kept and key not in self.schema.names:
+                self.partition[key] = None if value == _NULL_PARTITION else value
 
-    def see(self, array: pa.Array, first: Position) -> None:
-        _check_present(array, first)
-        self._numbers |= dict.fromkeys(plain(array).unique().to_pylist(), 0)
+    def class_names(self, column: str) -> list[str] | None:
+        feature = self.features.get(column)
+        return feature.get("names") if isinstance(feature, dict) else None
 
-    def review(self, decisions: Decisions) -> None:
-        names = sorted(self._numbers)
-        numbers, self.classes = number_classes(names, self.classes)
-        self._numbers = dict(zip(names, numbers, strict=True))
+    def batches(self, types: dict[str, pa.DataType]) -> Iterator[Rows]:
+        """Some columns, in these types."""
+        first = Position(self.file.where, 0, "row")
+        for batch in self._stored(
+            [name for name in types if name not in self.partition]
+        ):
+            columns = {x: self._column(batch, x, kind) for x, kind in types.items()}
+            if len(batch):
+                yield Rows(columns, first.plus)
+            first = first.plus(len(batch))
 
-    def convert(self, array: pa.Array, first: Position) -> Values:
-        return np.array([self._numbers[x] for x in plain(array).to_pylist()], np.int32)
+    def _stored(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self._opened() as opened:
+            for batch in opened.iter_batches(self._rows_at_once, columns=names):
+                batch.validate(full=True)
+                yield batch
+
+    def _column(self, batch: pa.RecordBatch, name: str, kind: pa.DataType) -> pa.Array:
+        if name in self.partition:
+            column = pa.repeat(pa.scalar(self.partition[name], pa.string()), len(batch))
+        else:
+            column = batch[name]
+        if column.type == kind or (_is_ordered(column.type) and _is_ordered(kind)):
+            return column
+        try:
+            return column.cast(kind)
+        except pa.ArrowException as error:
+            raise _other_type(self, name, error) from None
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[parquet.ParquetFile]:
+        source = self.file.path or window(self._read_at, 0, self._size)
+        try:
+            with parquet.ParquetFile(
+                source,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # Spark's. In "ns", far dates wrap
+            ) as opened:
+                yield opened
+        except (MemoryError, PermissionError):
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise DamagedFileError(self.file.where, str(error).strip()) from None
 
 
-class ClassNumbers(Converter):
+def _features(schema: pa.Schema) -> dict[str, object]:
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    for key in ("info", "features"):
+        described = described.get(key) if isinstance(described, dict) else None
+    return described if isinstance(described, dict) else {}
+
+
+def _is_full(chunk: parquet.ColumnChunkMetaData) -> bool:
+    known = chunk.statistics
+    return known is not None and known.has_null_count and known.null_count == 0
+
+
+def _is_ordered(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and kind.ordered
+
+
+def _common_type(shards: Sequence[Shard], name: str) -> pa.DataType:
+    """One that holds the values of every shard."""
+    if all(name in shard.partition for shard in shards):
+        values = [shard.partition[name] or "0" for shard in shards]
+        return pa.int32() if all(map(_WHOLE_NUMBER.fullmatch, values)) else pa.string()
+    for shard in shards:
+        if shard.schema.names.count(name) != 1:
+            raise ValueError(
+                f"{shard.file.where} has no single column {name!r}. Name those that "
+                f"every file has with {option('fields')}."
+            )
+    kinds = [shard.schema.field(name).type for shard in shards]
+    if all(map(_is_ordered, kinds)):
+        return kinds[0]
+    common = pa.schema({name: pa.null()})
+    for shard, kind in zip(shards, kinds, strict=True):
+        own = pa.schema(
+            {name: kind.value_type if pa.types.is_dictionary(kind) else kind}
+        )
+        try:
+            common = pa.unify_schemas([common, own], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise _other_type(shard, name, error) from None
+    return common[0].type
+
+
+def _other_type(shard: Shard, name: str, error: Exception) -> ValueError:
+    return ValueError(
+        f"In {shard.file.where}, column {name!r} is not of the type that it has in the "
+        f"other files: {printable(error)}. Leave it out with {option('fields')}."
+    )
+
+
+class _ClassNumbers:
     """Labels that number the classes of their shard, or else those that were given.
 
     Attributes:
         classes: The name of each class number. By default, in the first shard's order.
+        type: That of the new numbers.
     """
 
     def __init__(
-        self, name: str, classes: list[str] | None, shards: Sequence[Shard]
+        self, name: str, shards: Sequence[Shard], given: Options, kind: pa.DataType
     ) -> None:
-        super().__init__(name)
-        lists = {shard.file.where: shard.class_names(name) for shard in shards}
-        if classes is None:
-            classes = list(next(names for names in lists.values() if names))
-            known = set(classes)
-            later = (
-                x for names in lists.values() for x in names or () if x not in known
+        names = (x for shard in shards for x in shard.class_names(name) or ())
+        self.classes = given.classes or list(dict.fromkeys(names))
+        holds_all = len(self.classes) <= np.iinfo(kind.to_pandas_dtype()).max
+        self.type = kind if holds_all else pa.int32()
+        self._name = name
+        self._given = given
+        self._number_of = {name: number for number, name in enumerate(self.classes)}
+
+    def renumbered(self, shard: Shard, rows: Rows) -> Rows:
+        columns, places = rows
+        if self._name not in columns:
+            return rows
+        if gap := first_gap(columns[self._name], places):
+            raise Decisions(self._given).missing_label(gap)
+        labels = columns[self._name].to_numpy().astype(np.int64)
+        own = shard.class_names(self._name) or []
+        # Names such as "0" and "1" say nothing of what the numbers mean.
+        is_mute = own == list(map(str, range(len(own))))
+        if own != self.classes and not (
+            is_mute and self._number_of.keys().isdisjoint(own)
+        ):
+            labels = self._by_name(labels, own, places)
+        return Rows({**columns, self._name: pa.array(labels, self.type)}, places)
+
+    def _by_name(
+        self, labels: np.ndarray, own: list[str], places: Places
+    ) -> np.ndarray:
+        """A negative number marks a row with no label, and stays."""
+        if labels[row := int(labels.argmax())] >= len(own):
+            raise places(row).error(
+                f"there is no class {labels[row]} among the {len(own)} that the file "
+                "names. Correct the row"
             )
-            classes += dict.fromkeys(later)
-        self.classes = classes
-        self._names = {where: _names(own, classes) for where, own in lists.items()}
-        self._number_of = {name: number for number, name in enumerate(classes)}
-
-    def see(self, array: pa.Array, first: Position) -> None:
-        self.convert(array, first)
-
-    def convert(self, array: pa.Array, first: Position) -> Values:
-        _check_present(array, first)
-        labels = plain(array).to_numpy()
-        names = self._names[first.file]
-        numbers = []
-        for row, label in enumerate(labels.tolist()):
-            if names is not self.classes and label >= len(names):
-                raise first.plus(row).error(
-                    f"there is no class {label} among the {len(names)} that the file "
-                    "names. Correct the row"
-                )
-            # A negative number marks a row with no label.
-            if label < 0 or names is self.classes:
-                numbers.append(label)
-            elif names[label] in self._number_of:
-                numbers.append(self._number_of[names[label]])
-            else:
-                raise first.plus(row).error(
-                    f"the class {names[label]!r} is not among {option('classes')}. Add "
-                    "it, or leave that option out"
-                )
-        holds_all = len(self.classes) - 1 <= np.iinfo(labels.dtype).max
-        return np.array(numbers, labels.dtype if holds_all else np.int32)
-
-
-def _names(own: list[str] | None, classes: list[str]) -> list[str]:
-    """What a shard's numbers mean. Names such as "0" and "1" say nothing of that."""
-    if not own or own == classes:
-        return classes
-    if own == list(map(str, range(len(own)))) and not set(own) & set(classes):
-        return classes
-    return own
-
-
-def _check_present(array: pa.Array, first: Position) -> None:
-    if gap := first_null(array, first):
-        raise gap.error(
-            "the label is missing. Fill it in or remove the row, or keep the column as "
-            f"it is with {options({'label_column': 'none', 'missing': 'nan'})}"
-        )
-
-
-def read_table(files: Sequence[File], given: Options, where: str) -> Stream:
-    spool = Spool()
-    shards = [Shard(file, spool, given.split == ALL) for file in files]
-    shards = [shard for shard in shards if shard.length > 0]
-    if not shards:
-        raise ValueError(f"{where} has no rows. Check that it is the right file.")
-    available = column_names(shards, given.fields)
-    names, label = wanted_columns(available, given, where)
-    if not names:
-        raise ValueError(f"{where} has no columns. Check that it is the right file.")
-    schema = common_schema(shards, names)
-    _, example = next(shards[0].batches(schema))
-    categorical = categorical_columns(given, available, where)
-
-    columns: dict[str, Converter] = {}
-    for field in schema:
-        name = field.name
-        if name == label and (found := _classes(name, example[name], shards, given)):
-            columns[name] = found
-            continue
-        _check_one_list_of_classes(shards, name)
-        if name in categorical:
-            columns[name] = Categorical(name, given)
-        else:
-            feature = shards[0].features.get(name)
-            columns[name] = column_for(field, feature, example[name], given)
-    _survey(shards, schema, columns, given)
-
-    images = [
-        x.name
-        for x in columns.values()
-        if isinstance(x, FileConverter) and x.are_images
-    ]
-    naming = next((x for x in [*images, *names] if paths_of(example[x])), None)
-    fields = ["label" if name == label else name for name in names]
-
-    def records() -> Iterator[Record]:
-        for first, batch in _batches(shards, schema):
-            values = [column.convert(batch[x], first) for x, column in columns.items()]
-            paths = None if naming is None else paths_of(batch[naming])
-            for row, sample in enumerate(zip(*values, strict=True)):
-                path = None if paths is None else paths[row]
-                yield path, dict(zip(fields, sample, strict=True))
-
-    labels = columns.get(label or "")
-    is_classes = isinstance(labels, ClassNames | ClassNumbers)
-    return Stream(
-        records,
-        length=sum(shard.length for shard in shards),
-        classes=labels.classes if is_classes else given.classes,
-        metadata=_metadata(columns),
-        image_fields=["label" if name == label else name for name in images],
-        named=naming is not None,
-    )
-
-
-def _batches(
-    shards: Sequence[Shard], schema: pa.Schema
-) -> Iterator[tuple[Position, ArrowBatch]]:
-    for shard in shards:
-        yield from shard.batches(schema)
-
-
-def _classes(
-    name: str, example: pa.Array, shards: Sequence[Shard], given: Options
-) -> Converter | None:
-    """The label's column, if it holds classes that have names."""
-    kind = plain(example).type
-    if is_text(kind):
-        return ClassNames(name, given.classes)
-    has_names = given.classes or any(shard.class_names(name) for shard in shards)
-    if pa.types.is_integer(kind) and has_names:
-        return ClassNumbers(name, given.classes, shards)
-    for own in _lists_in(shards[0].features.get(name)):
-        if given.classes not in (None, own):
-            raise ValueError(
-                f"In {shards[0].file.where}, the lists in column {name!r} number "
-                "classes of their own, which are not numbered anew. Leave "
-                f"{option('classes')} out."
+        extra = len(self.classes)
+        numbers = np.array([self._number_of.get(name, extra) for name in own])
+        new = np.where(labels < 0, labels, numbers[np.maximum(labels, 0)])
+        if (new == extra).any() and self._given.unknown is None:
+            row = int(new.argmax())
+            raise places(row).error(
+                f"the class {own[labels[row]]!r} is not among those of "
+                f"{self._given.source_of_codes}. Add it, or pass "
+                f"{option('unknown', 'extra')}"
             )
-    return None
+        return new
 
 
-def _check_one_list_of_classes(shards: Sequence[Shard], name: str) -> None:
-    """Only the label is numbered anew, so other columns' lists have to agree."""
+def _check_lists_of_classes(
+    shards: Sequence[Shard], name: str, classes: list[str] | None
+) -> None:
+    """Only single labels are numbered anew, so any other lists have to agree."""
     first = shards[0]
+    lists = _lists_in(first.features.get(name))
+    if classes is not None and any(own != classes for own in lists):
+        raise ValueError(
+            f"In {first.file.where}, the lists in column {name!r} number classes of "
+            f"their own, which are not numbered anew. Leave {option('classes')} out."
+        )
     for shard in shards:
-        if _lists_in(shard.features.get(name)) != _lists_in(first.features.get(name)):
+        if _lists_in(shard.features.get(name)) != lists:
             raise ValueError(
                 f"{first.file.where} and {shard.file.where} have different classes for "
                 f"column {name!r}. Make it the label with "
@@ -226,30 +287,3 @@ def _lists_in(feature: object) -> list[object]:
     if isinstance(feature, list):
         return [names for part in feature for names in _lists_in(part)]
     return []
-
-
-def _survey(
-    shards: Sequence[Shard],
-    schema: pa.Schema,
-    columns: Mapping[str, Converter],
-    given: Options,
-) -> None:
-    surveyed = [field for field in schema if columns[field.name].needs_survey]
-    if surveyed:
-        for first, batch in _batches(shards, pa.schema(surveyed)):
-            for name, array in batch.items():
-                columns[name].see(array, first)
-    decisions = Decisions(given)
-    for column in columns.values():
-        column.review(decisions)
-    decisions.raise_if_any(list(columns))
-
-
-def _metadata(columns: Mapping[str, Converter]) -> dict[str, object]:
-    categories = {}
-    units = {}
-    for name, column in columns.items():
-        if isinstance(column, Categorical):
-            categories[name] = column.categories.vocabulary()
-        units |= column.time_units()
-    return described(categories, units)

@@ -4,7 +4,7 @@ import codecs
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -15,7 +15,7 @@ from .._containers.file import File, pieces
 
 MAX_LINE = 1 << 26  # characters
 
-_LONE_RETURN = re.compile("\r(?!\n)")
+_MARKS = re.compile("(?<![^\r\n])[\ufeff\x1a]+|\x1a\\Z")
 _PIECE_BYTES = 1 << 16
 
 
@@ -37,39 +37,81 @@ class Position(NamedTuple):
         return ValueError(f"{self}: {what}.")
 
 
-def lines(file: File, encoding: str | None) -> Iterator[str]:
-    """Each line with its end, whichever kind that is."""
-    count = 0
-    unfinished: list[str] = []  # the parts of a line that may go on
-    length = 0
+def passages(
+    file: File, encoding: str | None, size: Callable[[], int] = lambda: _PIECE_BYTES
+) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines of about `size()` characters, after their first's number."""
+    number = 1
+    held: list[str] = []
+    length = unfinished = 0
     with file.decompressed() as stream:
         raw = iter(partial(stream.read, _PIECE_BYTES), b"")
         try:
             for text in _decode(raw, encoding):
                 if "\0" in text:
-                    before = _split("".join(unfinished) + text.partition("\0")[0] + "x")
-                    raise _other_encoding(file, count + len(before), encoding)
-                unfinished.append(text)
-                length += len(text)
-                if length > MAX_LINE:
-                    raise Position(file.where, count + 1).error(
-                        f"it has more than {MAX_LINE:,} characters. Check that the "
-                        "file has a row on each line"
+                    before = "".join(held) + text.partition("\0")[0]
+                    raise Position(file.where, number + line_ends(before)).error(
+                        "the text holds a NUL character. Remove it or, if the file is "
+                        f"UTF-16, pass {option('encoding', 'utf-16-le')}"
                     )
-                if "\n" in text or "\r" in text:
-                    # The last line waits, since a "\n" may yet follow its "\r".
-                    *finished, last = _split("".join(unfinished))
-                    unfinished = [last]
-                    length = len(last)
-                    count += len(finished)
-                    yield from finished
+                # A last "\r" waits, since a "\n" may yet follow it.
+                end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+                unfinished = len(text) - end + (0 if end else unfinished)
+                if unfinished > MAX_LINE:
+                    raise too_long(
+                        Position(file.where, number + line_ends("".join(held)))
+                    )
+                length += len(text)
+                if end and length >= size():
+                    passage = "".join([*held, text[:end]])
+                    held, length = [], unfinished
+                    text = text[end:]
+                    yield number, _without_marks(passage)
+                    number += line_ends(passage)
+                held.append(text)
         except UnicodeDecodeError as error:
-            before = "".join(unfinished) + error.object[: error.start].decode("latin-1")
-            number = count + len(_split(before + "x"))
-            raise _other_encoding(file, number, encoding) from None
+            before = "".join(held) + error.object[: error.start].decode("latin-1")
+            raise _other_encoding(file, number + line_ends(before), encoding) from None
         except UnicodeError:  # as for "utf-16" with no byte order mark
             raise _other_encoding(file, 1, encoding) from None
-    yield from _split("".join(unfinished))
+    if last := _without_marks("".join(held)):
+        yield number, last
+
+
+def lines(file: File, encoding: str | None) -> Iterator[str]:
+    """Each line with its end, whichever kind that is."""
+    for _, passage in passages(file, encoding):
+        yield from split_lines(passage)
+
+
+def is_text(file: File, encoding: str | None) -> bool:
+    """Whether it starts as text does."""
+    try:
+        return next(passages(file, encoding), None) is not None
+    except ValueError:
+        return False
+
+
+def split_lines(text: str) -> list[str]:
+    """`str.splitlines` would also split at form feeds and the like."""
+    return io.StringIO(text, newline="").readlines()
+
+
+def line_ends(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns
+
+
+def _without_marks(text: str) -> str:
+    """Files that were joined keep their byte order marks, and DOS marks a file's end."""
+    return _MARKS.sub("", text) if "\ufeff" in text or "\x1a" in text else text
+
+
+def too_long(place: Position) -> ValueError:
+    return place.error(
+        f"it has more than {MAX_LINE:,} characters. Check that the file has a row on "
+        "each line, and that its quotation marks are closed"
+    )
 
 
 def whole_text(file: File, encoding: str | None, at_most: int | None = None) -> str:
@@ -92,14 +134,6 @@ def _decode(raw: Iterator[bytes], encoding: str | None) -> Iterator[str]:
         raw, webencodings.Encoding(codec.name, codec), "strict"
     )
     return cast(Iterator[str], text)
-
-
-def _split(text: str) -> list[str]:
-    """`str.splitlines` would also split at form feeds and the like."""
-    if "\r" in text and _LONE_RETURN.search(text):
-        return io.StringIO(text, newline="").readlines()
-    *finished, last = text.split("\n")  # several times as fast
-    return [line + "\n" for line in finished] + ([last] if last else [])
 
 
 def _other_encoding(file: File, line: int, encoding: str | None) -> ValueError:

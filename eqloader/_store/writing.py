@@ -1,0 +1,240 @@
+"""Writing a store."""
+
+import contextlib
+import operator
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxtyping import PyTree
+from tqdm import tqdm
+
+from .._core.checks import INT32_MAX, flag, sample_count, whole_number
+from .._core.messages import few, warn
+from .._core.skip import Skipped
+from .._sources.base import Source, check_reader
+from .._sources.calls import takes_rng
+from .._sources.meanings import Meanings, as_metadata, changed, joined, of_metadata
+from .._sources.view import SameSamples
+from .._sources.views.converted import converted
+from .._workers.pool import MAX_PROCESSES
+from . import appending, manifest
+from .appending import Description
+from .commit import Draft, commit, lost_race, manifest_to_follow
+from .feed import Block, Feed, column_blocks, prepared
+from .local_draft import LocalDraft
+from .manifest import Contents
+from .parts import StoreParts, opened_parts
+from .places import LocalPlace, Place, place_of
+from .reader import Store
+from .remote.draft import RemoteDraft
+from .stored import copying
+from .table import TableWriter
+
+
+def write(
+    path: str | os.PathLike[str],
+    data: Source | Iterable[PyTree],
+    overwrite: bool = False,
+    metadata: dict[str, Any] | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    names: Iterable[str] | None = None,
+    preprocess: Callable[..., PyTree] | None = None,
+    processes: int = 0,
+    append: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Store:
+    """`write_store`, for a source or for samples."""
+    overwrite = flag("overwrite", overwrite)
+    if flag("append", append) and overwrite:
+        raise ValueError("`append` keeps the samples that `overwrite` drops. Pass one.")
+    if preprocess is not None and not callable(preprocess):
+        raise TypeError(f"`preprocess` must be a function, but is {preprocess!r}.")
+    processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
+    place = place_of(path, storage_options=storage_options)
+    if isinstance(data, Source):
+        check_reader(data, "store" if preprocess is None else "preprocess")
+    # What `preprocess` makes of a field may mean anything.
+    known = _meanings_of(data) if preprocess is None else {}
+    own_metadata = _checked_metadata(metadata, data, known)
+    stated = own_metadata if preprocess is not None else metadata or {}
+    meanings = {**known, **of_metadata(stated, None)}
+    classes = getattr(data, "classes", None) if classes is None else classes
+    meanings = changed(meanings, "", classes=_checked_classes(classes))
+
+    mode = "append" if append else "overwrite" if overwrite else "create"
+    draft = _draft_for(place)
+    found = manifest_to_follow(draft, mode)
+    earlier = _to_append_to(place, draft, found) if append else None
+    first = 0 if earlier is None else manifest.length_of(earlier)
+    expected = operator.length_hint(data)
+    sample_count("The store", first + expected)
+    if earlier is not None and isinstance(data, Source) and preprocess is None:
+        data, meanings = _numbered_as(earlier, data, meanings)
+    description = Description(meanings, own_metadata, metadata or {})
+    description.after(earlier)
+    has_names = names is not None or _has_names(data)
+    if earlier is not None:
+        has_names = appending.has_names(earlier, names is not None, has_names)
+
+    if has_names and names is None:
+        names = data.names
+    with draft.begun(mode), copying():
+        table = TableWriter(draft.folder, names, earlier)
+        items = _items(data, preprocess, processes, first)
+        _fill(table, items, first, expected, Path(place.path).name)
+        part = table.finish()
+        for name, palette in table.palettes.items():
+            meanings = changed(meanings, name, palette=palette)
+        description = description._replace(meanings=meanings)
+
+        def propose(text: bytes | None) -> Contents:
+            if text is None:  # anything may have come to the path meanwhile
+                manifest_to_follow(draft, mode)
+            if text == found:
+                return appending.grown(earlier, table.structure, part, description)
+            if text is None or not append:
+                raise lost_race(
+                    draft.label, "and its samples are not to be lost unseen"
+                )
+            if preprocess is not None and takes_rng(preprocess):
+                raise lost_race(
+                    draft.label, "and has used the seeds of this `preprocess`"
+                )
+            latest = manifest.decode(text, draft.label)
+            try:
+                return appending.grown(latest, table.structure, part, description)
+            except ValueError as error:
+                how = f"and these samples no longer fit: {str(error).rstrip('.')}"
+                raise lost_race(draft.label, how) from None
+
+        contents = commit(draft, propose)
+    _warn_of_skipped(table.skipped)
+    return _as_written(place, contents)
+
+
+def _draft_for(place: Place) -> Draft:
+    if isinstance(place, LocalPlace):
+        return LocalDraft(place.path)
+    if place.server.local_folder is not None:
+        return LocalDraft(place.server.local_folder.resolve())
+    return RemoteDraft(place.server)
+
+
+def _to_append_to(place: Place, draft: Draft, text: bytes | None) -> Contents | None:
+    """The store's manifest. What is left of a damaged store is not built upon.
+
+    Only its newest part is opened, so that the time does not grow with the store.
+    """
+    if text is None:
+        return None
+    contents = manifest.decode(text, place.path)
+    try:
+        if lost := set(manifest.data_folders(contents)) - set(draft.names()):
+            raise manifest.damaged(place.path, f"the folder {min(lost)} is missing")
+        StoreParts(place, contents).open(contents["parts"][-1])
+    except manifest.DamagedStoreError:
+        if draft.manifest_text() == text:  # or else it has just been overwritten
+            raise
+    return contents
+
+
+def _as_written(place: Place, contents: Contents) -> Store:
+    contents = manifest.decode(manifest.encode(contents), place.path)  # its own copy
+    if contents["earlier"]:  # opening many parts would take longer than the append
+        return Store(StoreParts(place, contents))
+    return Store(opened_parts(place, contents))
+
+
+def _has_names(data: object) -> bool:
+    return isinstance(data, Source) and data.names is not None
+
+
+def _checked_metadata(
+    metadata: object, data: object, known: Meanings
+) -> dict[str, Any]:
+    if metadata is None:
+        metadata = data.metadata if isinstance(data, Store) else as_metadata(known)
+    if not isinstance(metadata, dict):
+        raise TypeError(f"`metadata` must be a dict, but is {metadata!r}.")
+    manifest.check_metadata(metadata)
+    return metadata
+
+
+def _checked_classes(classes: Sequence[str] | None) -> tuple[str, ...] | None:
+    if classes is None:
+        return None
+    if not isinstance(classes, str):
+        classes = tuple(classes)
+        if all(isinstance(name, str) for name in classes):
+            return classes
+    raise TypeError(f"`classes` must be a list of strings, not {few(classes)}.")
+
+
+def _meanings_of(data: object) -> Meanings:
+    """Those of the numbers that are stored."""
+    if isinstance(data, Feed):
+        return data._meanings()
+    found = data._info.meanings if isinstance(data, Source) else {}
+    for name, own in found.items():
+        is_text = own.given in ("text", "unordered text")  # and stored as that
+        categories = None if is_text else own.categories
+        found = changed(found, name, given=None, categories=categories)
+    return found
+
+
+def _numbered_as(
+    earlier: Contents, data: Source, meanings: Meanings
+) -> tuple[Source, Meanings]:
+    """The new samples, renumbered where the store has other numbers for their names."""
+    fields = appending.scalars(earlier)
+    whole = joined(manifest.meanings_of(earlier), meanings, fields)
+    return converted(SameSamples(data, meanings=meanings), whole, fields), whole
+
+
+def _items(
+    data: Source | Iterable[PyTree],
+    preprocess: Callable[..., PyTree] | None,
+    processes: int,
+    first: int,
+) -> Generator[PyTree | Block | Skipped, None, None]:
+    """The samples of `data`, in the form that is quickest to write."""
+    is_source = isinstance(data, Source)
+    if preprocess is not None or (is_source and not data._info.is_plain):
+        yield from prepared(data, preprocess, processes, first)
+    elif is_source:
+        yield from column_blocks(data)
+    elif isinstance(data, Feed):
+        yield from data._to_store()
+    else:
+        yield from data
+
+
+def _fill(
+    table: TableWriter,
+    items: Generator[PyTree, None, None],
+    first: int,
+    total: int,
+    name: str,
+) -> None:
+    """Add all the items, with a progress bar if there is a terminal."""
+    title = f"Writing {name}"
+    with (
+        tqdm(desc=title, total=total or None, unit=" samples", disable=None) as bar,
+        contextlib.closing(items),
+    ):
+        for item in items:
+            bar.update(table.add(item))
+            if first + table.length > INT32_MAX:
+                sample_count("The store", first + table.length)
+
+
+def _warn_of_skipped(skipped: Mapping[int, Skipped]) -> None:
+    if skipped:
+        index, first = next(iter(skipped.items()))
+        warn(
+            f"The store leaves out the samples {few(skipped)}, so later ones "
+            f"have moved up. {first.message(index)}"
+        )

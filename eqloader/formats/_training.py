@@ -1,0 +1,114 @@
+"""Reading a split so that it agrees with the training split that lies beside it."""
+
+import dataclasses
+import os
+import warnings
+from pathlib import Path
+
+from .._core.messages import option
+from .._sources.arrangement import split_kind
+from .._sources.base import Source
+from ._containers.file import Tree, file_on_disk, folder_tree
+from ._download import Download
+from ._layouts.base import Layout
+from ._options import Like
+from ._splits import ALL, is_training_twin
+from ._stream import Stream
+
+_AGREED = ("categories", "time_units")
+
+
+def read_as_training_is(
+    download: Download, layout: Layout
+) -> tuple[Download, Source | Stream]:
+    """The samples, and the download that has the account of them."""
+    given = download.given
+    if layout.lists_classes or given.like is not None or given.split == ALL:
+        return download, layout.read(download)
+    others = list(download.account.other_splits)
+    data = failure = None
+    try:
+        data = layout.read(download)
+    except ValueError as error:  # a test set may lack the labels, or a class
+        failure = error
+    has_codes = isinstance(data, Stream) and _has_codes(data, download)
+    has_columns = isinstance(data, Stream) and "columns" in data.metadata
+    training = (
+        _training(download, layout) if failure or has_codes or has_columns else None
+    )
+    theirs = None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they are about that split
+            theirs = training and layout.read(training)
+    except ValueError as error:
+        if has_codes:
+            raise ValueError(
+                f"{download.where} has to be numbered as its training split is, which "
+                f"could not be read. Pack that first, and name its store in "
+                f"{option('classes')}. {error}"
+            ) from None
+    if not isinstance(theirs, Stream) or _agree(data, theirs):
+        if data is None:
+            raise failure or AssertionError
+        return download, data
+    like = Like.of(theirs.metadata, theirs.types, is_binding=False)
+    classes = given.classes or (theirs.classes and list(theirs.classes))
+    again = Download(
+        download.tree, dataclasses.replace(given, like=like, classes=classes)
+    )
+    again.account.other_splits = others
+    data = layout.read(again)
+    again.account.notes.append("numbered as the training split is")
+    return again, data
+
+
+def _has_codes(stream: Stream, download: Download) -> bool:
+    has_classes = stream.classes is not None and download.given.classes is None
+    return has_classes or any(key in stream.metadata for key in _AGREED)
+
+
+def _agree(ours: Source | Stream | None, theirs: Stream) -> bool:
+    if not isinstance(ours, Stream):
+        return False
+    keys = (*_AGREED, "columns")
+    has_same = all(ours.metadata.get(key) == theirs.metadata.get(key) for key in keys)
+    return has_same and (ours.classes, ours.types) == (theirs.classes, theirs.types)
+
+
+def _training(download: Download, layout: Layout) -> Download | None:
+    """The training split: among the files, or beside those that the user named."""
+    given = download.given
+    if "missing" in layout.options:
+        given = dataclasses.replace(given, missing="nan")
+    account = download.account
+    if "train" in map(split_kind, account.splits):
+        return None
+    for name in account.other_splits:
+        if split_kind(name) == "train":
+            return Download(download.tree, dataclasses.replace(given, split=name))
+    tree = None if download.images else _beside(download.tree)
+    return tree and Download(tree, dataclasses.replace(given, split=None))
+
+
+def _beside(tree: Tree) -> Tree | None:
+    """The files that are named as these are, but for the split."""
+    path = tree.root or (tree.files[0].path if tree.files else None)
+    if path is None:
+        return None
+    path = Path(os.path.abspath(path))
+    for own in [path] if tree.root else [path, path.parent]:
+        if split_kind(own.name) is None:
+            continue
+        twins = [
+            x
+            for x in sorted(own.parent.iterdir())
+            if is_training_twin(x.name, own.name)
+        ]
+        if twins and twins[0].is_dir() and (tree.root or len(tree.files) > 1):
+            return folder_tree(twins[0], str(twins[0]))
+        files = [twin / path.relative_to(own) for twin in twins]
+        found = [
+            file_on_disk(file.parent, file.name) for file in files if file.is_file()
+        ]
+        return Tree(found[0].where, found, is_named=True) if found else None
+    return None
