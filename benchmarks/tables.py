@@ -121,7 +121,9 @@ def to_feather(name, paths):
         "mixed.jsonl": read_json,
     }[name]
     saved = paths.scratch / "mixed.feather"
-    return once_an_epoch(lambda: feather.write_feather(read(paths.scratch / name), saved))
+    return once_an_epoch(
+        lambda: feather.write_feather(read(paths.scratch / name), saved)
+    )
 
 
 def _case(title, name, peer, write, **options):

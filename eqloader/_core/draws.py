@@ -7,12 +7,14 @@ worker. So code runs in the background, and is watched, for as long as it draws 
 
 import os
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
+from . import pool as pools
 from .generators import Generators, generators_of
 from .pool import Outcome, Pool
 
@@ -24,10 +26,40 @@ Reseed = Callable[[Sequence[int]], None] | None
 _ANY_SEED = (1, 2, 3)
 _MOST_PATIENCE = 256  # chunks
 _TRIAL_SECONDS = 2.0  # that a caller waits for code that has not drawn so far
-_alone = [threading.RLock()]
+_POLL_SECONDS = 0.05
+_SHARE_FOR_LOOKING = 0.1  # of the code's time
+_QUICK_LOOK_SECONDS = 5e-4
 
+
+class _Gate:
+    """Lets one loader at a time run users' code, which may share anything."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._holder: Pool | None = None
+
+    @contextmanager
+    def passed(self, pool: Pool) -> Iterator[None]:
+        if pool.is_nested or pools.is_in_user_code():  # the outer call has the gate
+            yield
+            return
+        last_wanted = time.monotonic()
+        while not (lock := self._lock).acquire(timeout=_POLL_SECONDS):
+            pool.raise_if_stopped()
+            if self._holder is None or not self._holder.stopped:
+                last_wanted = time.monotonic()
+            elif time.monotonic() - last_wanted > pools.PATIENCE:
+                self.__init__()  # the thread of a closed run is stuck, and left behind
+        try:
+            self._holder = pool
+            yield
+        finally:
+            lock.release()
+
+
+_gate = _Gate()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _alone.insert(0, threading.RLock()))
+    os.register_at_fork(after_in_child=_gate.__init__)
 
 
 class Draws:
@@ -36,15 +68,24 @@ class Draws:
     Args:
         owners: Gives the user's datasets and functions.
         name: It sets these draws apart from other code's, for the same seed.
+        thread_safe: Whether other loaders' code may run meanwhile.
     """
 
-    def __init__(self, owners: Callable[[], Sequence[object]], name: str) -> None:
-        self._is_known = False  # whether it has been tried
-        self._trial: threading.Event | None = None  # for a caller that stands by
+    def __init__(
+        self,
+        owners: Callable[[], Sequence[object]],
+        name: str,
+        thread_safe: bool = False,
+    ) -> None:
         self._owners = owners
         self._name = name
+        self._thread_safe = thread_safe
         self._generators: Generators | None = None
+        self._look_seconds = 0.0
         self._drawn: frozenset[str] = frozenset()
+        self._is_known = False  # whether the code has been tried
+        self._trial: threading.Event | None = None  # for a caller that stands by
+        self._is_queued = False  # whether it waits at the gate
         # After a false alarm, so many chunks are not tried in the background.
         self._patience = 1
         self._wait = 0
@@ -68,25 +109,32 @@ class Draws:
         if not generators or not all(own.is_global for own in generators.values()):
             yield
             return
-        with _alone[0], _lent(generators, frozenset()) as touched:
+        with _lent(generators, frozenset()) as touched:
             marks = _marks(generators, frozenset())
             self._trial = trial = threading.Event()
-            yield
-            while not trial.wait(_TRIAL_SECONDS) and _moved(generators, marks):
-                pass
-            touched |= _moved(generators, marks)
+            try:
+                yield
+                while not trial.wait(_TRIAL_SECONDS):
+                    if not (self._is_queued or _moved(generators, marks)):
+                        break
+            finally:
+                touched |= _moved(generators, marks)
             self._drawn |= touched
 
     def run(self, attempt: Callable[[Reseed], T], pool: Pool) -> T:
         """What `attempt` gives. It is repeated if it drew numbers without a seed."""
+        exactly = partial(self._exactly, attempt, pool)
         if pool.by_consumer is None:
-            return self._exactly(attempt)
+            return exactly()
         trial, self._trial = self._trial, None
         if self.needs_consumer or not (self._is_known or trial):
             self._wait = max(self._wait - 1, 0)
-            return pool.by_consumer(partial(self._exactly, attempt))
+            return pool.by_consumer(exactly)
         try:
-            outcome = self._tried(attempt, is_alone=False)
+            self._is_queued = True
+            with nullcontext() if self._thread_safe else _gate.passed(pool):
+                self._is_queued = False
+                outcome = self._tried(attempt, is_alone=False)
         finally:
             if trial is not None:
                 trial.set()
@@ -95,22 +143,24 @@ class Draws:
             return outcome.result()
         self._wait = self._patience  # it may have been the user's own loop that drew
         self._patience = min(2 * self._patience, _MOST_PATIENCE)
-        return pool.by_consumer(partial(self._exactly, attempt))
+        return pool.by_consumer(exactly)
 
-    def _exactly(self, attempt: Callable[[Reseed], T]) -> T:
-        with _alone[0]:
-            while (outcome := self._tried(attempt, is_alone=True)) is None:
-                pass
+    def _exactly(self, attempt: Callable[[Reseed], T], pool: Pool) -> T:
+        with _gate.passed(pool):
+            outcome = self._tried(attempt, is_alone=True)
+            while outcome is None:
+                outcome = self._tried(attempt, is_alone=True, may_look=False)
         self._is_known = True
         return outcome.result()
 
     def _tried(
-        self, attempt: Callable[[Reseed], T], is_alone: bool
+        self, attempt: Callable[[Reseed], T], is_alone: bool, may_look: bool = True
     ) -> Outcome[T] | None:
         """The outcome of one attempt, or `None` if there were draws without a seed."""
         is_first = self._generators is None
         generators = self._generators or self._look()
         drawn = self._drawn & generators.keys() if is_alone else frozenset()
+        start = time.perf_counter()
         with _lent(generators, drawn) if is_alone else nullcontext(set()) as touched:
             marks = _marks(generators, drawn)
             reseed = self._reseed(generators, drawn) if drawn else None
@@ -121,12 +171,16 @@ class Draws:
                 touched |= moved
         if is_alone:
             self._drawn |= moved
-        # Code may make its generators, or import torch, when it is first called.
-        has_more = is_first and self._look().keys() != generators.keys()
+        # Code may make a generator, or import torch, when it first needs one.
+        spare = _SHARE_FOR_LOOKING * (time.perf_counter() - start) + _QUICK_LOOK_SECONDS
+        looks = may_look and (is_first or self._look_seconds < spare)
+        has_more = looks and not self._look().keys() <= generators.keys()
         return None if moved or has_more else outcome
 
     def _look(self) -> Generators:
+        start = time.thread_time()
         self._generators = found = generators_of(self._owners())
+        self._look_seconds = time.thread_time() - start
         return found
 
     def _reseed(self, generators: Generators, drawn: Set[str]) -> Reseed:
@@ -154,10 +208,10 @@ def _moved(generators: Generators, marks: dict[str, object]) -> set[str]:
 def _lent(generators: Generators, drawn: Set[str]) -> Iterator[set[str]]:
     """Yields the places of the generators that are put back at the end, to add to."""
     saved = {place: own.save() for place, own in generators.items()}
-    held = {place for place, own in generators.items() if not own.is_global}
-    touched = {*held, *drawn}
+    counters = {place for place, own in generators.items() if own.is_counter}
+    touched = {*counters, *drawn}
     try:
-        for place in held:  # or one that is reset to where it stands would seem idle
+        for place in counters:  # or one that is set to where it stands would seem idle
             generators[place].seed(_ANY_SEED)
         yield touched
     finally:

@@ -1,15 +1,19 @@
 """Finding the random generators that users' code can reach, and handling them alike."""
 
+import collections
 import contextlib
 import ctypes
 import functools
+import gc
+import importlib
+import itertools
 import pickle
 import random
 import sys
 import sysconfig
 import types
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +25,10 @@ _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]) + "/",
 )
-_ATOMS = (str, bytes, int, float, type(None), np.ndarray, np.generic, types.ModuleType)
-_MANY = 64  # items, from which a collection is judged by its first
+_ATOMS = (str, bytes, int, float, type(None), np.generic, types.ModuleType)
+_COLLECTIONS = (dict, list, tuple, collections.deque, np.ndarray)
+_CACHE = type(functools.cache(len))
+_MANY = 64  # last items, by which, with the first, a long collection is judged
 _DEEPEST = 100
 _TWISTER_BYTES = 4 * 625  # its words, and its place among them
 
@@ -32,6 +38,7 @@ class Generator(NamedTuple):
 
     Attributes:
         mark: Quickly gives a value that changes with every draw.
+        is_counter: Whether its holder may set it for each sample, as Grain does.
     """
 
     save: Callable[[], Any]
@@ -39,9 +46,25 @@ class Generator(NamedTuple):
     seed: Callable[[Seed], object]
     mark: Callable[[], object]
     is_global: bool = False
+    is_counter: bool = False
 
 
 Generators = dict[str, Generator]
+
+
+def global_generators() -> dict[str, object]:
+    """The objects behind `random.random`, `np.random.rand` and `torch.rand`."""
+    found = {
+        "random": vars(random)["seed"].__self__,
+        "numpy": vars(np.random)["rand"].__self__,
+    }
+    torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    return found if torch is None else found | {"torch": torch}
+
+
+def global_generator(name: str) -> object:
+    importlib.import_module(name)
+    return global_generators()[name]
 
 
 def generators_of(owners: Sequence[object]) -> Generators:
@@ -50,6 +73,7 @@ def generators_of(owners: Sequence[object]) -> Generators:
     The keys say where each was found, and are the same in a worker process.
     """
     numpy: Any = np.random
+    shared = global_generators()
     found = {
         "random": _of_python(random),
         "numpy": Generator(
@@ -59,44 +83,65 @@ def generators_of(owners: Sequence[object]) -> Generators:
             lambda: _mark(numpy.get_bit_generator()),
         ),
     }
-    seen: dict[int, object] = {
-        id(own): own
-        for own in (vars(random)["seed"].__self__, vars(numpy)["rand"].__self__)
-    }
-    if (
-        torch := getattr(sys.modules.get("torch"), "default_generator", None)
-    ) is not None:
-        found["torch"] = _of_torch(torch)
-        seen[id(torch)] = torch
+    if "torch" in shared:
+        found["torch"] = _of_torch(shared["torch"])
     found = {name: own._replace(is_global=True) for name, own in found.items()}
-    found.update(_within(list(owners), "", seen))
+    seen = {id(own): own for own in shared.values()}
+    for number, owner in enumerate(owners):
+        _search(owner, f"/{number}", seen, found)
     return found
 
 
-def _within(
-    value: Any, place: str, seen: dict[int, object]
-) -> Iterator[tuple[str, Generator]]:
-    if id(value) in seen or issubclass(type(value), _ATOMS):
+def _search(value: Any, place: str, seen: dict[int, object], found: Generators) -> None:
+    kind = type(value)
+    if id(value) in seen or _is_atom(value):
         return
     seen[id(value)] = value
     if (generator := _as_generator(value)) is not None:
-        yield place, generator
-    elif place.count("/") < _DEEPEST:
-        for name, part in _parts(value):
-            yield from _within(part, f"{place}/{name}", seen)
+        found[place] = generator
+        return
+    if place.count("/") >= _DEEPEST:
+        return
+    for name, part in _parts(value):
+        _search(part, f"{place}/{name}", seen, found)
+    if not issubclass(kind, _COLLECTIONS):
+        return
+    # Items count from the end, where a pool such as Grain's keeps the one in use.
+    items = dict.values(value) if issubclass(kind, dict) else value
+    items = value.ravel() if issubclass(kind, np.ndarray) else items
+    count = len(found)
+    for number, item in enumerate(_last_ones(items, _MANY)):
+        _search(item, f"{place}/{number}", seen, found)
+    if len(items) > _MANY:
+        _search(next(iter(items)), f"{place}/{len(items) - 1}", seen, found)
+        for number, item in enumerate(
+            _last_ones(items, None) if len(found) > count else ()
+        ):
+            _search(item, f"{place}/{number}", seen, found)
+
+
+def _last_ones(items: Any, most: int | None) -> list[object]:
+    return list(itertools.islice(reversed(items), most))
+
+
+def _is_atom(value: Any) -> bool:
+    if issubclass(type(value), np.ndarray):
+        return not value.dtype.hasobject
+    return issubclass(type(value), _ATOMS)
 
 
 def _parts(value: Any) -> Iterator[tuple[object, object]]:
-    """All that `value` holds or names, in an order that pickling keeps."""
+    """All that `value` names, and its attributes, in an order that pickling keeps."""
     kind = type(value)
     if issubclass(kind, type):
-        if _is_users(value.__module__):
+        if _is_users(str(value.__module__)):
             yield from _by_name(vars(value))
             yield "bases", value.__bases__
     elif kind is types.FunctionType:
-        yield "defaults", (value.__defaults__, value.__kwdefaults__)
+        yield "defaults", value.__defaults__
+        yield "keywords", value.__kwdefaults__
         yield "closure", value.__closure__
-        if _is_users(value.__globals__.get("__name__")):
+        if _is_users(str(value.__globals__.get("__name__"))):
             yield from _named(value.__globals__, _names_in(value.__code__))
     elif kind is types.CellType:
         with contextlib.suppress(ValueError):  # its variable has no value yet
@@ -108,22 +153,14 @@ def _parts(value: Any) -> Iterator[tuple[object, object]]:
         yield "call", (value.func, value.args, value.keywords)
     elif kind in (staticmethod, classmethod, property):
         yield "function", value.fget if kind is property else value.__func__
-    else:
-        if issubclass(kind, dict | list | tuple):
-            yield from _items(value)
+    elif kind is _CACHE:  # what it has returned is in no attribute
+        yield "function", value.__wrapped__
+        yield "results", [x for x in gc.get_referents(value) if type(x) is dict][:1]
+    elif kind not in _COLLECTIONS:
         state: Any = object.__getstate__(value)
         for attributes in state if isinstance(state, tuple) else [state]:
             yield from _by_name(attributes or {})
         yield "class", kind
-
-
-def _items(collection: dict | list | tuple) -> Iterable[tuple[object, object]]:
-    """Counted from the end, where a pool such as Grain's keeps the one in use."""
-    is_dict = isinstance(collection, dict)
-    items = dict.values(collection) if is_dict else collection
-    if len(items) > _MANY and not any(_within(next(iter(items)), "", {})):
-        return ()
-    return enumerate(reversed(list(items)))
 
 
 def _by_name(attributes: Mapping[Any, object]) -> list[tuple[str, object]]:
@@ -147,11 +184,12 @@ def _named(scope: dict[str, Any], names: set[str]) -> Iterator[tuple[str, object
             yield name, value
 
 
-def _is_users(module: object) -> bool:
+@functools.lru_cache(1024)
+def _is_users(module: str) -> bool:
     """Whether a module is neither Python's nor an installed library's."""
-    if str(module).partition(".")[0] in sys.stdlib_module_names:
+    if module.partition(".")[0] in sys.stdlib_module_names:
         return False
-    file = getattr(sys.modules.get(str(module)), "__file__", None) or ""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
     return not (file.startswith(_LIBRARIES) or "site-packages" in file)
 
 
@@ -172,6 +210,7 @@ def _as_generator(value: Any) -> Generator | None:
             restore,
             lambda seed: restore(type(bits)(seed).state),
             lambda: _mark(bits),
+            is_counter=isinstance(bits, np.random.Philox),
         )
     if (kind.__module__, kind.__name__) == ("torch._C", "Generator"):
         return _of_torch(value)

@@ -61,6 +61,10 @@ def user_code() -> Iterator[None]:
             _in_user_code.discard(me)
 
 
+def is_in_user_code() -> bool:
+    return threading.get_ident() in _in_user_code
+
+
 def close_at_exit(owner: _Closeable) -> None:
     """Have `owner` stop its threads at exit, if it is still alive then."""
     _open.add(owner)
@@ -109,8 +113,10 @@ class Pool(Protocol):
     Attributes:
         by_consumer: Has the thread that takes the batches do some work, when it next
             waits for one. It is `None` where all the work is that thread's anyway.
+        is_nested: Whether its run was started by users' code, within another run.
     """
 
+    is_nested: bool
     by_consumer: Callable[[Callable[[], Any]], Any] | None
 
     @property
@@ -145,6 +151,7 @@ class ThreadPool:
 
     def __init__(self, size: int, context: Context = contextlib.nullcontext) -> None:
         self.size = size
+        self.is_nested = is_in_user_code()
         self.by_consumer: Callable[[Callable[[], Any]], Any] | None = None
         self.threads: list[threading.Thread] = []
         self._context = context

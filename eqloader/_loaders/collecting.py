@@ -17,6 +17,7 @@ from .._core.messages import few, warn
 from .._sources import columns
 from .._sources.base import Source
 from .._sources.columns import Ragged
+from .._sources.snapshots import snapshot
 from .._store.feed import Block
 from .._store.reader import Store, open_store
 from .agreement import everyones
@@ -95,11 +96,17 @@ def _outputs(
         result = function(batch)
         if not jax.tree.leaves(result):
             raise TypeError(f"The function of `collect` gave {result!r}, not arrays.")
-        previous, waiting = waiting, (indices, placement.whole(result))
+        result = jax.tree.map(_held, placement.whole(result))
+        previous, waiting = waiting, (indices, result)
         if previous is not None:
             yield _real_rows(*previous)
     if waiting is not None:
         yield _real_rows(*waiting)
+
+
+def _held(output: object) -> object:
+    """The function may fill the same buffer of NumPy's again."""
+    return output if isinstance(output, jax.Array) else snapshot(output)
 
 
 def _real_rows(indices: jax.Array, result: PyTree) -> _Rows:
@@ -113,7 +120,8 @@ def _real_rows(indices: jax.Array, result: PyTree) -> _Rows:
         if array.shape[:1] != on_host.shape:
             raise ValueError(
                 f"`collect` needs an output for each of the {len(on_host)} rows, but "
-                f"{describe(name_of(path))} has the shape {array.shape}."
+                f"{describe(name_of(path))} has the shape {array.shape}. A list is a "
+                "pytree: to make one array of it, use `np.array`."
             )
         return array[real]
 

@@ -17,7 +17,7 @@ from .._order.keys import HostKey
 from .._sources.base import Indices, Lengths, Request, Source
 from .._sources.view import PADDING, Route, View, batch_indices
 from .segments import RowMaker, Segments, counted_within
-from .survey import FieldNames, surveyed
+from .survey import FieldNames, refuse_draws, surveyed
 
 _AT_ONCE = 1 << 18  # documents
 _DOCUMENTS_TAG = 0
@@ -269,6 +269,7 @@ class PackedRows(View):
         too_long: str,
         key: HostKey | None,
     ) -> None:
+        refuse_draws(documents)
         survey, (lengths,) = surveyed(documents, sequences, smallest=[1])
         _check_lengths(lengths, length, may_cut=too_long != "raise")
         self._plan = PackingPlan(

@@ -6,11 +6,13 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from .._core.draws import Draws
 from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, is_within
 from .._core.messages import few
 from .._core.pool import SERIAL
 from .._sources.base import (
     FOR_BATCH,
+    WHOLE_AT_ONCE,
     Indices,
     Lengths,
     Request,
@@ -110,6 +112,21 @@ class Survey(NamedTuple):
 
     def meanings(self) -> Meanings:
         return regiven(self.source._info.meanings, dict.fromkeys(get_args(Given)))
+
+
+def refuse_draws(documents: Source) -> None:
+    """A document is read again for its length and for each piece, so it has to stay."""
+    if not documents._code() or not len(documents):
+        return
+    draws = Draws(documents._code, "survey")
+    request = FOR_BATCH.at(np.arange(min(len(documents), WHOLE_AT_ONCE)))
+    draws.run(lambda _: documents._samples(request, SERIAL), SERIAL)
+    if draws.needs_consumer:
+        raise ValueError(
+            "The code that makes the documents draws random numbers, so their pieces "
+            "would not fit together. Draw in the loader's `preprocess`, or write the "
+            "documents to a store first."
+        )
 
 
 def surveyed(

@@ -16,8 +16,9 @@ from .._sources.cuts import Cuts
 from .._sources.gather import slide
 from .._sources.meanings import regiven
 from .._sources.view import PADDING, Route, View, batch_indices
+from .._sources.views.mapped import Mapped
 from .segments import RowMaker, Segments, counted_within
-from .survey import FieldNames, Sides, surveyed
+from .survey import FieldNames, Sides, refuse_draws, surveyed
 
 Corners = Int[np.ndarray, "*rows axes"]
 
@@ -131,6 +132,13 @@ def report_too_short(
         )
 
 
+def _is_long_table(source: Source) -> bool:
+    """Whether its samples are consecutive rows of plain arrays."""
+    if isinstance(source, Mapped):
+        return _is_long_table(source._parents[0])
+    return source._info.is_plain and getattr(source, "_is_stretch", True)
+
+
 class RowWindows(Windows):
     """The windows that lie within one run of equal `groups`, or within all the rows."""
 
@@ -144,7 +152,7 @@ class RowWindows(Windows):
         groups: str | int | ArrayLike | None,
     ) -> None:
         info = table._info
-        is_long = info.is_plain and getattr(table, "_is_stretch", True)
+        is_long = _is_long_table(table)
         is_ragged = any(None in kind.shape for kind in jax.tree.leaves(info.types))
         if is_ragged or (groups is None and not is_long):
             raise _not_arrays()
@@ -169,7 +177,7 @@ class RowWindows(Windows):
         super().__init__(
             [table],
             types=jax.tree.map(self._lengthened, info.types),
-            meanings=regiven(info.meanings, dict.fromkeys(["lists", "list", "array"])),
+            meanings=regiven(info.meanings, dict.fromkeys(["lists"])),
             facts=[self._first_rows, length, *self._grid.facts()],
         )
 
@@ -230,6 +238,7 @@ class WindowsAcross(Windows):
     def __init__(
         self, data: Source, sequences: FieldNames | None, length: int, stride: int
     ) -> None:
+        refuse_draws(data)
         survey, (lengths,) = surveyed(data, sequences, smallest=[1])
         self._maker = RowMaker(survey, length, max_segments=None)
         self._offsets = np.zeros(len(lengths) + 1, np.int64)

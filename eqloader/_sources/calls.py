@@ -186,12 +186,15 @@ def check_returned(name: str, samples: Sequence[PyTree], request: Request) -> No
 
 def takes_rng(function: Callable[..., PyTree], by_any_name: bool = False) -> bool:
     """Whether it has a parameter `rng` or, with `by_any_name`, has `**kwargs`."""
-    try:  # a torch module passes all on to its `forward`
-        own = inspect.signature(getattr(function, "forward", function)).parameters
+    try:
+        own = inspect.signature(function, follow_wrapped=False).parameters
     except (TypeError, ValueError):  # some compiled functions do not say
         return False
-    takes_any = any(one.kind is one.VAR_KEYWORD for one in own.values())
-    return "rng" in own or (by_any_name and takes_any)
+    if "rng" in own or not any(one.kind is one.VAR_KEYWORD for one in own.values()):
+        return "rng" in own
+    # A decorator passes all on to what it wraps, and a torch module to its `forward`.
+    inner = getattr(function, "__wrapped__", getattr(function, "forward", None))
+    return by_any_name if inner is None else takes_rng(inner, by_any_name)
 
 
 def preprocessed(

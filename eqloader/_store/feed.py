@@ -15,7 +15,7 @@ from jaxtyping import PyTree, UInt32
 
 from .._core.draws import Draws, Reseed
 from .._core.fields import Fields
-from .._core.pool import SERIAL, ThreadPool
+from .._core.pool import SERIAL, ThreadPool, user_code
 from .._order.numpy_generators import default_rngs
 from .._sources import columns
 from .._sources.base import Request, Source
@@ -241,6 +241,7 @@ class _Work:
             nbytes += size
         return samples, nbytes
 
+    @user_code()
     def _made(self, piece: _Piece) -> tuple[Sequence[PyTree], int]:
         first, given = piece
         count = given if isinstance(given, int) else len(given)

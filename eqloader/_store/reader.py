@@ -180,7 +180,7 @@ def _selected(parts: StoreParts, selections: _Selections) -> Store:
 
 
 def temporary_store(write: Callable[[Path], object]) -> Store:
-    """The store that `write` makes. Its files go with the last thing that reads them."""
+    """The store that `write` makes. Its files go with their last reader."""
     folder = Path(tempfile.mkdtemp(prefix="eqloader-"))
     place = place_of(folder / "store")
     weakref.finalize(place, _remove, folder, os.getpid())

@@ -79,7 +79,7 @@ def write(
     if earlier is not None:
         has_names = appending.has_names(earlier, names is not None, has_names)
 
-    if has_names and names is None:
+    if has_names and names is None and isinstance(data, Source):
         names = data.names
     with draft.begun(mode), copying():
         table = TableWriter(draft.folder, names, earlier)

@@ -16,6 +16,7 @@ import cloudpickle
 import equinox as eqx
 import jax
 
+from .._core.generators import global_generator, global_generators
 from .reopening import Reopener
 
 Reduced = tuple[Any, ...]  # what `__reduce__` returns
@@ -142,6 +143,7 @@ class _JobPickler(cloudpickle.Pickler):
         self.classes: dict[int, type] = {}
         self.last_kind = "object"
         self._reopener = Reopener()
+        self._generators = {id(own): name for name, own in global_generators().items()}
         self._importable: dict[str, bool] = {}
 
     def reducer_override(self, obj: Any) -> Any:
@@ -149,6 +151,10 @@ class _JobPickler(cloudpickle.Pickler):
             return self._reduce_code(obj)
         kind = type(obj)
         self.last_kind = kind.__name__
+        if (name := self._generators.get(id(obj))) is not None:
+            return global_generator, (
+                name,
+            )  # as `from random import uniform` holds one
         if kind is functools.cached_property:
             return reduce_cached_property(obj)
         if kind is CACHED_FUNCTION and not self._has_a_name(obj):

@@ -198,12 +198,13 @@ def pack_and_report(
         )
     if stream is not None:
         return _write(stream, dest, overwrite, skip_broken, storing), reading
+    assert isinstance(data, Source)
     metadata = None if reading.download is None else reading.download.metadata
     return write(dest, data, overwrite, metadata), reading
 
 
 def open_files(path: Path, options: dict[str, Any]) -> Source:
-    """`as_source`, for files that need `read`. A table is parsed into a temporary store."""
+    """`as_source`, for files that need `read`. A table gets a temporary store."""
     data, layout, _ = start_reading(path, **options)
     if isinstance(data, Source):
         return data

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from downloads import zipped
 from helpers import encode, photo
 
 import eqloader as eql
@@ -20,6 +21,7 @@ def folder(tmp_path_factory):
     files = {f"digits/{n}/a.jpg": jpeg for n in (1, 2, 10)}
     files["flat/a.jpg"] = jpeg
     files |= {f"splits/{split}/cat/a.jpg": jpeg for split in ("train", "val")}
+    files["flat.zip"] = zipped({"a.jpg": jpeg})
     files["broken/cat/a.jpg"] = b""
     files["doubtful.csv"] = b"label;a\n1;1,234"
     files["header.csv"] = b"kind,400\ncat,1\ncat,3"
@@ -39,9 +41,9 @@ CASES = [
     (lambda: eql.as_source("splits"), "`formats.pack`", "`eqloader pack`"),
     (lambda: formats.read("splits"), "`split='all'`", "`--split all`"),
     (
-        lambda: eql.as_source(Path("header.csv")),
-        "`formats.pack('header.csv', dest)`",
-        "`eqloader pack header.csv STORE`",
+        lambda: eql.as_source(Path("flat.zip")),
+        "`formats.pack('flat.zip', dest)`",
+        "`eqloader pack flat.zip STORE`",
     ),
     (
         lambda: formats.read("digits"),
@@ -53,8 +55,8 @@ CASES = [
     (lambda: formats.read("header.csv"), "`label_column=`", "`--label-column`"),
     (
         lambda: formats.read("header.csv", label_column=0),
-        "`label_column='kind'`",
-        "`--label-column kind`",
+        "`header=False`",
+        "`--no-header`",
     ),
     (lambda: formats.read("x.npy", split="test"), "`split=`", "`--split`"),
     (lambda: formats.pack("broken", "new"), "`skip_broken=True`", "`--skip-broken`"),

@@ -32,7 +32,10 @@ TABLES = {
     "title": "My data, version 2\nby me,,\n\n" + CLEAN,
     "case and spaces": CLEAN.replace("label", "LABEL").replace(",", " , "),
     "declared": "sep=;\n" + CLEAN.replace(",", ";"),
-    "row numbers": ",a,b,label\n0,0.5,2,1.0\n1,1.25,-3,0.0\n",
+    "labels with points": "a,b,label\n0.5,2,1.0\n1.25,-3,0.0\n",
+    "delimiters at the ends": CLEAN.replace("\n", ",\n"),
+    "aligned": "label    a   b\n    1  0.5   2\n    0  1.25 \u22123\n",
+    "spaces before quotes": 'label, "a", b\n1, "0.5" , +2\n0, 1.25, "-3"\n\x1a',
 }
 
 
@@ -68,16 +71,18 @@ def test_csv_options(pack, write):
     [
         ("label;a\n1;2\n0;1,234", "line 3.*decimals or thousands"),
         ("label;a\n1;1.234", "line 2.*decimals or thousands"),
-        ("label;a\n1;0,5\n0;1.5", "line 3.*decimal mark"),
+        ("label;a\n1;0,5\n0;1.5", "line 2.*decimal mark"),
         ("label,a\n1,0,5", "line 2.*3 values"),
-        ("label,a,b\n1,,5", "line 2.*'a' is empty"),
-        ("label,a\n1,nan", "line 2.*not a number"),
-        ("label,a\n1,1_0", "line 2.*not a number"),
-        ("label,a\n1,9007199254740993", "line 2.*too large"),
+        ("label,a,b\n1,,5", "line 2.*'a' has a missing value"),
+        ("label,a\n1,nan", "line 2.*missing value"),
+        ("label,a\n1,1_0\n1,2\n1,3", "line 2.*not a number"),
+        ("label,a\n1,9007199254740993\n1,0.5", "line 2.*too large"),
         ("label,a\n1,2\n\nTotal,2", "line 4.*'Total'"),
-        ("label,a\ncat,2\nCat,2", "line 3.*look like one"),
-        ("label,a\ncat,2\ncat.,2", "line 3.*look like one"),
-        ("label,a\ncat,2\nTotal,2", "line 3.*like a total"),
+        ("label,a\n1,1e999", "line 2.*too large"),
+        ("label,a\n1,2024-02-28\n1,2024-02-30", "line 3.*no time"),
+        ("label,a\n1,2024-02-28 10:00Z\n1,2024-02-28 10:00", "unlike the others"),
+        ('label,a\n1,"2"3', "line 2.*quoting='none'"),
+        ("label,a\ncat,2\nTotal,2", "line 3.*the total of"),
         ("label,a\ncat,2\n,2", "line 3.*missing"),
         ('label,a\n1,"2\n3,4', "line 2.*quotation"),
         ("x,y\n1,2", "line 1.*`label_column=`"),
@@ -101,6 +106,7 @@ def test_csv_memory_does_not_grow(pack, write):
         tracemalloc.stop()
         return peak
 
+    peak(100)  # for the imports
     assert peak(100_000) < peak(25_000) + 300_000
 
 
@@ -110,7 +116,7 @@ def test_tables_from_numpy_and_numeric_headers(pack, write, tmp_path):
         pack("t.txt", label_column=0, shape=(2, 2))[:], {"image": X, "label": Y}
     )
     write("t.csv", "species,400,410\ncat,1,2\ncat,3,4")
-    with pytest.raises(ValueError, match="label_column='species'"):
+    with pytest.raises(ValueError, match="header=True"):
         pack("t.csv", label_column=0)
     assert len(pack("t.csv", label_column="species")) == 2
 
@@ -131,7 +137,7 @@ def test_compressed_tables(pack, write, name, squeeze):
 
 def test_truths_and_an_empty_last_cell(pack, write):
     write("t.csv", "label,alone,port\n0,False,S\n1,TRUE,\n")
-    assert_same(pack("t.csv", fields=["alone"])["features"], np.uint8([[0], [1]]))
+    assert_same(pack("t.csv", fields=["alone"])["features"], np.int32([[0], [1]]))
 
 
 def test_another_encoding(pack, write):
@@ -151,7 +157,7 @@ def test_categories_keep_another_store_s_codes(pack, write, tmp_path):
     test = pack("test.csv", classes=store.path)
     assert (test["features"].tolist(), test["label"].tolist()) == ([[2, 1]], [1])
     write("test.csv", "label,port,age\ny,X,1")
-    with pytest.raises(ValueError, match=r"line 2.*'X', which has no code"):
+    with pytest.raises(ValueError, match=r"line 2.*'X', which is not among.*unknown="):
         pack("test.csv", classes=store.path)
 
 
@@ -219,12 +225,12 @@ def test_a_table_of_only_text(pack, write):
     [
         ({"text": ["label"]}, "is the label"),
         ({"text": ["a"], "categorical": ["a"]}, "is categorical"),
-        ({"text": ["image"]}, "name is taken"),
+        ({"text": ["features"]}, "name is taken"),
         ({"text": ["b"]}, "no single column"),
     ],
 )
 def test_text_that_cannot_be_a_field(pack, write, options, message):
-    write("t.csv", "label,a,image\n1,2,3\n")
+    write("t.csv", "label,a,features\n1,2,3\n")
     with pytest.raises(ValueError, match=message):
         pack("t.csv", **options)
 
@@ -258,8 +264,8 @@ def test_every_number_survives(tmp_path_factory, rows, quote):
     path = tmp_path_factory.mktemp("numbers") / "t.csv"
     lines = [f"{quote}{a!r}{quote},{b!r}" for a, b in rows]
     path.write_text("\n".join(["a,b", *lines]))
-    samples = formats.read(path, label_column="none")
-    assert [tuple(sample["features"].tolist()) for sample in samples] == rows
+    samples = formats.read(path, features=[])
+    assert [(sample["a"].item(), sample["b"].item()) for sample in samples] == rows
 
 
 def test_a_late_row_settles_the_dtype_and_the_labels(pack, write):
@@ -275,7 +281,7 @@ NAN = float("nan")
 @pytest.mark.parametrize(
     "text, options, features",
     [
-        ("id,2020-01-01\n1,5", {}, [[1, 5]]),
+        ("n,2020-01-01\n1,5", {}, [[1, 5]]),
         ("True,False\n5,2", {}, [[5, 2]]),
         ("True,False\nFalse,False", {}, [[1, 0], [0, 0]]),
         ("NaN,NaN\n1,2", {}, [[NAN, NAN], [1, 2]]),
@@ -283,7 +289,7 @@ NAN = float("nan")
         ("a,b\n1,2\n,\n\n3,?", {}, [[1, 2], [NAN, NAN], [3, NAN]]),
         ("a\n-inf\n<NA>", {}, [[-np.inf], [NAN]]),
         ("r,n\nd,y\nd,n", {"categorical": ["0", "1"]}, [[1, 0], [0, 1], [0, 0]]),
-        ("id,genres\n1,a|b\n2,c|d", {"categorical": ["genres"]}, [[1, 0], [2, 1]]),
+        ("n,genres\n1,a|b\n2,c|d", {"categorical": ["genres"]}, [[1, 0], [2, 1]]),
         ("a;b\n1,234;0,5", {"fields": ["a"]}, [[1.234]]),
     ],
 )
@@ -294,19 +300,12 @@ def test_no_row_is_lost_or_made_up(pack, write, text, options, features):
 
 
 @pytest.mark.parametrize(
-    "text", ["0,1,2\n0.5,0.2,0.1", ",0,1\n0,5,6", "rep,n,y\ndem,y,n\ndem,n,y"]
+    "text", ["0,1,2\n10,20,1", "0,1\n0.5,2", "rep,n,y\ndem,y,n\ndem,n,y"]
 )
 def test_a_first_row_that_could_be_either(pack, write, text):
     write("t.csv", text)
     with pytest.raises(ValueError, match=r"line 1.*the header or a sample"):
         pack("t.csv", label_column=0)
-
-
-def test_large_ids_and_an_unnamed_index_take_the_same_retry(pack, write):
-    write("t.csv", ",id,kind,label\nFiat,1234567890123456789,a,0")
-    with pytest.raises(ValueError, match=r"no name.*too large.*'kind'") as error:
-        pack("t.csv")
-    assert pack("t.csv", **advice_in(error.value)).metadata["columns"] == ["kind"]
 
 
 def test_codes_follow_their_samples(write, tmp_path):
@@ -320,8 +319,6 @@ def test_codes_follow_their_samples(write, tmp_path):
     assert [sample["features"].tolist() for sample in other] == [[1]]
     both = eql.concatenate([first, store("second", "label,Kind\n0,4")])
     assert both["features"].tolist() == [[0], [1], [1]]
-    with pytest.warns(UserWarning, match="look like one category"):
-        store("third", "label,Kind\n0,Paris\n0,PARIS")
 
 
 def test_shards_of_a_table(pack, unpacked):

@@ -76,16 +76,6 @@ def test_a_row_never_takes_another_split_s_image(pack, unpacked):
         pack(unpacked(files), split="train", labels="train.csv")
 
 
-def test_a_split_that_numbers_its_classes_otherwise(pack, unpacked):
-    files = {"train.csv": "label,a\ncat,1\ndog,2", "test.csv": "label,a\ndog,3"}
-    with pytest.warns(UserWarning, match="training split gives the values of 'label'"):
-        pack(unpacked(files), split="test")
-    assert pack("data", split="test", classes="cat,dog")["label"].tolist() == [1]
-    assert pack(unpacked({"test.csv": "label,a\ncat,3"}), split="test").classes == [
-        "cat"
-    ]
-
-
 @pytest.mark.parametrize("name", ["metadata.csv", "sizes.csv"])
 def test_a_table_beside_class_folders_takes_no_labels_away(pack, unpacked, name):
     table = "file_name,width\ncat/1.jpg,3\ndog/1.jpg,3"

@@ -42,7 +42,7 @@ def test_label_files(pack, write, flat, name):
         ("a.jpg,1\nc.jpg,1", "line 2.*no image 'c.jpg'"),
         ("c.jpg,1\na.jpg,1", "line 1.*no image 'c.jpg'"),
         ("a.jpg,1\nA.jpg,2", "line 2.*line 1 already"),
-        ("a.jpg,1\nb.jpg,", "line 2.*label is missing"),
+        ("a.jpg,1\nb.jpg,", "line 2.*missing"),
         ("a.jpg,1,2", "line 1.*`label_column=`"),
         ("1\n2\n3", "names none"),
     ],
@@ -83,7 +83,9 @@ def test_columns_become_fields(pack, write, flat):
         "é.jpg,0,0,true,1,3,1970-01-01,\n"
     )
     labels = write("l.csv", text)
-    with pytest.raises(ValueError, match=r"line 3.*'weight' is empty.*missing='nan'"):
+    with pytest.raises(
+        ValueError, match=r"line 3.*'weight' has a missing.*missing='nan'"
+    ):
         pack("flat", labels=labels)
     store = pack("flat", labels=labels, missing="nan")
     assert_same(

@@ -75,3 +75,12 @@ def test_mistakes():
         load(ragged=eql.Pad(4))
     with pytest.raises(ValueError, match="Pass one"):
         eql.Dataloader(WORDS, 4, collate_size=2)
+
+
+def test_torch_s_own():
+    torch = pytest.importorskip("torch")
+    pairs = [(np.ones(3), n) for n in range(4)]
+    batch = eql.Dataloader(pairs, 4, collate=torch.utils.data.default_collate).batch(
+        None, 0
+    )
+    assert batch.data[0].shape == (4, 3) and batch.data[1].tolist() == [0, 1, 2, 3]

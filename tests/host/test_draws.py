@@ -1,5 +1,8 @@
 """Users' code gets draws that follow from the sample's key, from any generator."""
 
+import collections
+import functools
+import logging
 import random
 import threading
 import time
@@ -47,6 +50,11 @@ class Slotted:
         return first
 
 
+def cached():
+    own = functools.cache(lambda: np.random.default_rng())
+    return lambda: own().random()
+
+
 DRAWS = {
     "random": lambda: lambda: random.random(),
     "numpy": lambda: lambda: np.random.randn(),
@@ -57,6 +65,10 @@ DRAWS = {
     "torch's own": held_by_torch,
     "made on first use": Lazy,
     "in slots": Slotted,
+    "in a cache": cached,
+    "in a deque": lambda: partial(
+        lambda own: own[0].random(), collections.deque([random.Random()])
+    ),
 }
 
 
@@ -202,3 +214,51 @@ def test_many_generators_at_once_are_numpy_s():
         assert ours.bit_generator.state == theirs.bit_generator.state
         for _ in range(2):
             assert ours.spawn(1)[0].random() == theirs.spawn(1)[0].random()
+
+
+@pytest.mark.slow
+def test_functions_of_the_global_generators_in_workers(key):
+    def noisy(index, first=random.uniform, second=np.random.rand):
+        return first(0, 1) + second()
+
+    one, two = (
+        eql.Dataloader(np.arange(4), 4, preprocess=noisy, processes=n) for n in (0, 1)
+    )
+    assert values(one(key)) == values(two(key))
+
+
+def test_objects_that_refer_to_each_other(key):
+    dataset = Noisy(random.random)
+    dataset.log = logging.getLogger("noisy")
+    dataset.records = [Noisy(dataset) for _ in range(200)]
+    assert len(set(values(eql.Dataloader(dataset, 4)(key)))) == 12
+
+
+def test_a_generator_that_is_made_late(key):
+    def load(**options):
+        parts = [Noisy(lambda: 0.0), Noisy(Lazy())]
+        return eql.Dataloader(eql.concatenate(parts), 4, shuffle=False, **options)
+
+    assert values(load()(key))[16:] == values(load()(key, start=4))
+
+
+def test_lazy_set_up_draws_from_the_user_s_own_seed(key):
+    own = np.random.default_rng(42)
+    order = functools.cache(lambda: own.permutation(8))
+    loader = eql.Dataloader(
+        np.arange(8), 8, shuffle=False, preprocess=lambda n: order()[n]
+    )
+    assert values(loader(key)) == np.random.default_rng(42).permutation(8).tolist()
+
+
+def test_a_loader_within_code_that_draws(key):
+    inner = eql.Dataloader(Logged(4), 4)
+    dataset = Noisy(lambda: random.random() + sum(values(inner())), 2)
+    assert all(6 < value < 7 for value in values(eql.Dataloader(dataset, 2)(key)))
+
+
+def test_documents_that_draw_are_not_cut():
+    documents = eql.map([np.arange(4)] * 3, np.random.permutation)
+    for cut in (eql.pack_sequences, partial(eql.windows, across=True)):
+        with pytest.raises(ValueError, match="would not fit together"):
+            cut(documents, 5)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial, wraps
 
 import numpy as np
 import pytest
@@ -60,8 +61,8 @@ def test_one_call_at_a_time_also_across_loaders(way):
 
     def load():
         if way == "map":
-            return eql.Dataloader(eql.map(np.arange(32), function), 4)
-        return eql.Dataloader(np.arange(32), 4, preprocess=function)
+            return eql.Dataloader(eql.map(np.arange(32), partial(function)), 4)
+        return eql.Dataloader(np.arange(32), 4, preprocess=partial(function))
 
     for first, second in zip(load()(), load()(), strict=True):
         assert first.data.tolist() == second.data.tolist() == first.indices.tolist()
@@ -83,3 +84,13 @@ def test_torch_s_modules_and_conjugated_tensors():
 
     assert eql.Dataloader(data, 2, preprocess=First()).batch(None, 0).data[1] == -2j
     assert eql.Dataloader(data, 2).batch(None, 0).data[0].tolist() == [-1j, -2j]
+
+
+def test_rng_goes_by_the_outermost_signature(key):
+    def plain(number):
+        return number
+
+    drawing = wraps(plain)(lambda number, *, rng: rng.integers(1, 2) + number)
+    passing = wraps(plain)(lambda *args, **options: plain(*args, **options))
+    for function, wanted in ((drawing, 6), (passing, 5)):
+        assert eql.Dataloader([5], 1, preprocess=function).batch(key, 0).data == wanted

@@ -111,3 +111,11 @@ def test_shuffle_true_needs_a_key(Loader):
     ):
         with pytest.raises(ValueError, match="`shuffle=True` needs a key"):
             call()
+
+
+def test_a_function_that_refills_a_buffer():
+    buffer = np.zeros(4, int)
+    outputs = eql.Dataloader(np.arange(10), 4).collect(
+        lambda b: np.add(np.asarray(b.data), 0, out=buffer)
+    )
+    assert outputs.tolist() == list(range(10))

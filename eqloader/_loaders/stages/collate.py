@@ -1,5 +1,6 @@
 """The stage that calls a user's `collate` on each run of rows."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from ..._core.batch import Padded
 from ..._core.checks import whole_number
 from ..._core.chunk import Chunk, Stage
 from ..._core.draws import Draws, Reseed
@@ -49,7 +51,7 @@ class Collate(Stage):
         self._thread_safe = thread_safe
         self._calls = Calls(function, "collating")
         self._first: dict[str, str] | None = None  # the type of each field
-        self._draws = Draws(partial(code_of, None, function), "collate")
+        self._draws = Draws(partial(code_of, None, function), "collate", thread_safe)
 
     def try_padding(self, rows: int) -> None:
         """Fail now, if the function would at the end of an epoch with such padding."""
@@ -94,11 +96,17 @@ class Collate(Stage):
         try:
             with blame("collating", indices):
                 # The function may change its samples, and be called again.
-                result = snapshot(self._function(list(map(snapshot, samples))))
+                result = self._function(list(map(snapshot, samples)))
+                if isinstance(result, list) and any(
+                    getattr(x, "ndim", 0) for x in result
+                ):
+                    result = tuple(result)  # as torch's `default_collate` gives tuples
+                result = snapshot(result)
                 if result is None:
                     raise TypeError("`collate` returned None, and not arrays.")
                 fields = Fields.of(result)
-                return fields.with_values(map(_as_array, fields.values)).tree()
+                arrays = itertools.starmap(_as_array, fields.items())
+                return fields.with_values(arrays).tree()
         except Exception as error:
             if not samples:
                 error.add_note(_EMPTY)
@@ -117,12 +125,17 @@ class Collate(Stage):
                 )
 
 
-def _as_array(value: object) -> object:
-    return value if isinstance(value, tuple) else columns.to_array(value)  # `Padded`
+def _as_array(name: str, value: object) -> object:
+    try:
+        return value if isinstance(value, Padded) else columns.to_array(value)
+    except ValueError as error:
+        raise ValueError(
+            f"`collate` gave no array for {describe(name)}: {error}."
+        ) from None
 
 
 def _in_words(value: PyTree) -> str:
-    array = value[0] if isinstance(value, tuple) else value
+    array = value[0] if isinstance(value, Padded) else value
     return f"{array.dtype} with shape {array.shape}"
 
 

@@ -72,7 +72,9 @@ class MakeSamples(Stage):
         self._calls = Calls(preprocess, "preprocessing")
         self._for_results = pattern._replace(reader="batch" if packs else "preprocess")
         self._buffers = Buffers()
-        self.draws = Draws(partial(code_of, source, preprocess), "sample")
+        self.draws = Draws(
+            partial(code_of, source, preprocess), "sample", pattern.thread_safe
+        )
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         return self.draws.run(partial(self._attempt, chunk, pool), pool)

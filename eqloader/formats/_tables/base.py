@@ -3,8 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute
@@ -17,7 +16,6 @@ from .text import Position
 
 compute: Any = pyarrow.compute  # its functions are made on import, unseen by pyright
 
-T = TypeVar("T")
 Places = Callable[[int], Position]  # that of each row. It may take a pass to find.
 Place = Callable[[], Position]
 
@@ -102,15 +100,6 @@ class Kept:
             nulls, *arrays = batch.columns
             found = dict(zip(batch.schema.names[1:], arrays, strict=True))
             yield Rows({name: found.get(name, nulls) for name in names}, places)
-
-
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """The next item is made while one is used. Arrow and files release the GIL."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
 
 
 def first_where(flags: pa.Array, places: Places) -> Place | None:
@@ -268,8 +257,8 @@ class Decisions:
         """The other complaints may show the cause, such as a row of units."""
         self.add(place, "the label is missing")
         return ValueError(
-            f"{self._listed()}. Fill the label in or remove the row, or read its column "
-            f"like any other with {option('label_column', 'none')}."
+            f"{self._listed()}. Fill the label in or remove the row, or read its "
+            f"column like any other with {option('label_column', 'none')}."
         )
 
     def raise_if_any(self, columns: Sequence[str]) -> None:

@@ -270,7 +270,7 @@ class Codes(Scalars):
 
 
 class Labels(Codes):
-    """With `may_be_numbers`, labels that are all whole stay so, unless they are names."""
+    """With `may_be_numbers`, labels that are all whole stay so, unless listed."""
 
     def __init__(self, name: str, given: Options, may_be_numbers: bool) -> None:
         super().__init__(name, given, given.classes)
@@ -371,7 +371,7 @@ class Texts(Converter):
 
 
 class AsJson(Converter):
-    """Any other nesting of numbers, text and nulls. With no `kind`, it is JSON's text."""
+    """Any other nesting of numbers, text and nulls. With no `kind`, it is encoded."""
 
     def __init__(self, name: str, given: Options, kind: pa.DataType | None) -> None:
         super().__init__(name, given)

@@ -17,7 +17,7 @@ import pyarrow.csv
 from ..._core.messages import few, option
 from .._containers.file import File
 from .._options import Options
-from .base import EXACT_LIMIT, Places, compute, one_ahead
+from .base import EXACT_LIMIT, Places, compute
 from .spelling import farthest, is_time
 from .text import MAX_LINE, Position, line_ends, lines, passages, too_long
 
@@ -56,8 +56,9 @@ class Row(NamedTuple):
     def filled(self, width: int) -> list[str]:
         """Exactly `width` cells, if the row has that many and any more are blank."""
         if not len(self.cells) <= width <= self.width:
+            shown = few(cell[:20] for cell in self.cells)
             raise self.place.error(
-                f"the row {few(cell[:20] for cell in self.cells)} has {len(self.cells)} values, and the table "
+                f"the row {shown} has {len(self.cells)} values, and the table "
                 f"{width} columns. Correct the row, or remove it"
             )
         return self.cells + [""] * (width - len(self.cells))
@@ -160,8 +161,7 @@ class DelimitedFile:
         def wanted() -> int:  # it doubles while a row is unfinished
             return size + len(rest)
 
-        texts = passages(self.file, self._encoding, wanted)
-        for start, text in one_ahead(texts) if size else texts:
+        for start, text in passages(self.file, self._encoding, wanted):
             if start < first_line:
                 skipped = itertools.islice(_LINE.finditer(text), first_line - start)
                 text = text[max(match.end() for match in skipped) :]
@@ -246,7 +246,7 @@ class DelimitedFile:
         return True
 
     def _is_regular(self, text: str) -> bool:
-        """Whether each cell is quoted, or starts with no mark and has no space around."""
+        """Whether each cell is quoted, or has neither a first mark nor edge spaces."""
         mark = rf"\x{{{ord(self.delimiter):x}}}"
         edge = rf"[^{mark}\s\p{{Z}}"
         # In a TSV file, a quoted cell with a tab may hold other rows.
@@ -315,7 +315,7 @@ class DelimitedFile:
 
 @functools.cache
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
-    """Its groups are a quoted cell, a bare one, and the end of the row if it follows."""
+    """Its groups are a quoted cell, a bare one, and any end of the row after it."""
     if delimiter == " ":
         return re.compile(
             rf'[ \t]*+(?:{_QUOTED}|([^"\s]\S*+))(?:[ \t]*+({_END})|[ \t])'

@@ -1,6 +1,7 @@
 """From a `Table` to fields: one pass to settle their kinds, and one for the values."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..._sources.columns import Ragged, owned
 from ..._store.feed import Block, Json
 from .._options import Options
 from .._stream import Record, Stream
-from .base import Decisions, Rows, Table, one_ahead
+from .base import Decisions, Rows, Table
 from .converters import (
     AsJson,
     Codes,
@@ -125,7 +126,7 @@ class TableFields:
                 self._converters[name].see(array, places)
 
     def _dtype_of_stack(self, decisions: Decisions) -> np.dtype:
-        """The first that holds every value. Only pixels may be narrow enough to wrap."""
+        """The first that holds every value. Only pixels get one that wraps."""
         columns = list(self._stacked.values())
         is_pixels = self._given.shape is not None
         theirs = self._given.dtype_of("image" if is_pixels else "features")
@@ -187,7 +188,7 @@ class TableFields:
         return self._table.batches(self._table.choice.wanted)
 
     def values(self, rows: Rows | None = None) -> dict[str, Sequence[object]]:
-        """Each field's values in some rows or in all, as a `Stream`'s records have them."""
+        """Each field's values in some rows or in all, as records have them."""
         found: dict[str, list[object]] = {}
         for own in self._batches() if rows is None else [rows]:
             for name, column in self._columns(own).items():
@@ -227,10 +228,13 @@ class TableFields:
                 values = self.values(rows)
                 paths = None if naming is None else paths_of(rows.columns[naming])
                 for row, sample in enumerate(zip(*values.values(), strict=True)):
-                    yield paths and paths[row], dict(zip(values, sample, strict=True))
+                    yield (
+                        paths[row] if paths else None,
+                        dict(zip(values, sample, strict=True)),
+                    )
 
         def blocks() -> Iterator[Block]:
-            return one_ahead(
+            return _one_ahead(
                 Block(self._columns(rows), len(next(iter(rows.columns.values()))))
                 for rows in self._batches()
             )
@@ -251,6 +255,15 @@ class TableFields:
             blocks=None if images or naming else blocks,
             types=types,
         )
+
+
+def _one_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """The next is made while one is written. Arrow and files release the GIL."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = thread.submit(next, blocks, None)
+            yield block
 
 
 def _side_by_side(columns: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From JSON's objects to a `Table`. What no type of Arrow's holds exactly stays JSON."""
+"""From JSON's objects to a `Table`. What no type holds exactly stays JSON."""
 
 import collections
 import contextlib

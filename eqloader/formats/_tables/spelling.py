@@ -214,7 +214,7 @@ class Spelling:
         return _only(compute.invert(are_gaps), cells)
 
     def _if_plain(self, cells: pa.Array, places: Places) -> pa.Array | None:
-        """The values, if all are numbers or all are ISO's times, as Arrow reads them."""
+        """The values, if Arrow reads all as numbers, or all as ISO's times."""
         first = _first(cells.is_valid(), cells, places)
         if first is None:
             return pa.nulls(len(cells))

@@ -103,7 +103,7 @@ def line_ends(text: str) -> int:
 
 
 def _without_marks(text: str) -> str:
-    """Files that were joined keep their byte order marks, and DOS marks a file's end."""
+    """Joined files keep their byte order marks, and DOS marks a file's end."""
     return _MARKS.sub("", text) if "\ufeff" in text or "\x1a" in text else text
 
 

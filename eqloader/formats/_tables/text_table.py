@@ -128,7 +128,7 @@ class Cells:
             self._kept.add(own, length, places)
 
     def _first_pass(self, name: str, cells: pa.Array, places: Places) -> pa.Array:
-        """Labels and categories are few, so from here on only the distinct ones count."""
+        """Labels and categories are few, so only the distinct ones are read."""
         spelling = self._spellings.get(name)
         if name not in self._coded and name != self._choice.label:
             return cells if spelling is None else spelling.first_pass(cells, places)

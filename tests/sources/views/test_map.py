@@ -124,3 +124,8 @@ def test_moments_need_bounded_memory():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert mean.tolist() == [1, 2, 3] and not std.any() and peak < 60e6
+
+
+def test_windows_of_mapped_rows():
+    rows = eql.map(np.arange(6), lambda column: 2 * column, batched=True)
+    assert eql.windows(rows, 4, 2)[:].tolist() == [[0, 2, 4, 6], [4, 6, 8, 10]]
