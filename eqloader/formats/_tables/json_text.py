@@ -45,8 +45,8 @@ def has_lines(file: File, encoding: str | None) -> bool:
     if file.suffix == ".json" and _is_one_document(file, encoding):
         raise ValueError(
             f"{file.where} holds one object, and not one for each sample. Save a "
-            "sample on each line of a .jsonl file, as `to_json(orient='records', lines=True)` "
-            "does."
+            "sample on each line of a .jsonl file, as "
+            "`to_json(orient='records', lines=True)` does."
         )
     return True
 
