@@ -6,6 +6,7 @@ import struct
 import tarfile
 import zipfile
 
+import h5py
 import numpy as np
 import pyarrow as pa
 from helpers import encode, photo
@@ -61,6 +62,12 @@ CONTAINERS = {
 
 def npy(array):
     np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def hdf5(arrays):
+    with h5py.File(file := io.BytesIO(), "w") as whole:
+        whole.update(arrays)
     return file.getvalue()
 
 
@@ -178,11 +185,21 @@ DATASETS = {
         "annotations/instances_train2017.json": coco_json([0, 1]),
         "annotations/instances_val2017.json": coco_json([2]),
     },
+    "yolo": {
+        **_pictures("images/train/", [0, 1]),
+        **_pictures("images/val/", [2]),
+        "labels/train/0.txt": "1 0.5 0.5 0.5 0.2\n",
+        "labels/val/2.txt": "0 0.5 0.5 1 1\n",
+        "data.yaml": "path: ../x\ntrain: images/train\nval: images/val\n"
+        "names:\n  0: no\n  1: yes\n",
+    },
+    "hdf5": {
+        "all.h5": hdf5({"train/x": _DIGITS[:2], "val/x": _DIGITS[2:], "version": 2})
+    },
     "cifar": {
-        "data_batch_1.bin": cifar_rows([1]),
-        "data_batch_2.bin": cifar_rows([0]),
-        "test_batch.bin": cifar_rows([2]),
-        "batches.meta.txt": "plane\ncar\nbird\n\n",
+        "train.bin": cifar_rows([0, 1], [0, 0]),
+        "test.bin": cifar_rows([0, 2]),
+        "fine_label_names.txt": "plane\ncar\nbird\n\n",
         "readme.html": "<a>",
     },
     "idx": {

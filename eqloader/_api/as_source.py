@@ -1,6 +1,5 @@
 """Turning what users have into a `Source`: an object, or a path."""
 
-import contextlib
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -10,12 +9,11 @@ from numpy.typing import DTypeLike
 
 from .._core.checks import local_path, one_of
 from .._core.urls import is_url
-from .._sources.adapters.folders import NotInPlaceError
 from .._sources.adapters.foreign import Data
 from .._sources.base import Source
 from .._sources.columns import is_numeric
 from .._sources.view import with_lists
-from .._store.opening import open_in_place, wrap
+from .._store.opening import needs_no_layout, open_in_place, wrap
 from .._store.reader import open_store
 
 
@@ -39,17 +37,17 @@ def as_source(
         data: An array or memmap; a dict or tuple of columns; a pandas, Arrow or Polars
             table; an h5py, Zarr, TensorStore or xarray array or group; a Hugging Face
             dataset; any object with `__len__` and `__getitem__`; or the path of a
-            store, a `.npy` or `.npz` file, a folder from mmap-ninja, Zarr or
-            `save_to_disk`, or a folder of images, flat or with a folder for each class.
+            store, a folder from mmap-ninja, Zarr or `save_to_disk`, or anything that
+            `eqloader pack` reads.
             A pattern of `.npy` or `.bin` files gives a sample for each file, and
             Megatron's `.bin` and `.idx` pairs give one for each document. A store may
-            be at a URL. A CSV, JSON Lines or Parquet table is parsed once, into
+            be at a URL. Tables, WebDataset and compressed tars are read once, into
             temporary files.
         lists: How your code gets a column that holds lists of numbers: as a `"list"`,
             or as an `"array"`, which is quicker. By default `preprocess`, `map` and
             `collate` get lists, and indexing gives arrays.
         dtype: What the numbers are, in raw files that have no header to say so.
-        **options: For a path, those of `formats.read`, such as `features` or `classes`.
+        **options: For a path, those of `formats.read`, such as `split` or `files`.
 
     Returns:
         A source of the same samples, or `data` itself if it is one already.
@@ -58,7 +56,7 @@ def as_source(
         TypeError: If samples cannot be read from `data` by index.
         FileNotFoundError: If nothing is at the path.
         ValueError: If columns differ in length or have missing values, or if the files
-            at the path are damaged or cannot be read in place.
+            at the path are damaged or could be read in two ways.
     """
     one_of("lists", lists, "array", "list", None)
     is_path = isinstance(data, str | os.PathLike) and not is_url(data)
@@ -79,9 +77,8 @@ def as_source(
 
 
 def _at_path(path: Path, dtype: DTypeLike | None, options: dict[str, Any]) -> Source:
-    if not options:
-        with contextlib.suppress(NotInPlaceError):
-            return open_in_place(path, None if dtype is None else np.dtype(dtype))
+    if dtype is not None or (not options and needs_no_layout(path)):
+        return open_in_place(path, None if dtype is None else np.dtype(dtype))
     from ..formats._pack import open_files  # it imports pyarrow
 
     return open_files(path, options)

@@ -42,6 +42,12 @@ def pack(
         Text,
         Option(help="The images' table, COCO JSON, or folder of label maps or XML."),
     ] = None,
+    files: Annotated[
+        list[str] | None,
+        Option(
+            help="Where a field's files are, as 'image={split}/{id}.jpg'. Repeat it."
+        ),
+    ] = None,
     classes: Annotated[
         Text,
         Option(help="The classes in order: a store, a file with one a line, or a,b,c."),
@@ -91,6 +97,9 @@ def pack(
     unknown: Annotated[
         Text, Option(help="With 'extra', values that training lacks get one more code.")
     ] = None,
+    sizes: Annotated[
+        Text, Option(help="Whether boxes fit the 'stated' or the 'actual' image size.")
+    ] = None,
     short_side: Annotated[
         int | None, Option(min=1, help="Shrink larger images to this short side.")
     ] = None,
@@ -108,6 +117,8 @@ def pack(
     options = {
         "layout": layout,
         "labels": labels,
+        "files": _parse_templates(files),
+        "sizes": sizes,
         "classes": classes,
         "label_column": label_column,
         "fields": _parse_names(fields),
@@ -135,6 +146,16 @@ def _parse_names(text: str | None) -> list[str] | None:
     if text is None:
         return None
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+
+
+def _parse_templates(texts: list[str] | None) -> dict[str, str] | None:
+    templates = {}
+    for text in texts or ():
+        field, _, template = text.partition("=")
+        if field in templates:
+            raise ValueError(f"`--files` names {field!r} twice. Give it one template.")
+        templates[field] = template
+    return templates or None
 
 
 def _parse_shape(text: str | None) -> list[int] | None:

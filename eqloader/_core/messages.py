@@ -70,6 +70,10 @@ def options(values: Mapping[str, object]) -> str:
     words = []
     for name, value in values.items():
         arguments.append(f"{name}={value!r}")
+        if isinstance(value, dict):
+            for pair in value.items():
+                words += [_flag(name), shlex.quote(printable("=".join(pair)))]
+            continue
         words.append(_flag(f"no_{name}" if value is False else name))
         if isinstance(value, list):
             value = ",".join(map(_as_cell, value))

@@ -45,7 +45,8 @@ _DOCUMENT_SUFFIXES = frozenset({".txt", ".md", ".html", ".py", ".yaml", ".yml"})
 _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|copying|citation|notice|changelog)"
     r"((\.\w+)?\.(txt|md|html|rst|cff))?"
-    r"|dataset_infos?\.json",
+    r"|dataset_infos?\.json|(md5|sha[0-9]+|check)sums?(\.txt)?"
+    r"|sample_?submission.*",  # Kaggle's example of an answer, with made-up labels
     re.IGNORECASE,
 )
 
@@ -124,10 +125,10 @@ def walk(root: Path) -> Walked:
     # For each folder that we are inside of: its real path, and its remaining entries.
     stack = [(os.path.realpath(root), _entries(root, ""))]
     while stack:
-        path = next(stack[-1][1], None)
+        path, is_folder = next(stack[-1][1], (None, False))
         if path is None:
             stack.pop()
-        elif not os.path.isdir(root / path):
+        elif not is_folder:
             listing.files.append(path)
         else:
             listing.folders.append(path)
@@ -138,8 +139,12 @@ def walk(root: Path) -> Walked:
     return listing
 
 
-def _entries(folder: Path, prefix: str) -> Iterator[str]:
-    return (prefix + name for name in sorted(os.listdir(folder), key=composed))
+def _entries(folder: Path, prefix: str) -> Iterator[tuple[str, bool]]:
+    entries = sorted(os.scandir(folder), key=lambda entry: composed(entry.name))
+    return (
+        (prefix + x.name, os.path.isdir(x) if x.is_symlink() else x.is_dir())
+        for x in entries
+    )
 
 
 def open_file(path: Path) -> IO[bytes]:

@@ -26,6 +26,7 @@ class Meaning:
         palette: The colour of each number, as the hex digits of RGB.
         role: What the field is to an augmentation.
         class_ids: The number that the original files give each class.
+        joints: The name of each keypoint.
         given: How users' code gets the field, if not as a batch does.
     """
 
@@ -36,6 +37,7 @@ class Meaning:
     palette: str | None = None
     role: str | None = None
     class_ids: tuple[Any, ...] | None = None
+    joints: tuple[str, ...] | None = None
     given: Given | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -275,6 +277,9 @@ def of_metadata(
     if names and all(isinstance(name, str) for name in names):
         columns = tuple((name, found.pop(name, NOTHING)) for name in names)
         found["features"] = Meaning(columns=columns)
+    joints = tuple(part("joints", list))
+    if joints and all(isinstance(name, str) for name in joints):
+        found["keypoints"] = Meaning(joints=joints)
     own_classes = None if classes is None else tuple(classes)
     class_ids = tuple(part("category_ids", list)) or None
     return changed(found, "", classes=own_classes, class_ids=class_ids)
@@ -289,5 +294,6 @@ def as_metadata(meanings: Meanings) -> dict[str, Any]:
         "categories": {n: list(m.categories) for n, m in flat if m.categories},
         "time_units": {name: own.unit for name, own in flat if own.unit},
         "category_ids": list(meanings.get("", NOTHING).class_ids or ()),
+        "joints": list(meanings.get("keypoints", NOTHING).joints or ()),
     }
     return {key: value for key, value in metadata.items() if value}

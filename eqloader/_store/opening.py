@@ -1,7 +1,6 @@
 """Opening what can be read where it lies: a path, or a library's object."""
 
 import importlib
-import itertools
 import mmap
 import re
 import zipfile
@@ -13,38 +12,53 @@ import jax
 import numpy as np
 
 from .._core.maps import mapped
-from .._core.messages import few
+from .._core.messages import few, printable
 from .._sources.adapters.as_columns import as_columns, holds_columns
-from .._sources.adapters.files import FileNames, warn_if_mispaired
-from .._sources.adapters.folders import NotInPlaceError, image_folder
+from .._sources.adapters.files import FileNames, partners
 from .._sources.adapters.foreign import Data, is_a, is_indexable, refuse_if_table
 from .._sources.adapters.lazy_arrays import is_from_xarray
 from .._sources.adapters.numpy_files import load_npy, load_npz
 from .._sources.adapters.samples import Samples
-from .._sources.adapters.shards import names_shards, open_shards
-from .._sources.base import Source
+from .._sources.adapters.shards import is_megatron, names_shards, open_shards
+from .._sources.base import Source, common_length
 from .._sources.fingerprints import of_files
 from .._sources.gather import map_of
 from .._sources.views.numbering import LazyField
-from .._sources.views.renumbered import Concatenation
+from .._sources.views.renumbered import Concatenation, Subset
 from .._sources.views.table import table_of
 from . import manifest
 from .reader import open_store
 
-_TABLE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.\w+)?$", re.IGNORECASE)
+_LAYOUT_SUFFIX = re.compile(
+    r"\.(csv|tsv|jsonl?|ndjson|parquet|tar|tgz|zip|npz|h5|hdf5|nc)(\.(gz|bz2|xz|zst))?$",
+    re.IGNORECASE,
+)
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
+
+
+def describes_itself(path: Path) -> bool:
+    """Whether `path` has the marks of a store, or of another library's like of one."""
+    if any((path / name).is_file() for name in ("type.ninja", *_ZARR_FILES)):
+        return True
+    if manifest.resembles_store(path) or _is_from_save_to_disk(path):
+        return True
+    return is_megatron(path)
+
+
+def needs_no_layout(path: Path) -> bool:
+    """Whether `open_in_place` reads it."""
+    is_raw = names_shards(path) and not _LAYOUT_SUFFIX.search(str(path))
+    return is_raw or _is_numpy_s(path) or describes_itself(path)
 
 
 def _data_at(path: Path, dtype: np.dtype | None = None) -> Data:
     """A source, or another library's object for `as_source` to wrap."""
-    if dtype is None and not path.exists() and _TABLE_SUFFIX.search(str(path)):
-        raise NotInPlaceError(f"{path} cannot be used in place.")  # it may be a pattern
     if dtype is not None or names_shards(path):
         return open_shards(path, dtype)
     if not path.exists():
         raise FileNotFoundError(f"There is nothing at {path}. Check the path.")
-    if path.is_file():
-        return _open_file(path)
+    if _is_numpy_s(path):
+        return load_npy(path) if path.suffix.lower() == ".npy" else load_npz(path)
     if manifest.resembles_store(path):
         return open_store(path)
     if (path / "type.ninja").is_file():
@@ -52,17 +66,13 @@ def _data_at(path: Path, dtype: np.dtype | None = None) -> Data:
     if any((path / name).is_file() for name in _ZARR_FILES):
         return _open_zarr(path)
     if _is_from_save_to_disk(path):
-        return _library("datasets", path).load_from_disk(str(path.absolute()))
-    return image_folder(path)
+        return library("datasets", path).load_from_disk(str(path.absolute()))
+    raise ValueError(f"{printable(path)} is not a store. Pack it first.")
 
 
-def _open_file(path: Path) -> Data:
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        return load_npy(path)
-    if suffix == ".npz" and zipfile.is_zipfile(path):
-        return load_npz(path)
-    raise NotInPlaceError(f"{path} is not a .npy or .npz file.")
+def _is_numpy_s(path: Path) -> bool:
+    suffix = path.suffix.lower() if path.is_file() else ""
+    return suffix == ".npy" or (suffix == ".npz" and zipfile.is_zipfile(path))
 
 
 def _open_mmap_ninja(path: Path) -> Data:
@@ -96,11 +106,9 @@ def _without_descriptors(opened: Data) -> Data:
 
 def _open_zarr(path: Path) -> Data:
     where = str(path.absolute())
-    node = _library("zarr", path).open(where, mode="r")
+    node = library("zarr", path).open(where, mode="r")
     if is_a(node, "zarr", "Group") and is_from_xarray(node):
-        return _library("xarray", path).open_zarr(
-            where, chunks=None, consolidated=False
-        )
+        return library("xarray", path).open_zarr(where, chunks=None, consolidated=False)
     return node
 
 
@@ -110,7 +118,7 @@ def _is_from_save_to_disk(path: Path) -> bool:
     return (path / "state.json").is_file() and (path / "dataset_info.json").is_file()
 
 
-def _library(name: str, path: Path) -> ModuleType:
+def library(name: str, path: Path) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -164,11 +172,19 @@ def wrap(data: Data) -> Source:
 def _of_columns(data: Data) -> Source:
     """The samples are named after their first column of files, for messages."""
     tree = as_columns(data, wrap)
-    source = table_of(tree)
+    common_length(tree)
     names = [getattr(leaf, "names", None) for leaf in jax.tree.leaves(tree)]
     files = [own for own in names if isinstance(own, FileNames)]
-    for first, second in itertools.pairwise(files):
-        warn_if_mispaired(first, second)
+    matched = [own for own in files if own.matched]
+
+    def in_step(column: Data) -> Data:
+        own = getattr(column, "names", None)
+        if not isinstance(own, FileNames) or not own.matched or own is matched[0]:
+            return column
+        order = partners(matched[0], own)
+        return column if order is None else Subset(column, order)
+
+    source = table_of(jax.tree.map(in_step, tree))
     if files:
         source.names = files[0]
     return source

@@ -4,15 +4,12 @@ import collections
 import functools
 import os
 import posixpath
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from .._core.checks import local_path
-from .._core.messages import option, printable, some_of, warn
-from .._sources.adapters.folders import annotates
-from .._sources.arrangement import NO_SPLIT, InnerPaths, arrange, split_kind
+from .._core.messages import option, printable, some_of
 from .._sources.file_kinds import (
-    DATA_SUFFIXES,
     composed,
     has_image_suffix,
     is_clutter,
@@ -20,22 +17,33 @@ from .._sources.file_kinds import (
     is_image,
     path_order,
 )
+from ._arrangement import (
+    NO_SPLIT,
+    PICTURE_FOLDERS,
+    InnerPaths,
+    arrange,
+    split_kind,
+    split_word,
+)
 from ._containers.file import File, Tree
 from ._containers.locate import is_archive, locate, mount, part_of, without_suffix
 from ._options import Options
-from ._splits import choose_splits
+from ._splits import choose_splits, matching_splits
+from ._tables.text import Position, lines
 
-_ABOUT_SAMPLES = re.compile("label|annot|caption|train|val|test", re.IGNORECASE)
+_LISTS = (".txt", ".lst")
 
 
 class Account:
-    """A layout writes to it, and the warnings and the summary are made from it.
+    """A layout writes to it, and the checks and the summary are made from it.
 
     Attributes:
         splits: The splits that were read, if there are any.
         other_splits: Those that were not.
         members_passed_over: Files inside shards that belong to no sample.
         notes: More lines for the summary.
+        samples: The file that each sample is named after, if each has one.
+        used: The files that were read.
     """
 
     def __init__(self) -> None:
@@ -43,22 +51,17 @@ class Account:
         self.other_splits: list[str] = []
         self.members_passed_over: list[str] = []
         self.notes: list[str] = []
-        self._used: set[File] = set()
+        self.samples: Sequence[File] = []
+        self.used: set[File] = set()
         self._in_other_splits: set[File] = set()
-        self._warned_of: set[File] = set()
 
     def use(self, files: Iterable[File]) -> None:
         """Note that the store holds what these files do."""
-        self._used.update(files)
+        self.used.update(files)
 
     def set_aside(self, files: Iterable[File]) -> None:
         """Note that these files belong to splits that were not asked for."""
         self._in_other_splits.update(files)
-
-    def pass_over(self, files: Iterable[File], warning: str) -> None:
-        """Warn of some files, for a reason that the layout knows."""
-        self._warned_of.update(files)
-        warn(warning)
 
     def count_others(self, files: Iterable[File], samples: Iterable[File]) -> int:
         """How many of `files` are neither among `samples` nor in other splits."""
@@ -71,29 +74,9 @@ class Account:
         return [
             file
             for file in files
-            if file not in self._used and file not in self._in_other_splits
+            if file not in self.used and file not in self._in_other_splits
             if _first_split_kind(file.name) not in other_kinds
         ]
-
-    def unexplained(self, files: Iterable[File]) -> list[File]:
-        """Those that are passed over, and have had no warning."""
-        return [file for file in self.passed_over(files) if file not in self._warned_of]
-
-
-def data_among(files: Sequence[File], images: Collection[File]) -> list[File]:
-    """Those that look like data: by their kind, or by being named after an image."""
-    files = [x for x in files if not is_clutter(x.name) and not is_document(x.name)]
-    if not files:
-        return []
-    stems = {without_suffix(image.base) for image in images}
-
-    def is_data(file: File) -> bool:
-        stem = without_suffix(file.base)
-        if file.suffix in DATA_SUFFIXES or stem in stems:
-            return True
-        return file.suffix == ".txt" and _ABOUT_SAMPLES.search(stem) is not None
-
-    return list(filter(is_data, files))
 
 
 def _first_split_kind(path: str) -> str | None:
@@ -145,6 +128,7 @@ class Download:
         where: How a message refers to the whole.
         files: Those that are not clutter, in the order of their names.
         account: What became of each file.
+        evidence: What speaks against the folders of each split, once it is known.
         metadata: For the store, where the layout gives a source and not a stream.
     """
 
@@ -154,6 +138,7 @@ class Download:
         self.where = tree.where
         self.files = _visible(tree)
         self.account = Account()
+        self.evidence: dict[str, Any] = {}
         self.metadata: dict[str, object] = {}
 
     @property
@@ -163,6 +148,11 @@ class Download:
             return self.tree.root.resolve().name
         return without_suffix(os.path.basename(self.where))
 
+    @property
+    def is_told(self) -> bool:
+        """Whether the user has said what to read, so that the rest may be left."""
+        return self.given.layout is not None or self.given.labels is not None
+
     def with_suffix(self, *suffixes: str) -> list[File]:
         """The files of some kinds. Under `layout=`, a named file has the right kind."""
         if self.tree.is_named and self.given.layout is not None:
@@ -170,8 +160,6 @@ class Download:
         files = [file for file in self.files if file.suffix in suffixes]
         if self.tree.is_named:
             return files
-        # Kaggle's example of an answer has made-up labels.
-        files = [file for file in files if "submission" not in file.base.lower()]
         return [file for file in files if not is_document(file.name)]
 
     @functools.cached_property
@@ -181,8 +169,8 @@ class Download:
         return images_among(file for file in self.files if file not in labels)
 
     @functools.cached_property
-    def arranged(self) -> dict[str, InnerPaths]:
-        """The images of each split."""
+    def filed(self) -> dict[str, InnerPaths]:
+        """The images of each split that the folders show."""
         paths = list(self.images)
         given = self.given
         arranged = arrange(paths, given.classes or (), given.split is not None)
@@ -192,8 +180,75 @@ class Download:
         return arranged
 
     @functools.cached_property
+    def arranged(self) -> dict[str, InnerPaths]:
+        """The images of each split, by lists of their names or else by the folders."""
+        inner = self.filed.get(NO_SPLIT, {})
+        listed = {
+            split: dict.fromkeys(self.named_in(file))
+            for split, file in self.lists.items()
+        }
+        by_list = {
+            split: {path: rest for path, rest in inner.items() if path in names}
+            for split, names in listed.items()
+        }
+        return by_list or self.filed
+
+    @functools.cached_property
+    def lists(self) -> dict[str, File]:
+        """Files such as `train.txt`, which say what images each split has."""
+        if list(self.filed) != [NO_SPLIT] or not self.images:
+            return {}
+        found = [
+            file
+            for file in self.with_suffix(*_LISTS)
+            if split_word(file.base) and "ImageSets/" not in file.name  # VOC's own
+            if not self.image_index.loose.get(without_suffix(file.base).casefold())
+            if self._starts_with_an_image(file)
+        ]
+        chosen = [file for file in found if file in self.label_files] or found
+        names = [without_suffix(file.base) for file in chosen]
+        if len(set(names)) < len(names):  # as for several folds
+            names = [without_suffix(file.name) for file in chosen]
+        return dict(zip(names, chosen, strict=True))
+
+    def _starts_with_an_image(self, file: File) -> bool:
+        try:
+            line = next(filter(_is_entry, lines(file, self.given.encoding)), "")
+        except ValueError:
+            return False
+        return bool(self._named_by(line))
+
+    def _named_by(self, line: str) -> list[File]:
+        """The images that a line names, as a whole or by its first word."""
+        line = composed(line.strip()).replace("\\", "/").casefold()
+        paths = (x for name in [line, *line.split()[:1]] for x in endings(name))
+        return next(filter(None, map(self.image_index.loose.get, paths)), [])
+
+    def named_in(self, file: File) -> Iterable[str]:
+        """The images in a list of names. Those in `images/` bring their maps along."""
+        inner = self.filed.get(NO_SPLIT, {})
+        for number, line in enumerate(lines(file, self.given.encoding), start=1):
+            if not _is_entry(line):
+                continue
+            names = [image.name for image in self._named_by(line)]
+            tops = {inner.get(name, name).partition("/")[0].lower() for name in names}
+            if not names or (len(tops) > 1 and tops.isdisjoint(PICTURE_FOLDERS)):
+                what = f"could be any of {some_of(names)}" if names else "is no image"
+                raise Position(file.where, number).error(
+                    f"{line.strip()!r} {what} in {self.where}. Correct the line, or "
+                    "remove it"
+                )
+            yield from names
+
+    @functools.cached_property
     def image_index(self) -> ImageIndex:
-        return ImageIndex(self.images, self.arranged)
+        return ImageIndex(self.images, self.filed)
+
+    @functools.cached_property
+    def empty_folders(self) -> set[str]:
+        filled = {file.name.rpartition("/")[0] for file in self.files}
+        around = {x[:at] for x in filled for at, mark in enumerate(x) if mark == "/"}
+        return set(self.tree.folders) - filled - around
 
     @functools.cached_property
     def _file_set(self) -> set[File]:
@@ -237,6 +292,10 @@ class Download:
         account.other_splits += [name for name in found if name not in chosen]
         return chosen
 
+    def likely_splits(self) -> list[str]:
+        """Of those that the folders show, the one that was asked for, or else all."""
+        return matching_splits(self.filed, self.given.split) or list(self.filed)
+
     def chosen_images(self) -> InnerPaths:
         """The images of the splits that the user asked for."""
         chosen = self.choose(self.arranged)
@@ -244,9 +303,23 @@ class Download:
         for split, own in self.arranged.items():
             if split in chosen:
                 inner |= own
-            elif not any(annotates(split, name) for name in chosen):
+            elif not any(split.startswith(f"{name}_") for name in chosen):
                 self.account.set_aside(self.images[name] for name in own)
         return inner
+
+    def use_lists(self, has_labels: bool) -> None:
+        """A list with more columns holds labels, which are lost without others."""
+        if self.lists and (self.given.split or self.given.labels):
+            listed = {name for own in self.arranged.values() for name in own}
+            self.account.set_aside(self.images[x] for x in self.images.keys() - listed)
+        stems = {without_suffix(file.name) for file in self.lists.values()}
+        for file in self.lists.values():
+            entries = filter(_is_entry, lines(file, self.given.encoding))
+            words = next(entries).split()
+            if not has_labels and len(words) > 1 and self._named_by(words[0]):
+                return
+        if stems:  # with their copies in other formats
+            self.account.use(x for x in self.files if without_suffix(x.name) in stems)
 
     def check_labels_suit(self, split: str, inside: str = NO_SPLIT) -> None:
         """Annotations that are matched by stem must not be those of another split.
@@ -266,21 +339,15 @@ class Download:
         return option("labels", file.name if self.holds(file) else file.full_name)
 
     def passed_over(self) -> list[File]:
-        """The files not accounted for. Those that look like data come first."""
-        left = self.account.passed_over(self._all_files())
-        return list(dict.fromkeys([*data_among(left, self.images.values()), *left]))
+        """The files not accounted for. Clutter and documents come last."""
+        left = self.account.passed_over(
+            dict.fromkeys([*self.tree.files, *self.label_files])
+        )
+        return sorted(left, key=lambda x: is_clutter(x.name) or is_document(x.name))
 
-    def warn_of_data_passed_over(self, layout: str) -> None:
-        left = self.account.unexplained(self._all_files())
-        if names := [file.name for file in data_among(left, self.images.values())]:
-            warn(
-                f"{self.where} was read as {layout!r}, which passes over files that "
-                f"look like data: {some_of(names)}. If you need them, see "
-                f"{option('layout')} and {option('labels')}."
-            )
 
-    def _all_files(self) -> list[File]:
-        return list(dict.fromkeys([*self.tree.files, *self.label_files]))
+def _is_entry(line: str) -> bool:
+    return line.strip()[:1] not in ("", "#")
 
 
 def images_among(files: Iterable[File]) -> dict[str, File]:

@@ -62,6 +62,8 @@ class Options:
     """`read` explains them. One that the user did not give is `None`."""
 
     labels: str | os.PathLike[str] | None = None
+    files: Mapping[str, str] | None = None
+    sizes: str | None = None
     classes: list[str] | None = None
     label_column: str | None = None
     fields: Sequence[str] | None = None
@@ -87,6 +89,10 @@ class Options:
         one_of("missing", self.missing, None, "nan")
         one_of("quoting", self.quoting, None, "none", "standard")
         one_of("unknown", self.unknown, None, "extra")
+        one_of("sizes", self.sizes, None, "stated", "actual")
+        if self.files is not None:
+            self.files = _templates(self.files)
+            self.layout = self.layout or "files"
         if self.decimal is not None and self.decimal == self.thousands:
             raise ValueError(
                 f"{option('decimal')} and {option('thousands')} must differ."
@@ -186,6 +192,16 @@ def _names(name: str, given: Sequence[str] | None) -> list[str] | None:
     if isinstance(given, str) or len(given) == 0:
         raise ValueError(f"{option(name)} takes a list of names, but is {given!r}.")
     return list(given)
+
+
+def _templates(given: object) -> dict[str, str]:
+    found = dict(given) if isinstance(given, Mapping) else {}
+    if found and all(isinstance(x, str) and x for x in [*found, *found.values()]):
+        return found
+    raise ValueError(
+        f"{option('files')} takes a template for each field, as in "
+        f"{option('files', {'image': '{label}/*.jpg'})}."
+    )
 
 
 def _check_encoding(encoding: str) -> None:

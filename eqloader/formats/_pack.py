@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from .._core.checks import flag, local_path, whole_number
-from .._core.messages import either, option, printable, warn
+from .._core.messages import option, printable, warn
 from .._core.pool import ThreadPool, cpu_count
 from .._core.urls import is_url
 from .._pixels import files
@@ -204,23 +204,15 @@ def pack_and_report(
 
 
 def open_files(path: Path, options: dict[str, Any]) -> Source:
-    """`as_source`, for files that need `read`. A table gets a temporary store."""
-    data, layout, _ = start_reading(path, **options)
+    """`as_source`, for files that need `read`. A stream gets a temporary store."""
+    data = start_reading(path, **options).data
     if isinstance(data, Source):
         return data
-    if data.source is not None:
-        return data.source
-    if not data.types:
-        command = either(
-            python=f"`formats.pack({str(path)!r}, dest)`",
-            command=f"`eqloader pack {path} STORE`",
-        )
-        raise ValueError(
-            f"{printable(path)} is read as {layout!r}, and so cannot be used in place. "
-            f"Convert it with {command}."
-        )
+    if data.in_place is not None:
+        return data.in_place()
+    unchecked = dataclasses.replace(data, image_fields=())  # as they are in place
     return temporary_store(
-        lambda dest: _write(data, dest, False, False, Storing(None, False))
+        lambda dest: _write(unchecked, dest, False, False, Storing(None, False))
     )
 
 

@@ -2,22 +2,23 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._core.checks import local_path, one_of
-from .._core.messages import option, printable, some_of
-from .._sources.adapters.folders import doubt_about_classes
-from .._sources.arrangement import split_kind
+from .._core.messages import option, options, printable, some_of
 from .._sources.base import Source
-from .._store import manifest
-from .._store.opening import open_in_place
+from .._store.opening import describes_itself, open_in_place
+from ._arrangement import split_kind
 from ._containers.file import Tree
 from ._containers.locate import is_archive, locate, mount
 from ._download import Download
+from ._evidence import Evidence, against_folders, against_passing_over
 from ._layouts import LAYOUTS
 from ._layouts.base import Fit, Layout
+from ._layouts.files import are_all_found
 from ._options import Classes, Options
 from ._splits import ALL
 from ._stream import SampleStream, Stream
@@ -60,6 +61,8 @@ def _needs_mounting(download: Download, fits: Mapping[str, Fit]) -> bool:
     archives = [file for file in download.files if is_archive(file)]
     if not archives:
         return False
+    if download.given.files is not None:
+        return not are_all_found(download)
     if download.given.layout == "webdataset":
         return not any(file.suffix == ".tar" for file in archives)
     if any(fit == Fit.CERTAIN for fit in fits.values()):
@@ -123,15 +126,13 @@ def _unclear(download: Download, fits: Mapping[str, Fit]) -> ValueError:
         examples = some_of([file.base for file in download.files])
         return ValueError(
             f"The format of {where} is not known ({examples}). If it is one of "
-            f"{', '.join(LAYOUTS)}, name it with {option('layout')}. If not, read the "
-            "samples yourself for `eql.write_store`."
+            f"{', '.join(LAYOUTS)}, name it with {option('layout')}. If not, say where "
+            f"each field's files are with {option('files')}."
         )
-    doubts = map(doubt_about_classes, download.arranged.values())
-    cause = next((f": {doubt}" for doubt in doubts if doubt), "")
     choices = " or ".join(option("layout", name) for name in names)
     if download.images and download.given.labels is None:
         choices += f", or name the images' annotations with {option('labels')}"
-    return ValueError(f"It is not clear how to read {where}{cause}. Pass {choices}.")
+    return ValueError(f"It is not clear how to read {where}. Pass {choices}.")
 
 
 class Reading(NamedTuple):
@@ -146,6 +147,7 @@ def read(
     source: str | os.PathLike[str],
     *,
     labels: str | os.PathLike[str] | None = None,
+    files: Mapping[str, str] | None = None,
     classes: Classes = None,
     label_column: str | int | None = None,
     fields: Sequence[str] | None = None,
@@ -163,10 +165,9 @@ def read(
     quoting: str | None = None,
     header: bool | None = None,
     unknown: str | None = None,
+    sizes: str | None = None,
 ) -> Source | SampleStream:
     """Read a dataset from files, in any layout that `eqloader pack` takes.
-
-    Files that look like data and are not read get a warning.
 
     ```python
     from pathlib import Path
@@ -184,6 +185,8 @@ def read(
         labels: What goes with some images: a table, COCO's JSON, or a folder of label
             maps or of VOC's XML. For an IDX or `.npy` file, the labels' file. It is
             looked for on the disk, and then inside `source`.
+        files: For each field, a template of its files' paths, such as
+            `"{split}/images/{id}.jpg"`.
         classes: The class names in order: a list, or a file with one a line. Or the
             training data, or its store's path, which also fixes a table's categories,
             features, dtypes and units of time.
@@ -205,11 +208,12 @@ def read(
         header: Whether its first row is a header, where that is open.
         unknown: With `"extra"`, a class or a category that the training data lacks
             gets the code after the last, and is no error.
+        sizes: For images that lack the size that COCO or VOC states: whether the
+            annotations fit the `"stated"` size, and get scaled, or the `"actual"`.
 
     Returns:
-        For IDX, CIFAR, NumPy files, stores, and images in a folder with at most a label
-            each, a source that any loader takes. For the rest, an iterable of samples
-            for `write_store`.
+        A source that any loader takes, where the files can be read at random. For
+            tables, WebDataset and compressed tars, an iterable of samples.
 
     Raises:
         FileNotFoundError: If nothing is at `source`, `labels` or `classes`.
@@ -219,6 +223,7 @@ def read(
     data = start_reading(
         source,
         labels=labels,
+        files=files,
         classes=classes,
         label_column=label_column,
         fields=fields,
@@ -236,11 +241,12 @@ def read(
         quoting=quoting,
         header=header,
         unknown=unknown,
+        sizes=sizes,
     ).data
     if isinstance(data, Source):
         return data
-    if data.source is not None:
-        return data.source
+    if data.in_place is not None:
+        return data.in_place()
     return SampleStream(data)
 
 
@@ -249,24 +255,58 @@ def start_reading(
     *,
     classes: Classes = None,
     label_column: str | int | None = None,
-    **options: Any,
+    **others: Any,
 ) -> Reading:
     """`read`, with what `pack` needs to know besides the samples."""
-    given = Options(**options)
+    given = Options(**others)
     one_of("layout", given.layout, None, *LAYOUTS)
     if label_column is not None:
         given.label_column = str(label_column)
     given.take_classes(classes)
 
     path = local_path(source)
-    if manifest.resembles_store(path) or (path / "type.ninja").exists():
+    if describes_itself(path):
         _check_options(given, [], _STORE, printable(path))
         return Reading(_open_store(path, given), _STORE, None)
     download, layout = choose_layout(locate(source, given.encoding), given)
     _check_options(given, ["split", *layout.options], layout.name, download.where)
     download, data = read_as_training_is(download, layout)
-    download.warn_of_data_passed_over(layout.name)
+    if not download.is_told and (evidence := _against(download, layout)):
+        raise _doubted(download, layout, evidence)
     return Reading(data, layout.name, download)
+
+
+def _against(download: Download, layout: Layout) -> Evidence | None:
+    if layout.name in ("classes", "images"):
+        for split in download.likely_splits():
+            if evidence := against_folders(download, split):
+                return evidence
+    return against_passing_over(download)
+
+
+def _doubted(download: Download, layout: Layout, evidence: Evidence) -> ValueError:
+    working = (own for own in evidence.proposals if _works(download, own))
+    if (proposal := next(working, None)) is not None:
+        fix = f"Pass {options(proposal)}"
+    elif download.images:
+        fix = f"Say what goes together with {option('files')} or {option('labels')}"
+    else:
+        fix = "Give the path or a pattern of the files that you mean"
+    return ValueError(
+        f"{download.where} could be read as {layout.name!r}, but {evidence.cause}. "
+        f"{fix}, or pass {option('layout', layout.name)} to read it so."
+    )
+
+
+def _works(download: Download, proposal: Mapping[str, Any]) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            given = dataclasses.replace(download.given, **proposal)
+            download, layout = choose_layout(download.tree, given)
+            layout.read(download)
+    except ValueError:
+        return False
+    return True
 
 
 def _check_options(

@@ -6,12 +6,14 @@ import re
 from collections.abc import Collection, Sequence
 
 from .._core.messages import option
-from .._sources.arrangement import NO_SPLIT, split_kind, split_word
+from ._arrangement import NO_SPLIT, split_kind, split_word
 from ._containers.file import File
 from ._containers.locate import without_suffix
 
 ALL = "all"
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "data set")
+
+OF_SO_MANY = re.compile(r"(.*)-([0-9]{5,9})-of-([0-9]{5,9})\b[^/]*")
 
 _SHARD_NUMBER = re.compile(r"[-_.][0-9].*")
 _MAX_LISTED = 20
@@ -101,6 +103,8 @@ def _around_split(name: str) -> tuple[str, str, str]:
 def _split_in(path: str) -> str | None:
     """The part of a path that names a split, without a shard's number."""
     *folders, base = path.split("/")
+    if (shard := OF_SO_MANY.fullmatch(base)) and split_word(shard[1]):
+        return shard[1]  # as `push_to_hub` writes `train_1k` or `test.2016`
     for part in [*reversed(folders), without_suffix(base)]:
         key, equals, value = part.partition("=")
         if equals and is_split_partition(key, value):

@@ -27,7 +27,7 @@ class Stream:
         named: Whether the records have file names.
         scale_free: Fields that hold several values, none of which counts pixels.
         blocks: Gives the same samples as columns, where that is quicker.
-        source: The same samples by index, where they lie in a folder on the disk.
+        in_place: Gives the same samples by index, if their files can be read at random.
         types: Those of a table's fields.
     """
 
@@ -39,7 +39,7 @@ class Stream:
     named: bool = False
     scale_free: Collection[str] = ()
     blocks: Callable[[], Iterator[Block]] | None = None
-    source: Source | None = None
+    in_place: Callable[[], Source] | None = None
     types: Mapping[str, FieldType] = dataclasses.field(default_factory=dict)
 
 

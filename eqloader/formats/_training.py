@@ -6,8 +6,8 @@ import warnings
 from pathlib import Path
 
 from .._core.messages import option
-from .._sources.arrangement import split_kind
 from .._sources.base import Source
+from ._arrangement import split_kind, training_split
 from ._containers.file import Tree, file_on_disk, folder_tree
 from ._download import Download
 from ._layouts.base import Layout
@@ -83,11 +83,29 @@ def _training(download: Download, layout: Layout) -> Download | None:
     account = download.account
     if "train" in map(split_kind, account.splits):
         return None
-    for name in account.other_splits:
-        if split_kind(name) == "train":
-            return Download(download.tree, dataclasses.replace(given, split=name))
-    tree = None if download.images else _beside(download.tree)
-    return tree and Download(tree, dataclasses.replace(given, split=None))
+    configuration = next(iter(account.splits), "").rpartition("/")[0]
+    others = [x for x in account.other_splits if x.rpartition("/")[0] == configuration]
+    labels = given.labels and _labels_beside(download)
+    if (name := training_split(others)) is not None:
+        given = dataclasses.replace(given, split=name, labels=labels or given.labels)
+        return Download(download.tree, given)
+    tree = _beside(download.tree)
+    if given.labels is not None:
+        tree = (tree or download.tree) if labels else None
+    return tree and Download(
+        tree, dataclasses.replace(given, split=None, labels=labels)
+    )
+
+
+def _labels_beside(download: Download) -> Path | None:
+    """`train.csv`, where `labels=` is `val.csv`."""
+    path = download.label_files[0].path if len(download.label_files) == 1 else None
+    if path is None:
+        return None
+    twins = (
+        x for x in sorted(path.parent.iterdir()) if is_training_twin(x.name, path.name)
+    )
+    return next(twins, None)
 
 
 def _beside(tree: Tree) -> Tree | None:

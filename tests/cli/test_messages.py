@@ -1,11 +1,9 @@
 """Messages name arguments for Python's callers, and flags on the command line."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
-from downloads import zipped
 from helpers import encode, photo
 
 import eqloader as eql
@@ -21,7 +19,7 @@ def folder(tmp_path_factory):
     files = {f"digits/{n}/a.jpg": jpeg for n in (1, 2, 10)}
     files["flat/a.jpg"] = jpeg
     files |= {f"splits/{split}/cat/a.jpg": jpeg for split in ("train", "val")}
-    files["flat.zip"] = zipped({"a.jpg": jpeg})
+    files |= {"captioned/a.jpg": jpeg, "captioned/a.txt": b"A cat."}
     files["broken/cat/a.jpg"] = b""
     files["doubtful.csv"] = b"label;a\n1;1,234"
     files["header.csv"] = b"kind,400\ncat,1\ncat,3"
@@ -38,17 +36,11 @@ CASES = [
     (lambda: eql.show("store"), "`field=`", "`--field`"),
     (lambda: eql.open_store("absent"), "`formats.pack(", "`eqloader pack`"),
     (lambda: eql.open_store("flat"), "`formats.pack(", "`eqloader pack`"),
-    (lambda: eql.as_source("splits"), "`formats.pack`", "`eqloader pack`"),
     (lambda: formats.read("splits"), "`split='all'`", "`--split all`"),
     (
-        lambda: eql.as_source(Path("flat.zip")),
-        "`formats.pack('flat.zip', dest)`",
-        "`eqloader pack flat.zip STORE`",
-    ),
-    (
-        lambda: formats.read("digits"),
-        "`classes=['1', '2', '10', ...]`",
-        "`--classes 1,2,10,...`",
+        lambda: eql.as_source("captioned"),
+        "`files={'image': '{id}.jpg', 'text': '{id}.txt'}`",
+        "`--files 'image={id}.jpg' --files 'text={id}.txt'`",
     ),
     (lambda: formats.read("digits", classes="absent"), "`classes=`", "`--classes`"),
     (lambda: formats.read("doubtful.csv"), "`decimal=','`", "`--decimal ,`"),

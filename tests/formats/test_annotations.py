@@ -1,4 +1,4 @@
-"""COCO, VOC, label maps and CIFAR."""
+"""COCO, VOC, YOLO, label maps and CIFAR."""
 
 import json
 
@@ -11,6 +11,7 @@ from downloads import (
     cifar_rows,
     coco_json,
     tar,
+    under,
     voc_xml,
     zipped,
 )
@@ -134,3 +135,98 @@ def test_bad_cifar(pack, write, files, message):
     write("cifar.tar.gz", tar(files, "w:gz"))
     with pytest.raises(ValueError, match=message):
         pack("cifar.tar.gz")
+
+
+def test_cifar_10_needs_all_its_batches(pack, unpacked, tmp_path):
+    files = {f"data_batch_{n}.bin": cifar_rows([n]) for n in range(1, 6)}
+    assert pack(unpacked(files))["label"].tolist() == [1, 2, 3, 4, 5]
+    (tmp_path / "data/data_batch_5.bin").unlink()
+    with pytest.raises(ValueError, match=r"lacks data_batch_5\.bin"):
+        pack("data")
+    assert len(pack("data/data_batch_*.bin")) == 4
+
+
+def test_coco_s_keypoints_and_masks(pack, unpacked):
+    whole = json.loads(coco_json([0, 1]))
+    runs = {"size": [30, 40], "counts": [5, 1195]}
+    whole["images"][0] |= {"width": 80, "height": 60}
+    whole["categories"][0]["keypoints"] = ["left", "right"]
+    whole["annotations"][0]["segmentation"] = [[0, 0, 8, 0, 8, 6]]
+    whole["annotations"][0]["keypoints"] = [2, 4, 2, 6, 8, 1]
+    whole["annotations"][1]["segmentation"] = runs
+    folder = unpacked(PICTURES | {"coco.json": json.dumps(whole)})
+    with pytest.raises(ValueError, match=r"40 x 30, but .*80 x 60.*sizes='stated'"):
+        pack(folder)
+    store = pack(folder, sizes="stated")
+    assert store.metadata["joints"] == ["left", "right"]
+    assert store[0]["keypoints"].tolist() == [[[1, 2, 2], [3, 4, 1]], [[0] * 3] * 2]
+    assert store[0]["boxes"][1].tolist() == [0, 0, 5, 5]
+    assert list(store["masks"]) == [[[[0, 0, 4, 0, 4, 3]], runs], []]
+    assert pack(folder, sizes="actual")[0]["boxes"][1].tolist() == [0, 0, 10, 10]
+
+
+def test_coco_s_panoptic_files_are_named(pack, unpacked):
+    whole = json.loads(coco_json([0, 1]))
+    whole["annotations"] = [{"image_id": 0, "segments_info": []}]
+    with pytest.raises(ValueError, match="panoptic"):
+        pack(unpacked(PICTURES | {"coco.json": json.dumps(whole)}))
+
+
+def test_voc_s_stated_size_and_further_boxes(pack, unpacked):
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>{}</xmax><ymax>6</ymax></bndbox>"
+    text = (
+        "<annotation><size><width>80</width><height>60</height></size><object>"
+        f"<name>car</name>{box.format(4)}{box.format(8)}</object></annotation>"
+    )
+    folder = unpacked({"a.jpg": JPEGS[0], "a.xml": text})
+    with pytest.raises(ValueError, match=r"a\.xml states 80 x 60"):
+        pack(folder)
+    assert pack(folder, sizes="stated")[0]["boxes"].tolist() == [
+        [0, 0, 2, 3],
+        [0, 0, 4, 3],
+    ]
+
+
+def test_yolo_as_roboflow_exports_it(pack, unpacked):
+    files = {
+        "train/images/a.jpg": JPEGS[0],
+        "train/labels/a.txt": "1 0 0 0.5 0 0.5 1\r\n\r\n",
+        "valid/images/b.jpg": JPEGS[1],
+        "valid/labels/b.txt": "",
+        "data.yaml": "train: ../train/images\nval: ../valid/images\n"
+        "test: ../test/images\nnames: ['no', 'on']",
+    }
+    store = pack(unpacked(files), split="train", classes="on,no")
+    assert store[0]["boxes"].tolist() == [[0, 0, 20, 30]]
+    assert store[0]["box_labels"].tolist() == [0]
+    assert store[0]["masks"] == [[[0, 0, 20, 0, 20, 30]]]
+    assert pack("data", split="val")[0]["boxes"].shape == (0, 4)
+    with pytest.raises(ValueError, match=r"splits \['train', 'val'\]"):
+        pack("data", split="test")
+
+
+def test_yolo_s_keypoints_and_lists(pack, unpacked):
+    files = under("images", PICTURES) | {
+        "labels/1.txt": "0 .5 .5 1 1 .5 .5 2",
+        "a.txt": "./images/0.jpg",
+        "b.txt": "./images/1.jpg",
+        "pose.yaml": "train: a.txt\nval: b.txt\nkpt_shape: [1, 3]\nnames: [person]",
+    }
+    assert pack(unpacked(files), split="val")[0]["keypoints"].tolist() == [
+        [[20, 15, 2]]
+    ]
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("labels/train/0.txt", "2 .5 .5 1 1", "line 1: there is no class 2"),
+        ("labels/train/0.txt", "0 .5 .5 1 1 .9", "line 1: it must be a class and 4"),
+        ("labels/train/0.txt", "0 20 15 8 8", "line 1: .*shares"),
+        ("labels/train/9.txt", "0 .5 .5 1 1", "no image for labels/train/9.txt"),
+        ("data.yaml", "names: [a", "is not YAML"),
+    ],
+)
+def test_bad_yolo(pack, unpacked, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        pack(unpacked(DATASETS["yolo"] | {name: text}), split="train")

@@ -1,6 +1,7 @@
 """How class folders are numbered."""
 
 import pytest
+from downloads import save, zipped
 from helpers import encode, photo
 
 from eqloader import formats
@@ -24,8 +25,31 @@ def test_classes_keep_another_set_s_numbers(pack, write, tmp_path):
         pack("val", classes="a,b")
 
 
-def test_numbered_folders_warn(pack, write):
+def test_folders_of_numbers_are_numbered_by_value(pack, write):
     for n in range(11):
-        write(f"digits/{n}/x.jpg", JPEGS[0])
-    with pytest.warns(UserWarning, match="0, 1, 10, 2"):
-        assert pack("digits").classes[2] == "10"
+        write(f"digits/{n}/{n}.jpg", JPEGS[0])
+    store = pack("digits")
+    assert [f"{n}/{n}.jpg" for n in store["label"]] == list(store.names)
+
+
+@pytest.mark.parametrize("inside", ["", "/images"])
+def test_every_split_has_the_training_numbers(pack, write, tmp_path, inside):
+    names = [f"train{inside}/{x}/{x}.jpg" for x in ("bee", "cat")]
+    names += [f"val{inside}/{x}/{x}.jpg" for x in ("ant", "cat")]
+    files = dict.fromkeys(names, JPEGS[0]) | {f"train{inside}/about/notes.md": b"?"}
+    save(tmp_path / "d", files)
+    write("d.zip", zipped(files))
+    for source, split in [("d", "val"), (f"d/val{inside}", None), ("d.zip/val", None)]:
+        store = pack(source, split=split)
+        assert (store.classes, store["label"].tolist()) == (
+            ["bee", "cat", "ant"],
+            [2, 1],
+        )
+
+
+def test_a_label_file_has_the_numbers_of_the_one_beside_it(pack, write):
+    for name in ("train/a.jpg", "train/b.jpg", "val/c.jpg"):
+        write(name, JPEGS[0])
+    write("train.csv", "file,label\na,cat\nb,dog")
+    store = pack("val", labels=write("val.csv", "file,label\nc,dog"))
+    assert (store.classes, store["label"].tolist()) == (["cat", "dog"], [1])

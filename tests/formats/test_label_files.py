@@ -24,11 +24,9 @@ def flat(write):
 @pytest.mark.parametrize("name", LABEL_FILES)
 def test_label_files(pack, write, flat, name):
     labels = write("labels.csv", LABEL_FILES[name])
+    store = pack("flat", labels=labels)
     if name == "Windows":
-        with pytest.warns(UserWarning, match="only the label is kept, and not Size"):
-            store = pack("flat", labels=labels)
-    else:
-        store = pack("flat", labels=labels)
+        assert store["Size"].tolist() == [1.5, 2, 3]
     assert (list(store.names), store.classes) == (
         ["a.jpg", "b.JPG", "é.jpg"],
         ["cat", "dog"],
@@ -45,6 +43,7 @@ def test_label_files(pack, write, flat, name):
         ("a.jpg,1\nb.jpg,", "line 2.*missing"),
         ("a.jpg,1,2", "line 1.*`label_column=`"),
         ("1\n2\n3", "names none"),
+        ("#File BREED KIND\n#rows were checked\na 5 2\nb 6 1", "`label_column=`"),
     ],
 )
 def test_bad_label_files(pack, write, flat, text, message):
@@ -159,3 +158,10 @@ def test_the_only_column_is_the_label(pack, write, flat, name):
     labels = write("l.csv", f"file,{name}\na,train\nb,a|b\né,a|b")
     assert list(pack("flat", labels=labels, fields=["label"])["label"]) == [1, 0, 0]
     assert list(pack("flat", labels=labels, fields=["label"])[0]) == ["label"]
+
+
+def test_a_column_that_flags_a_split(pack, write, flat):
+    labels = write("l.csv", "file,label,is_valid\na,x,False\nb,y,False\né,y,True")
+    with pytest.raises(ValueError, match=r"splits \['train', 'valid'\]"):
+        pack("flat", labels=labels)
+    assert pack("flat", labels=labels, split="val")["label"].tolist() == [1]

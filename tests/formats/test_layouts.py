@@ -1,5 +1,7 @@
 """Every layout, in every container, with every way to ask for a split."""
 
+import pickle
+
 import numpy as np
 import pytest
 from downloads import (
@@ -39,7 +41,17 @@ TRAINING = {
         "crowd": [[False, True], []],
         "id": [0, 10],
     },
-    "cifar": {"image": [cifar_pixels(n).tolist() for n in (1, 0)], "label": [1, 0]},
+    "yolo": {
+        "image": JPEGS[:2],
+        "boxes": [[[10, 12, 30, 18]], []],
+        "box_labels": [[1], []],
+    },
+    "hdf5": {"x": DIGITS},
+    "cifar": {
+        "image": [cifar_pixels(n).tolist() for n in (1, 0)],
+        "coarse_label": [0, 0],
+        "label": [1, 0],
+    },
     "idx": {"image": DIGITS, "label": [7, 8]},
     "numpy": {"x": DIGITS, "y": [7, 8]},
     "csv": {"features": [[2], [3]], "label": [1, 0]},
@@ -58,7 +70,7 @@ def columns_of(samples):
 
 
 def test_every_layout_has_a_dataset_here():
-    assert DATASETS.keys() == TRAINING.keys() == LAYOUTS.keys()
+    assert DATASETS.keys() == TRAINING.keys() == LAYOUTS.keys() - {"files"}
 
 
 QUICK = ("data.zip", "data.tgz")  # the other tests read plain folders
@@ -66,14 +78,24 @@ SLOW = [pytest.param(x, marks=pytest.mark.slow) for x in CONTAINERS if x not in 
 
 
 @pytest.mark.parametrize("container", [*QUICK, *SLOW])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", DATASETS)
 def test_a_layout_is_found_and_read_in_any_container(pack, tmp_path, layout, container):
     save(tmp_path, CONTAINERS[container](DATASETS[layout]))
     assert start_reading(tmp_path / container, split="train").layout == layout
-    assert columns_of(pack(container, split="train")) == TRAINING[layout]
+    assert columns_of(store := pack(container, split="train")) == TRAINING[layout]
+    source = eql.as_source(tmp_path / container, split="train")
+    assert (source.classes, source._info.meanings) == (
+        store.classes,
+        store._info.meanings,
+    )
+    assert list(source.names or ()) == list(store.names or ())
+    if layout != "hdf5":  # worker processes have their own way to open its files
+        source = pickle.loads(pickle.dumps(keep := source))
+        assert len(keep) == 2
+    assert columns_of(source) == TRAINING[layout]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", DATASETS)
 def test_splits(unpacked, tmp_path, layout):
     path = tmp_path / unpacked(DATASETS[layout])
     names = ["val", "valid", "Validation"]
@@ -89,14 +111,14 @@ def test_splits(unpacked, tmp_path, layout):
             formats.read(path)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", DATASETS)
 def test_what_read_gives_is_what_pack_stores(unpacked, tmp_path, layout):
     samples = formats.read(tmp_path / unpacked(DATASETS[layout]), split="train")
     assert columns_of(samples) == TRAINING[layout]
     assert columns_of(eql.write_store(tmp_path / "s", samples)) == TRAINING[layout]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", DATASETS)
 def test_a_layout_that_is_not_there_is_refused(pack, unpacked, layout):
     with pytest.raises(ValueError, match="data holds no"):
         pack(unpacked({"a.wav": b"RIFF", "b.wav": b"RIFF"}), layout=layout)
@@ -116,15 +138,14 @@ def test_a_root_that_fits_two_layouts_names_both(pack, unpacked):
     folder = unpacked(DATASETS["voc-segmentation"] | DATASETS["voc-detection"])
     with pytest.raises(ValueError, match=r"voc-segmentation.*voc-detection"):
         pack(folder, split="val")
-    with pytest.warns(UserWarning, match="SegmentationClass/0.png"):
-        store = pack(folder, split="val", layout="voc-detection")
+    store = pack(folder, split="val", layout="voc-detection")
     assert store.classes == ["cat", "dog"]
     assert store[0]["boxes"].tolist() == [[0, 0, 40, 30]]
 
 
 def test_folders_that_may_be_no_classes_are_refused(pack, unpacked):
     folder = unpacked({"images/0.jpg": JPEGS[0], "depth/0.png": MAPS[0]})
-    with pytest.raises(ValueError, match=r"not clear.*layout='classes'.*`labels=`"):
+    with pytest.raises(ValueError, match=r"files=.*layout='classes'"):
         pack(folder)
     assert pack(folder, labels="depth")[0] == {"image": JPEGS[0], "segments": MAPS[0]}
 
@@ -149,11 +170,9 @@ def test_a_path_inside_an_archive(pack, write):
     assert pack("all.zip/b/dev.jsonl")[0] == {"text": "c"}
 
 
-def test_files_that_look_like_data_get_a_warning(pack, unpacked):
-    files = {"a/0.jpg": JPEGS[0], "a/0.txt": "0 .5 .5 1 1", "b/1.dcm": b"?"}
-    quiet = {"README.md": "", "a/.DS_Store": "", "notes.txt": ""}
-    with pytest.warns(UserWarning, match=r"like data: a/0.txt, b/1.dcm\. "):
-        assert pack(unpacked(files | quiet)).metadata["passed_over"] == 5
+def test_files_that_say_nothing_of_the_samples_are_counted(pack, unpacked):
+    files = {"a/0.jpg": JPEGS[0], "README.md": "", "a/.DS_Store": "", "notes.txt": "0"}
+    assert pack(unpacked(files)).metadata["passed_over"] == 3
 
 
 def test_tables_that_may_be_unrelated_are_not_merged(pack, unpacked):

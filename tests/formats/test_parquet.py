@@ -166,11 +166,6 @@ def test_files_that_make_no_table(pack, unpacked, files, message):
         pack(unpacked({"0.parquet": parquet_file({"x": [1]}), **files}))
 
 
-def test_a_missing_shard_gets_a_warning(pack, unpacked):
-    with pytest.warns(UserWarning, match="only 1 of the 3 shards"):
-        pack(unpacked({"train-00001-of-00003.parquet": parquet_file({"x": [1]})}))
-
-
 def test_spark_s_far_dates(pack, tmp_path):
     days = np.array(["9999-12-31", "1500-01-01"], "datetime64[us]")
     path = tmp_path / "t.parquet"

@@ -112,5 +112,6 @@ def test_splits_among_a_shard_s_members(pack, write):
 
 def test_what_belongs_to_no_sample_is_named(pack, write):
     write("a.tar", tar([*shard(0), *shard(1), ("blob", b"?"), ("README.md", b"?")]))
-    with pytest.warns(UserWarning, match=r"passed over: blob\."):
-        assert len(pack("a.tar")) == 2
+    with pytest.raises(ValueError, match=r"no sample: blob\..*layout='webdataset'"):
+        pack("a.tar")
+    assert len(pack("a.tar", layout="webdataset")) == 2

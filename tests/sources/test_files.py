@@ -51,7 +51,16 @@ def test_images_with_their_label_maps(tmp_path):
         decoded(data, images.Resize(4), fields=fields)
 
 
-def test_pairs_that_sort_apart_are_warned_of(tmp_path):
-    write(tmp_path, "1.jpg", "10.jpg", "1_mask.png", "10_mask.png")
-    with pytest.warns(UserWarning, match=r"1\.jpg goes with .*10_mask\.png"):
+@pytest.mark.parametrize("other", ["{}_mask.png", "maps/{}.png", "m{}.png"])
+def test_two_patterns_are_paired_by_stem(tmp_path, other):
+    numbers = ["1", "10", "2"]
+    write(tmp_path, *(x.format(n) for x in ("{}.jpg", other) for n in numbers))
+    patterns = eql.files(tmp_path / "*.jpg"), eql.files(tmp_path / "**/*.png")
+    pairs = [(f"{n}.jpg".encode(), other.format(n).encode()) for n in numbers]
+    assert list(eql.as_source(patterns)) == pairs
+
+
+def test_patterns_with_other_stems_are_refused(tmp_path):
+    write(tmp_path, "1.jpg", "2.jpg", "11.png", "12.png")
+    with pytest.raises(ValueError, match=r"1\.jpg.*cannot be paired.*11\.png"):
         eql.as_source((eql.files(tmp_path / "*.jpg"), eql.files(tmp_path / "*.png")))

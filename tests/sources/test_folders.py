@@ -28,15 +28,15 @@ def test_class_folders_as_they_come(tmp_path):
     os.symlink(tmp_path / "elsewhere", root / "linked")
     os.symlink(root, root / "ant" / "loop")
     os.symlink(tmp_path, root / "ant" / "wider loop")
-    with pytest.warns(UserWarning, match="loose.jpg"):
-        source = eql.as_source(root)
+    with pytest.raises(ValueError, match=r"passes over ant/a.txt"):
+        eql.as_source(root)
+    source = eql.as_source(root, layout="classes")
     assert source.classes == ["Zebra", "ant", "chat noir é", "empty", "linked"]
     assert (
         source.names == [*kept, "linked/c.jpg"]
         and source.select("label").select("label").names == source.names
     )
-    with pytest.warns(UserWarning, match="loose.jpg"):
-        store = formats.pack(root, tmp_path / "store")
+    store = formats.pack(root, tmp_path / "store", layout="classes")
     assert store.metadata["passed_over"] == len(clutter)
     assert (list(store.names), store.classes) == (source.names, source.classes)
     assert source["label"].tolist() == [0, 1, 1, 2, 4] and source[3]["image"] == data
@@ -55,16 +55,3 @@ def test_a_flat_folder_loads_with_no_labels(tmp_path, key):
     data = loader.batch(key, 0).data
     assert list(data) == ["image"]
     assert data["image"].shape == (3, 4, 4, 3)
-
-
-@pytest.mark.parametrize(
-    "names, message",
-    [
-        (["train/cat/0.jpg", "test/cat/0.jpg"], "splits"),
-        (["JPEGImages/0.jpg", "SegmentationClass/0.png"], "annotations"),
-    ],
-)
-def test_folders_that_are_no_classes_are_refused(tmp_path, names, message):
-    put(tmp_path, *names)
-    with pytest.raises(ValueError, match=message):
-        eql.as_source(tmp_path)

@@ -146,11 +146,9 @@ def test_more_shards_than_may_be_open(tmp_path):
 def test_shards_beside_files_that_sort_otherwise(tmp_path):
     for number in (2, 10):
         np.save(tmp_path / f"{number}.npy", TOKENS)
-        (tmp_path / f"{number}.txt").touch()
-    with pytest.warns(UserWarning, match=r"2\.npy.*10\.txt"):
-        eql.as_source(
-            (eql.as_source(tmp_path / "*.npy"), eql.files(tmp_path / "*.txt"))
-        )
+        (tmp_path / f"{number}.txt").write_text(str(number))
+    patterns = eql.as_source(tmp_path / "*.npy"), eql.files(tmp_path / "*.txt")
+    assert [text for _, text in eql.as_source(patterns)] == [b"2", b"10"]
 
 
 def test_a_format_with_a_header_is_not_read_as_raw_numbers(tmp_path):

@@ -1,20 +1,23 @@
 """Files that stay where they are, as a column of their contents."""
 
 import glob
+import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 import numpy as np
 
 from ..._core.checks import local_path
-from ..._core.messages import printable, warn
+from ..._core.messages import some_of
 from ..._core.pool import Pool
 from .. import columns
 from ..base import Info, Request, Source, blame
 from ..file_kinds import is_clutter, open_file, path_order
 from ..fingerprints import Fingerprint, of_files
+
+_WORD = re.compile(r"\d+|[^\W\d_]+")
 
 _PathLike = str | os.PathLike[str]
 
@@ -66,7 +69,8 @@ def files(paths: _PathLike | Iterable[_PathLike]) -> Source:
 
     Args:
         paths: Paths, whose order is kept, or one pattern such as `"masks/**/*.png"`,
-            whose files are sorted by name. Hidden files match no wildcard.
+            whose files are sorted by name. Hidden files match no wildcard. The files
+            of two patterns in one dataset are paired by their stems.
 
     Returns:
         A source of `bytes`, whose `names` are the paths.
@@ -108,37 +112,33 @@ def matching(pattern: Path) -> list[str]:
     return sorted(names, key=lambda name: (path_order(name), name))
 
 
-def warn_if_mispaired(first: FileNames, second: FileNames) -> None:
-    """Sorting can part files that belong together: `1.jpg` and `1_mask.png`, say."""
-    if not (first.matched and second.matched):
-        return
-    for mark in (_stem, _numbers):
-        pair = _first_out_of_step(first, second, mark)
-        if pair is not None:
-            one, other = map(printable, pair)
-            warn(
-                f"Files are paired by their places in the sorted lists, so {one} goes "
-                f"with {other}, though another file's name fits it better. Give "
-                "`eql.files` lists of paths that are in step."
-            )
-            return
+def partners(first: FileNames, second: FileNames) -> np.ndarray | None:
+    """The place in `second` of each file's partner, unless they are in step."""
+    for keys_of in (_stems, _varying_parts):
+        places = {key: place for place, key in enumerate(keys_of(second))}
+        keys = keys_of(first)
+        if len(places) == len(second) and places.keys() == set(keys):
+            order = np.array([places[key] for key in keys])
+            return None if (order == np.arange(len(order))).all() else order
+    raise ValueError(
+        f"{some_of(first)} cannot be paired by their stems with {some_of(second)}. "
+        "Give `eql.files` lists of paths that are in step, or use templates, as in "
+        "`eql.as_source(folder, files={'image': '{id}.jpg', 'map': '{id}_mask.png'})`."
+    )
 
 
-def _first_out_of_step(
-    names: Sequence[str], others: Sequence[str], mark: Callable[[str], object]
-) -> tuple[str, str] | None:
-    other_marks = [mark(name) for name in others]
-    known = set(other_marks)
-    for name, other, other_mark in zip(names, others, other_marks, strict=True):
-        own = mark(name)
-        if own != other_mark and own in known:
-            return name, other
-    return None
+def _stems(paths: Sequence[str]) -> list[str]:
+    return [PurePath(path).stem for path in paths]
 
 
-def _stem(path: str) -> str:
-    return PurePath(path).stem
+def _varying_parts(paths: Sequence[str]) -> list[tuple[str, ...]]:
+    """The words and numbers of each path, without those that all have in one place."""
+    parts = [_WORD.findall(os.path.splitext(path)[0]) for path in paths]
+    start = _shared_at_start(parts)
+    end = _shared_at_start([own[start:][::-1] for own in parts])
+    return [tuple(own[start : len(own) - end]) for own in parts]
 
 
-def _numbers(path: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall("[0-9]+", _stem(path))))
+def _shared_at_start(parts: Sequence[list[str]]) -> int:
+    are_alike = (len(set(own)) == 1 for own in zip(*parts, strict=False))
+    return sum(itertools.takewhile(bool, are_alike))

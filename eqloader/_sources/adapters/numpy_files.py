@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -144,10 +144,13 @@ def _map(file: IO[bytes], end: int, label: str) -> np.ndarray:
 def read_header(file: IO[bytes], end: int, label: str) -> _Header:
     """Read a header, and check that the data it describes fits before `end`."""
     with _reading(label):
-        if npy.read_magic(file) == (1, 0):
+        version = npy.read_magic(file)
+        if version == (1, 0):
             shape, is_fortran, dtype = npy.read_array_header_1_0(file)
         else:
             shape, is_fortran, dtype = npy.read_array_header_2_0(file)
+        if version == (3, 0):  # it differs from 2.0 only in its encoding
+            dtype = npy.descr_to_dtype(_as_utf8(npy.dtype_to_descr(dtype)))
     if dtype.hasobject:
         raise _pickled(label)
     claimed = math.prod(shape) * dtype.itemsize
@@ -160,3 +163,11 @@ def read_header(file: IO[bytes], end: int, label: str) -> _Header:
     if is_fortran:
         return _Header(shape, "F", dtype)
     return _Header(shape, "C", dtype)
+
+
+def _as_utf8(description: Any) -> Any:
+    if isinstance(description, list | tuple):
+        return type(description)(map(_as_utf8, description))
+    if isinstance(description, str):
+        return description.encode("latin-1").decode()
+    return description

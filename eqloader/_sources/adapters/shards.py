@@ -252,9 +252,15 @@ def _unreadable(index: Path, fault: str) -> ValueError:
 
 def names_shards(path: Path) -> bool:
     """Whether `path` is a pattern, a `.bin` or `.idx` file, or the stem of a pair."""
-    if path.exists():
-        return path.is_file() and path.suffix.lower() in (".bin", ".idx")
+    if path.is_file():
+        return path.suffix.lower() in (".bin", ".idx")
     return _is_pattern(path) or os.path.isfile(f"{path}.idx")
+
+
+def is_megatron(path: Path) -> bool:
+    """Whether `path` is one of a pair, or their stem. That may also name its cache."""
+    stem = path.with_suffix("") if path.suffix in (".bin", ".idx") else path
+    return os.path.isfile(f"{stem}.bin") and os.path.isfile(f"{stem}.idx")
 
 
 def open_shards(path: Path, dtype: np.dtype | None) -> np.ndarray | Source:

@@ -34,6 +34,7 @@ class File:
         path: Where it is on the disk, unless it is in an archive.
         is_seekable: Whether reading it out of order is quick.
         origin: Its own path, where `name` has gained a folder in a larger tree.
+        is_copy: Whether it is read from a temporary file of this process alone.
     """
 
     name: str
@@ -43,6 +44,7 @@ class File:
     path: Path | None = None
     is_seekable: bool = True
     origin: str | None = None
+    is_copy: bool = False
 
     @property
     def full_name(self) -> str:
@@ -68,10 +70,12 @@ class File:
             return suffix_of(self.name[: -len(suffix)])
         return suffix
 
+    def byte_count(self) -> int:
+        return self.size if self.path is None else self.path.stat().st_size
+
     def read(self) -> bytes:
         """All its bytes, as they are."""
-        size = self.size if self.path is None else self.path.stat().st_size
-        check_size(size, self.where)
+        check_size(self.byte_count(), self.where)
         with self.open() as stream:
             return stream.read()
 

@@ -26,7 +26,7 @@ from .file import (
     file_on_disk,
     folder_tree,
 )
-from .spool import Spool, random_access, window
+from .spool import ReadAt, Spool, random_access, window
 from .tar import tar_tree
 
 _ENCRYPTED = 1  # a bit of a member's flags
@@ -36,13 +36,21 @@ MAX_PATTERN_NAMES = 1_000_000
 _RANGE = re.compile(r"\{(-?[0-9]+)\.\.(-?[0-9]+)")
 
 
+class _Zip(zipfile.ZipFile):
+    """A zip that a worker process can open again."""
+
+    def __init__(self, read_at: ReadAt, size: int, encoding: str) -> None:
+        super().__init__(window(read_at, 0, size), metadata_encoding=encoding)
+        self._arguments = read_at, size, encoding
+
+    def __reduce__(self) -> tuple[type, tuple[ReadAt, int, str]]:
+        return _Zip, self._arguments
+
+
 def zip_tree(file: File, spool: Spool, encoding: str | None) -> Tree:
     """The members. `encoding` is that of the names which are not marked as UTF-8."""
-    read_at, size = random_access(file, spool)
     try:
-        archive = zipfile.ZipFile(
-            window(read_at, 0, size), metadata_encoding=encoding or "utf-8"
-        )
+        archive = _Zip(*random_access(file, spool), encoding or "utf-8")
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{file.where} has a member named {error.object!r}, which is not "
@@ -53,6 +61,7 @@ def zip_tree(file: File, spool: Spool, encoding: str | None) -> Tree:
 
     files = []
     folders = []
+    is_copy = file.is_copy or not file.is_seekable
     for member in archive.infolist():
         path = member.filename.replace("\\", "/")  # as some Windows programs write it
         name = clean_name(path)
@@ -63,7 +72,14 @@ def zip_tree(file: File, spool: Spool, encoding: str | None) -> Tree:
             raise ValueError(f"{file.where} needs a password. Unpack it first.")
         opener = partial(_open, archive, member, f"{file.where}/{printable(name)}")
         files.append(
-            File(name, file.full_name, member.file_size, opener, is_seekable=False)
+            File(
+                name,
+                file.full_name,
+                member.file_size,
+                opener,
+                is_seekable=False,
+                is_copy=is_copy,
+            )
         )
     return Tree(file.where, files, folders)
 

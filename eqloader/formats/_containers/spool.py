@@ -7,6 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import IO
 
 from .file import File
@@ -101,8 +102,7 @@ class _Window(io.RawIOBase):
 def random_access(file: File, spool: Spool) -> tuple[ReadAt, int]:
     """A quick way to read any part of `file`, and its size. It may take a copy."""
     if file.is_seekable:
-        size = file.size if file.path is None else file.path.stat().st_size
-        return lambda offset, count: read_at(file, offset, count), size
+        return partial(read_at, file), file.byte_count()
     with file.open() as stream:
         start, size = spool.add(stream)
     return lambda offset, count: spool.read_at(start + offset, count), size

@@ -31,7 +31,8 @@ def members(file: File) -> Iterator[TarEntry]:
 def tar_tree(file: File, spool: Spool) -> Tree:
     """The members. Unless the tar is plain and on a disk, they go to `spool`."""
     listed = []
-    if file.is_seekable and not file.is_compressed():
+    is_plain = file.is_seekable and not file.is_compressed()
+    if is_plain:
         read_at, _ = random_access(file, spool)
         with file.open() as stream:
             for member, _ in _scan(_Position(stream, can_seek=True), file.where):
@@ -47,6 +48,8 @@ def tar_tree(file: File, spool: Spool) -> Tree:
 
     by_name = {entry.file.name: entry for entry in listed if not entry.is_folder}
     files = [_follow(entry, by_name) for entry in listed if not entry.is_folder]
+    if file.is_copy or not is_plain:
+        files = [dataclasses.replace(own, is_copy=True) for own in files]
     folders = [entry.file.name for entry in listed if entry.is_folder]
     return Tree(file.where, files, folders, is_tar=True)
 

@@ -3,6 +3,7 @@
 from . import (
     cifar,
     coco,
+    files,
     idx,
     image_folders,
     image_table,
@@ -11,6 +12,7 @@ from . import (
     tables,
     voc,
     webdataset,
+    yolo,
 )
 
 LAYOUTS = {
@@ -23,12 +25,15 @@ LAYOUTS = {
         voc.SEGMENTATION,
         voc.DETECTION,
         coco.LAYOUT,
+        yolo.LAYOUT,
         cifar.LAYOUT,
         idx.LAYOUT,
         numpy.LAYOUT,
+        numpy.HDF5,
         tables.CSV,
         tables.JSONL,
         tables.PARQUET,
         webdataset.LAYOUT,
+        files.LAYOUT,
     )
 }

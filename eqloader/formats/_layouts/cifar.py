@@ -6,9 +6,9 @@ import re
 import numpy as np
 
 from ..._core.messages import some_of
-from ..._sources.arrangement import number_classes
 from ..._sources.base import Source
 from ..._store.opening import wrap
+from .._arrangement import number_classes
 from .._containers.file import DamagedFileError, File
 from .._download import Download
 from .._tables.text import lines
@@ -16,6 +16,7 @@ from .base import Fit, Layout, nothing_to_read, with_given_options
 
 _SHAPE = (3, 32, 32)
 _BATCH_OF_10 = re.compile(r"data_batch_([1-9])\.bin|test_batch\.bin")
+_TRAINING_OF_10 = [f"data_batch_{number}.bin" for number in range(1, 6)]
 _BATCHES_OF_100 = ("train.bin", "test.bin")
 _NAMES_OF_10 = "batches.meta.txt"
 _NAMES_OF_100 = "fine_label_names.txt"
@@ -89,6 +90,13 @@ def _chosen_batches(download: Download) -> list[File]:
     split_of = {x: "test" if x.base.startswith("test") else "train" for x in batches}
     chosen = download.choose(sorted(set(split_of.values())))
     wanted = [file for file in batches if split_of[file] in chosen]
+    bases = {file.base for file in wanted}
+    lacking = [base for base in _TRAINING_OF_10 if base not in bases]
+    if 0 < len(lacking) < len(_TRAINING_OF_10) and not download.tree.is_named:
+        raise ValueError(
+            f"{download.where} lacks {some_of(lacking)}. Download it again. To "
+            "read only some batches, give a pattern of their names."
+        )
     download.account.use(wanted)
     download.account.set_aside(set(batches) - set(wanted))
     return sorted(wanted, key=lambda file: split_of[file] == "test")

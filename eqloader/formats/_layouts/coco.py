@@ -1,30 +1,31 @@
-"""COCO's JSON: boxes or captions."""
+"""COCO's JSON: boxes with their masks and keypoints, or captions."""
 
 import collections
+import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from ..._core.messages import option, some_of
-from ..._sources.arrangement import NO_SPLIT, number_classes, split_word
 from ..._sources.file_kinds import path_order
 from ..._store.feed import Json
+from .._arrangement import NO_SPLIT, number_classes, split_word
 from .._containers.file import File
 from .._download import Download
+from .._images import Stated, image_stream, scale_for
 from .._stream import Sample, Stream
 from .._tables.json_text import JsonObject, parse
 from .._tables.listing import ImageFinder, split_of_table
 from .._tables.text import Position, whole_text
-from .base import Fit, Layout, image_stream, nothing_to_read
+from .base import Fit, Layout, nothing_to_read
 from .image_folders import has_several_classes
 
 _START = re.compile(r"\s*\{")
 _LIST_OF_OBJECTS = re.compile(r'"(images|annotations|licenses)"\s*:\s*\[\s*\{')
 _MAX_LOOKED_AT = 50  # JSON files; a folder with more has one for each image
-_NOT_KEPT = ("segmentation", "keypoints")  # they take most of the memory
 _MAX_COORDINATE = float(np.finfo(np.float32).max) / 2
 
 
@@ -36,6 +37,7 @@ class _Annotations:
     images: list[tuple[Position, JsonObject]]
     annotations: list[tuple[Position, JsonObject]]
     categories: dict[int, str]
+    joints: dict[int, list[str]]
 
     @property
     def has_captions(self) -> bool:
@@ -73,7 +75,10 @@ def _read(download: Download) -> Stream:
     first = sets[0]
     for other in sets:
         same_task = other.has_captions == first.has_captions
-        if not same_task or other.categories != first.categories:
+        if not same_task or (other.categories, other.joints) != (
+            first.categories,
+            first.joints,
+        ):
             raise ValueError(
                 f"{first.file.where} and {other.file.where} have different categories. "
                 f"Pack them one at a time, with {option('labels')}."
@@ -96,11 +101,17 @@ def _read(download: Download) -> Stream:
         )
     images = sorted(samples, key=lambda file: path_order(file.name))
     columns = {name: [samples[x][name] for x in images] for name in samples[images[0]]}
+    if "masks" in columns and not any(any(own.value) for own in columns["masks"]):
+        del columns["masks"]
     if first.has_captions:
         stream = image_stream(download, images, columns, None)
     else:
         id_of = {number: category for category, number in number_of.items()}
-        metadata = {"category_ids": [id_of.get(n) for n in range(len(classes))]}
+        metadata: dict[str, list] = {
+            "category_ids": [id_of.get(n) for n in range(len(classes))]
+        }
+        if "keypoints" in columns:
+            metadata["joints"] = _all_joints(first)
         stream = image_stream(download, images, columns, classes, metadata)
     stream.scale_free = ["captions", "box_labels", "crowd"]
     return stream
@@ -144,36 +155,53 @@ def _split_of(file: File) -> str:
 
 
 def _load(file: File, download: Download) -> _Annotations:
-    dropped = set()
-
-    def without_outlines(record: JsonObject) -> JsonObject:
-        if "image_id" in record:
-            dropped.update(key for key in _NOT_KEPT if record.pop(key, None))
-        return record
-
     text = whole_text(file, download.given.encoding)
-    whole = parse(text, Position(file.where, 1), without_outlines)
+    whole = parse(text, Position(file.where, 1), _compact)
     if not isinstance(whole, dict) or "images" not in whole:
         raise ValueError(
             f"{file.where} has no list of `images`, as COCO's JSON does. Check that it "
             "is the right file."
         )
-    if dropped:
-        download.account.notes.append(
-            f"not kept of the annotations: {', '.join(sorted(dropped))}"
-        )
     categories = {}
+    joints = {}
     for place, category in _items(whole, "categories", "category", file):
         number = _value(category, "id", int, place)
         if number in categories:
             raise place.error(f"the id {number} is taken. Give each category its own")
         categories[number] = _value(category, "name", str, place)
-    return _Annotations(
-        file,
-        _items(whole, "images", "image", file),
-        _items(whole, "annotations", "annotation", file),
-        dict(sorted(categories.items())),
-    )
+        if category.get("keypoints"):
+            joints[number] = list(map(str, _value(category, "keypoints", list, place)))
+    annotations = _items(whole, "annotations", "annotation", file)
+    if any("segments_info" in annotation for _, annotation in annotations[:1]):
+        raise ValueError(
+            f"{file.where} is one of COCO's panoptic files, which are not read. Name "
+            f"the file of instances in {option('labels')}, or pair the images with "
+            f"their panoptic PNGs by {option('files')}."
+        )
+    for place, annotation in annotations:  # joints that have no names are numbered
+        if annotation.get("keypoints"):
+            count = len(_value(annotation, "keypoints", list, place)) // 3
+            category = _value(annotation, "category_id", int, place)
+            joints.setdefault(category, list(map(str, range(count))))
+    images = _items(whole, "images", "image", file)
+    categories = dict(sorted(categories.items()))
+    return _Annotations(file, images, annotations, categories, joints)
+
+
+def _compact(record: JsonObject) -> JsonObject:
+    """As Python's floats, the outlines would take most of the memory."""
+    outlines = record.get("segmentation")
+    if "image_id" in record and isinstance(outlines, list):
+        with contextlib.suppress(ValueError, TypeError):
+            parts = (
+                outlines if outlines and isinstance(outlines[0], list) else [outlines]
+            )
+            record["segmentation"] = [np.array(x, np.float64) for x in parts if x]
+    return record
+
+
+def _all_joints(own: _Annotations) -> list[str]:
+    return list(dict.fromkeys(x for n in sorted(own.joints) for x in own.joints[n]))
 
 
 def _items(
@@ -209,21 +237,30 @@ def _samples(
         of_image[image_id].append((place, annotation))
 
     finder = ImageFinder(download, own.file)
+    joints = {name: at for at, name in enumerate(_all_joints(own))}
     ids_are_numbers = all(isinstance(x, int) and abs(x) < 2**63 for x in of_image)
     for place, image in own.images:
         image_id = image["id"]
         annotations = of_image[image_id]
+        file = finder.require(_value(image, "file_name", str, place), place)
         if own.has_captions:
             captions = [_value(x, "caption", str, at) for at, x in annotations]
             sample: Sample = {"captions": Json(captions)}
         else:
+            sides = (image.get(side) for side in ("width", "height"))
+            width, height = (x if _is_coordinate(x) else 0 for x in sides)
+            scale = scale_for(file, Stated(width, height, str(place)), download)
             sample = _boxes(annotations, number_of)
+            sample["boxes"] *= 2 * scale
+            sample["masks"] = Json([_mask(x, scale) for _, x in annotations])
+            if joints:
+                keypoints = _keypoints(annotations, own, joints)
+                sample["keypoints"] = keypoints * np.array([*scale, 1], np.float32)
         sample["id"] = np.int64(image_id) if ids_are_numbers else str(image_id)
-        file = finder.require(_value(image, "file_name", str, place), place)
         yield place, file, sample
 
 
-def _is_coordinate(value: object) -> bool:
+def _is_coordinate(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and abs(value) < _MAX_COORDINATE
 
 
@@ -252,4 +289,30 @@ def _boxes(
     }
 
 
-LAYOUT = Layout("coco", _fit, _read, ["labels"], lists_classes=True)
+def _mask(annotation: JsonObject, scale: tuple[float, float]) -> object:
+    """Its outlines, or its run lengths, which state a size of their own."""
+    mask = annotation.get("segmentation") or []
+    if scale == (1, 1) or not isinstance(mask, list):
+        return mask
+    return [part * np.resize(scale, len(part)) for part in mask]
+
+
+def _keypoints(
+    annotations: Sequence[tuple[Position, JsonObject]],
+    own: _Annotations,
+    joints: Mapping[str, int],
+) -> np.ndarray:
+    """A joint that an object lacks is zeros, as one that is not labelled is."""
+    keypoints = np.zeros((len(annotations), len(joints), 3), np.float32)
+    for row, (place, annotation) in enumerate(annotations):
+        if values := annotation.get("keypoints"):
+            names = own.joints[annotation["category_id"]]
+            if len(values) != 3 * len(names) or not all(map(_is_coordinate, values)):
+                raise place.error(
+                    f"its `keypoints` must be 3 numbers for each of {len(names)} joints"
+                )
+            keypoints[row, [joints[x] for x in names]] = np.reshape(values, (-1, 3))
+    return keypoints
+
+
+LAYOUT = Layout("coco", _fit, _read, ["labels", "sizes"], lists_classes=True)

@@ -11,10 +11,10 @@ from typing import IO
 import numpy as np
 
 from ..._core.messages import option
-from ..._sources.arrangement import NO_SPLIT
 from ..._sources.base import Source
 from ..._sources.views.renumbered import Concatenation
 from ..._store.opening import wrap
+from .._arrangement import NO_SPLIT
 from .._containers.file import File, file_on_disk
 from .._download import Download
 from .base import Fit, Layout, nothing_to_read, with_given_options

@@ -1,34 +1,45 @@
 """Images in a folder for each class, or side by side with no labels."""
 
+import os
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from ..._core.messages import option, some_of
-from ..._sources.adapters.folders import doubt_about_classes
-from ..._sources.arrangement import (
+from ..._sources.file_kinds import (
+    composed,
+    has_image_suffix,
+    is_clutter,
+    is_image,
+    open_file,
+)
+from .._arrangement import (
     NO_SPLIT,
     InnerPaths,
+    arrange,
     class_names,
     is_flat,
     number_classes,
+    split_kind,
     top_folders,
+    training_split,
 )
-from ..._sources.file_kinds import composed, is_clutter
 from .._containers.file import File
 from .._download import Download
-from .._splits import matching_splits
+from .._evidence import against_folders
+from .._images import image_stream
+from .._splits import is_training_twin
 from .._stream import Stream
-from .base import Fit, Layout, image_stream, nothing_to_read
+from .base import Fit, Layout, nothing_to_read
 
 _COULD_HOLD_LABELS = (".csv", ".tsv", ".jsonl", ".parquet", ".tar", ".npy", ".npz")
 
 
 def likely_splits(download: Download) -> list[InnerPaths]:
     """The images of the split that was asked for, or else of each one."""
-    arranged = download.arranged
-    names = matching_splits(arranged, download.given.split) or arranged
-    return [arranged[name] for name in names if arranged[name]]
+    return [download.filed[x] for x in download.likely_splits() if download.filed[x]]
 
 
 def has_folders(download: Download, inner: InnerPaths) -> bool:
@@ -41,16 +52,15 @@ def has_folders(download: Download, inner: InnerPaths) -> bool:
     if len(_class_names(download, inner)) > 1:
         return True
     # A single folder may only wrap the images. In an archive, it most likely does.
-    if list(download.arranged) == [NO_SPLIT]:
-        return download.tree.root is not None
-    training = _training_classes(download)
-    return folders <= training or not training
+    if training := _training_classes(download):
+        return folders <= training
+    return list(download.filed) != [NO_SPLIT] or download.tree.root is not None
 
 
 def has_several_classes(download: Download) -> bool:
     return any(
-        len(top_folders(inner)) > 1 and doubt_about_classes(inner) is None
-        for inner in likely_splits(download)
+        len(top_folders(download.filed[x])) > 1 and not against_folders(download, x)
+        for x in download.likely_splits()
     )
 
 
@@ -58,8 +68,6 @@ def _fit_classes(download: Download) -> Fit:
     splits = [x for x in likely_splits(download) if has_folders(download, x)]
     if not splits or download.label_files:
         return Fit.NONE
-    if download.given.classes is None and any(map(doubt_about_classes, splits)):
-        return Fit.POSSIBLE
     return Fit.LIKELY
 
 
@@ -76,6 +84,7 @@ def _read_classes(download: Download) -> Stream:
                 f"one that has with {option('split')}, or pass "
                 f"{option('layout', 'images')}."
             )
+    download.use_lists(has_labels=True)
     labels, classes = folder_labels(download, images)
     return image_stream(download, images, {"label": labels}, classes)
 
@@ -86,31 +95,72 @@ def folder_labels(
     """The number of each image's class folder, and the classes."""
     names = {file.name for file in images}
     inner: InnerPaths = {}
-    for own in download.arranged.values():
+    for own in download.filed.values():
         if not names.isdisjoint(own):
             inner |= own
     if loose := [name for name in names if "/" not in inner.get(name, "")]:
         raise ValueError(f"{some_of(loose)} is in no class folder. Move it into one.")
-    # A split that lacks some classes still gets the training split's numbers.
-    known = _class_names(download, inner)
-    training = _training_classes(download)
-    if known <= training:
-        known = training
     found = [inner[file.name].partition("/")[0] for file in images]
-    labels, classes = number_classes(found, download.given.classes, known)
+    labels, classes = number_classes(
+        found,
+        download.given.classes,
+        _class_names(download, inner),
+        _training_classes(download),
+    )
     return np.array(labels, np.int32), classes
 
 
 def _class_names(download: Download, inner: InnerPaths) -> set[str]:
-    folders = [folder for folder in download.tree.folders if not is_clutter(folder)]
-    return set(map(composed, class_names(inner, folders)))
+    return class_names(inner, download.empty_folders)
 
 
 def _training_classes(download: Download) -> set[str]:
-    training = matching_splits(download.arranged, "train")
-    if len(training) != 1:
+    """The folders of the training split: among the files, or beside their folder."""
+    tree = download.tree
+    filed = download.filed
+    if len(filed) == 1 and tree.around:
+        names = [x.name for x in tree.around if not is_clutter(x.name)]
+        filed = arrange(list(filter(has_image_suffix, names)))
+    if (training := training_split(filed)) is not None:
+        inner = filed[training]
+        return set() if is_flat(inner, download.name) else _class_names(download, inner)
+    if tree.root is None or not filed.get(NO_SPLIT):
         return set()
-    return _class_names(download, download.arranged[training[0]])
+    path, rest = next(iter(filed[NO_SPLIT].items()))
+    twin = _training_twin(Path(os.path.abspath(tree.root / path.removesuffix(rest))))
+    if twin is None:
+        return set()
+    names = {composed(x.name) for x in twin.iterdir() if _is_class_folder(x)}
+    return set() if is_flat({x: f"{x}/" for x in names}, twin.name) else names
+
+
+def _training_twin(folder: Path, depth: int = 2) -> Path | None:
+    """`train` for `val`, and `train/images` for `val/images`."""
+    if depth == 0 or split_kind(folder.name) == "train":
+        return None
+    around = _training_twin(folder.parent, depth - 1)
+    for parent in (around, folder.parent if split_kind(folder.name) else None):
+        for other in sorted(parent.iterdir()) if parent else ():
+            is_same = parent == around and other.name == folder.name
+            if other.is_dir() and (
+                is_same or is_training_twin(other.name, folder.name)
+            ):
+                return other
+    return None
+
+
+def _is_class_folder(folder: Path) -> bool:
+    """It holds an image, or nothing. A large one is not listed in full."""
+    if not folder.is_dir() or is_clutter(folder.name):
+        return False
+    is_empty = True
+    for inside, _, names in os.walk(folder):
+        for path in (Path(inside, name) for name in names):
+            if not is_clutter(path.relative_to(folder).as_posix()):
+                if is_image(path.name, partial(open_file, path)):
+                    return True
+                is_empty = False
+    return is_empty
 
 
 def _fit_images(download: Download) -> Fit:
@@ -128,12 +178,13 @@ def _read_images(download: Download) -> Stream:
     if not download.images:
         raise nothing_to_read(download, "images")
     wanted = download.chosen_images()
-    if len(download.arranged) == 1:
+    download.use_lists(has_labels=False)
+    if len(download.arranged) == 1 and not download.lists:
         wanted = download.images
     in_order = download.tree.files if download.tree.is_tar else download.files
     images = [file for file in in_order if file.name in wanted]
     return image_stream(download, images, {}, download.given.classes)
 
 
-CLASSES = Layout("classes", _fit_classes, _read_classes)
+CLASSES = Layout("classes", _fit_classes, _read_classes, lists_classes=True)
 IMAGES = Layout("images", _fit_images, _read_images)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.messages import option, some_of
-from ..._sources.arrangement import NO_SPLIT, split_kind
+from ..._core.messages import option, some_of, warn
 from ..._sources.file_kinds import IMAGE_SUFFIXES
 from ..._store.feed import Json
+from .._arrangement import NO_SPLIT, is_bare_split, split_kind
 from .._containers.file import File
 from .._download import Download
+from .._images import image_stream
 from .._options import TABLE_OPTIONS, TEXT_OPTIONS
-from .._splits import ALL, SPLIT_COLUMNS, matching_splits
+from .._splits import ALL, SPLIT_COLUMNS, files_by_split, matching_splits
 from .._stream import Stream
 from .._tables import delimited, json_text
 from .._tables.listed_fields import (
@@ -25,7 +26,7 @@ from .._tables.listed_fields import (
     usual_labels,
 )
 from .._tables.listing import Listing, read_listing
-from .base import Fit, Layout, chosen_shards, image_stream, nothing_to_read
+from .base import Fit, Layout, nothing_to_read
 from .coco import annotation_files
 from .image_folders import folder_labels, has_several_classes
 
@@ -147,7 +148,9 @@ def _chosen_tables(download: Download) -> list[File]:
             f"{download.name_as_labels(tables[0])}."
         )
     if len(kinds) > 1:
-        return chosen_shards(download, tables, any_names=True)
+        by_split = files_by_split(tables)
+        download.account.set_aside(tables)
+        tables = [file for x in download.choose(by_split) for file in by_split[x]]
     download.account.use(tables)
     return tables
 
@@ -181,7 +184,17 @@ def _splits_of_rows(download: Download, listing: Listing) -> list[str]:
             if any(map(split_kind, set(splits))):
                 listing.columns.remove(name)
                 return splits
-    split_of = {path: x for x, inner in download.arranged.items() for path in inner}
+        flagged = name.lower().removeprefix("is").strip("_ ")
+        if flagged != name.lower() and is_bare_split(flagged) and not is_label:
+            flags = [str(entry.values.get(name)).lower() for entry in listing.entries]
+            if set(flags) <= {"true", "false", "1", "0"}:  # as in fastai's `is_valid`
+                other = "test" if split_kind(flagged) == "train" else "train"
+                return [flagged if x in ("true", "1") else other for x in flags]
+    arranged = download.arranged
+    # An image may be in two lists, such as train and trainval.
+    order = [*arranged, *matching_splits(arranged, download.given.split)]
+    split_of = {path: split for split in order for path in arranged[split]}
+    download.use_lists(has_labels=True)
     return [split_of.get(entry.image.name, NO_SPLIT) for entry in listing.entries]
 
 
@@ -217,12 +230,13 @@ def _account_for_the_rest(
             download.account.other_splits.append(split)
             download.account.set_aside(own)
             for path in inner:
-                del unlisted[path]
-    if left := [file for file in unlisted.values() if file not in listed]:
-        download.account.pass_over(
-            left,
+                unlisted.pop(path, None)
+    left = download.account.passed_over(set(unlisted.values()) - listed - kept)
+    if left and download.is_told:
+        warn(
             f"{listing.entries[0].place.file} has no row for {len(left):,} of the "
-            f"images, such as {some_of([left[0].name])}. They are passed over.",
+            f"images, such as {some_of([min(x.name for x in left)])}. They are passed "
+            "over."
         )
 
 

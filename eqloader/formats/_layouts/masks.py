@@ -4,15 +4,15 @@ import collections
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..._core.messages import option, printable, some_of
-from ..._sources.arrangement import PICTURE_FOLDERS, InnerPaths, arrange, top_folders
+from ..._core.messages import option, printable, some_of, warn
 from ..._sources.file_kinds import composed
+from .._arrangement import PICTURE_FOLDERS, InnerPaths, arrange, top_folders
 from .._containers.file import File
 from .._download import Download, images_among
+from .._images import image_stream
 from .._splits import matching_splits
 from .._stream import Stream
-from .base import Fit, Layout, image_stream, nothing_to_read
-from .image_folders import likely_splits
+from .base import Fit, Layout, nothing_to_read
 
 _MAP_FOLDERS = frozenset(
     "mask masks label labels annotations segments segmentation segmentations gt".split()  # noqa: SIM905
@@ -26,7 +26,7 @@ def _fit(download: Download) -> Fit:
     if download.label_files:
         files = download.label_files
         return Fit.CERTAIN if 2 * len(images_among(files)) > len(files) else Fit.NONE
-    if any(map(_images_and_maps, likely_splits(download))):
+    if any(_images_and_maps(download.filed[x]) for x in download.likely_splits()):
         return Fit.CERTAIN
     return Fit.NONE
 
@@ -44,24 +44,27 @@ def _images_and_maps(inner: InnerPaths) -> tuple[InnerPaths, InnerPaths] | None:
 def _read(download: Download) -> Stream:
     if not download.images:
         raise nothing_to_read(download, "images")
-    download.chosen_images()
+    chosen = download.chosen_images()
+    download.use_lists(has_labels=True)
     pairs = {}
-    for split in download.account.splits or download.arranged:
+    for split in download.likely_splits():
         pairs |= _pairs(download, split)
+    download.account.set_aside(pairs[x] for x in pairs if x.name not in chosen)
+    pairs = {image: own for image, own in pairs.items() if image.name in chosen}
     if not pairs:
-        fix = f"Name the maps' folder with {option('labels')}"
-        if download.label_files:
-            fix = "Rename the maps"
+        maps = download.label_files or list(download.images.values())
         raise ValueError(
             f"No image in {download.where} has a label map with the same stem, as "
-            f"a.jpg has a.png or a_mask.png. {fix}."
+            f"a.jpg has a.png or a_mask.png. Among the files are "
+            f"{some_of([file.name for file in maps])}. Say which go together with "
+            f"{option('files')}."
         )
     return segmentation_stream(download, list(pairs), list(pairs.values()))
 
 
 def _pairs(download: Download, split: str) -> dict[File, File]:
     """Each image of a split that has a map, and that map."""
-    images = download.arranged[split]
+    images = download.filed[split]
     if download.label_files:
         files = images_among(download.label_files)
         maps = _maps_of_split(download, files, split)
@@ -70,7 +73,7 @@ def _pairs(download: Download, split: str) -> dict[File, File]:
             images = folders[pictures[0]]
     else:
         files = download.images
-        images, maps = _images_and_maps(images) or ({}, {})
+        images, maps = _images_and_maps(images) or _side_by_side(images)
 
     map_of = _maps_by_image(images, maps)
     pairs = {}
@@ -78,12 +81,17 @@ def _pairs(download: Download, split: str) -> dict[File, File]:
         if (found := map_of.get(rest)) is not None:
             pairs[download.images[name]] = files[found]
     lacking = [name for name in images if download.images[name] not in pairs]
-    if pairs and lacking:
-        download.account.pass_over(
-            (download.images[name] for name in lacking),
-            f"Images with no label map are passed over: {some_of(lacking)}.",
-        )
+    if pairs and lacking and download.is_told:
+        warn(f"Images with no label map are passed over: {some_of(lacking)}.")
     return pairs
+
+
+def _side_by_side(inner: InnerPaths) -> tuple[InnerPaths, InnerPaths]:
+    """The images, and the maps among them, whose stems are an image's and an ending."""
+    stems = {name: _stem(rest, whole_path=True) for name, rest in inner.items()}
+    known = set(stems.values())
+    maps = {x: inner[x] for x in inner if stems[x].rpartition("_")[0] in known}
+    return {name: rest for name, rest in inner.items() if name not in maps}, maps
 
 
 def _maps_of_split(

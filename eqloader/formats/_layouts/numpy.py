@@ -1,36 +1,39 @@
-"""NumPy's files: an array, or a field for each of several."""
+"""Files of arrays, NumPy's or HDF5's: one array, or a field for each of several."""
 
 import collections
 import posixpath
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..._core.messages import option, some_of, warn
+from ..._core.messages import option, some_of
 from ..._sources.adapters.numpy_files import load_npy, load_npz, npz_names
-from ..._sources.arrangement import NO_SPLIT, split_kind, split_word
 from ..._sources.base import Source, pick
 from ..._sources.views.renumbered import Concatenation
-from ..._store.opening import wrap
-from .._containers.file import File
+from ..._store.opening import library, wrap
+from .._arrangement import NO_SPLIT, split_kind, split_word
+from .._containers.file import DamagedFileError, File
 from .._containers.locate import without_suffix
 from .._download import Download
+from .._shards import chosen_shards
 from .base import (
     Fit,
     Layout,
-    chosen_shards,
     fit_of_tables,
     nothing_to_read,
     with_given_options,
 )
 
-_Arrays = Mapping[str, Callable[[], np.ndarray]]  # by name, and not yet read
+_Arrays = Mapping[str, Callable[[], Any]]  # by name, and not yet read
 _USUAL_FIELD = re.compile(
     r"^[xy](\.|_|$)|data|image|label|feature|target|input|output", re.IGNORECASE
 )
 _SEPARATORS = "-_./ "
+_HDF5 = b"\x89HDF"
+_CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
 
 def _files(download: Download) -> list[File]:
@@ -58,6 +61,9 @@ def _read(download: Download) -> Source:
     zipped = [file for file in files if file.suffix == ".npz"]
     if download.label_files:
         return _read_labelled(download, files)
+    has_fields = len({re.sub("[0-9]", "", _field_of(x.base)) for x in zipped}) > 1
+    if has_fields and all(len(_members(file)) == 1 for file in zipped):
+        zipped = []  # each is as good as a .npy file
     if len(zipped) > 1:
         shards = chosen_shards(download, zipped)
         parts = [_picked(download, _members(file), file.where) for file in shards]
@@ -73,7 +79,7 @@ def _read(download: Download) -> Source:
         arrays = {}
         for file in files:
             name = without_suffix(file.name.removeprefix(shared)).strip("/")
-            arrays[name] = partial(_array, file)
+            arrays[name] = partial(only_array, file)
         download.account.use(files)
         parts = _read_splits(download, arrays, shared)
     source = parts[0] if len(parts) == 1 else Concatenation(list(map(wrap, parts)))
@@ -119,14 +125,34 @@ def _members(file: File) -> _Arrays:
         return {name: partial(load, name) for name in npz_names(path, file.where)}
 
 
+def only_array(file: File) -> np.ndarray:
+    """That of a `.npy` file, or of a `.npz` file that has one."""
+    if file.suffix != ".npz":
+        return _array(file)
+    members = _members(file)
+    if len(members) != 1:
+        raise ValueError(
+            f"{file.where} holds the arrays {some_of(list(members))}, and not one. "
+            "Give its own path."
+        )
+    return next(iter(members.values()))()
+
+
+def _field_of(name: str) -> str:
+    """An array's name without its split's."""
+    word = split_word(name)
+    if word is None:
+        return name
+    sides = name[: word.start()], name[word.end() :]
+    return "_".join(filter(None, (x.strip(_SEPARATORS) for x in sides))) or "data"
+
+
 def _read_splits(download: Download, arrays: _Arrays, holder: str) -> list[Source]:
     """`x_train` and `y_train` become `x` and `y` of the split `train`."""
     by_split = collections.defaultdict(dict)
     for name, load in arrays.items():
         if word := split_word(name):
-            sides = name[: word.start()], name[word.end() :]
-            field = "_".join(filter(None, (side.strip(_SEPARATORS) for side in sides)))
-            by_split[word[0]][field or "data"] = load
+            by_split[word[0]][_field_of(name)] = load
     given = download.given
     names_arrays = given.fields is not None and arrays.keys() >= set(given.fields)
     others = [name for name in arrays if split_word(name) is None]
@@ -135,9 +161,12 @@ def _read_splits(download: Download, arrays: _Arrays, holder: str) -> list[Sourc
         word = split_word(holder)
         download.choose([word[0] if word else NO_SPLIT])
         return [_picked(download, arrays, download.where)]
-    if others:
-        warn(f"Arrays of no split are passed over: {some_of(others)}.")
     chosen = download.choose(by_split)
+    if others and given.fields is None:
+        raise ValueError(
+            f"In {download.where}, {some_of(others)} belong to no split. To pass over "
+            f"them, pass {option('fields', list(by_split[chosen[0]]))}."
+        )
     return [_picked(download, by_split[split], download.where) for split in chosen]
 
 
@@ -155,4 +184,52 @@ def _picked(download: Download, arrays: _Arrays, where: str) -> Source:
     return wrap(loaded)
 
 
+def _hdf5_files(download: Download) -> list[File]:
+    if download.tree.is_named and all(map(_signature, download.files)):
+        return download.files
+    return download.with_suffix(".h5", ".hdf5", ".hdf", ".nc", ".nc4")
+
+
+def _signature(file: File) -> bytes | None:
+    with file.open() as stream:
+        start = stream.read(len(_HDF5))
+    return start if start in (_HDF5, *_CLASSIC_NETCDF) else None
+
+
+def _read_hdf5(download: Download) -> Source:
+    files = _hdf5_files(download)
+    if not files:
+        raise nothing_to_read(download, "HDF5 or netCDF files")
+    if len(files) == 1:
+        download.account.use(files)
+        parts = _read_splits(download, _datasets(files[0]), files[0].name)
+    else:
+        shards = chosen_shards(download, files)
+        parts = [_picked(download, _datasets(file), file.where) for file in shards]
+    source = parts[0] if len(parts) == 1 else Concatenation(parts)
+    source.classes = download.given.classes
+    return source
+
+
+def _datasets(file: File) -> _Arrays:
+    """The arrays of every group, without netCDF's coordinates."""
+    found = {}
+
+    def visit(name: str, node: Any) -> None:
+        if getattr(node, "shape", None) and not node.is_scale:
+            found[name] = node
+
+    with file.on_disk() as path:
+        try:
+            if _signature(file) in _CLASSIC_NETCDF:
+                whole = library("xarray", path).open_dataset(path)
+                found = {name: own for name, own in whole.items() if own.ndim}
+            else:
+                library("h5py", path).File(path, "r").visititems(visit)
+        except OSError as error:
+            raise DamagedFileError(file.where, error) from None
+    return {name: (lambda own=own: own) for name, own in found.items()}
+
+
 LAYOUT = Layout("numpy", _fit, _read, ["labels"])
+HDF5 = Layout("hdf5", lambda x: fit_of_tables(x, _hdf5_files(x)), _read_hdf5)

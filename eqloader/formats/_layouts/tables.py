@@ -1,9 +1,12 @@
 """Tables of samples: delimited text, JSON Lines and Parquet."""
 
+import re
+
 from ..._sources.file_kinds import DATA_SUFFIXES
 from .._containers.file import File
 from .._download import Download
 from .._options import TABLE_OPTIONS, TEXT_OPTIONS
+from .._shards import chosen_shards
 from .._stream import Stream
 from .._tables.base import Decisions, Table
 from .._tables.delimited import SUFFIXES, DelimitedFile
@@ -15,14 +18,13 @@ from .._tables.text_table import read_delimited
 from .base import (
     Fit,
     Layout,
-    chosen_shards,
     fit_of_tables,
     lies_among_images,
     nothing_to_read,
 )
 
 _OTHER_DATA = (".csv", ".tsv", ".parquet", ".npy", ".npz", ".tar", ".zip")
-_TABLE_LOGS = ("_delta_log", ".hoodie")  # beside these, some files hold old versions
+_TABLE_LOG = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
 
 
 def _stream(
@@ -109,17 +111,25 @@ def _fit_parquet(download: Download) -> Fit:
     return Fit.LIKELY
 
 
+def _is_versioned(download: Download) -> bool:
+    """Beside such a table's log, some files hold old versions."""
+    names = [file.name for file in download.tree.files]
+    if download.tree.root is not None and download.name == "data":
+        names += map(str, download.tree.root.resolve().parent.glob("metadata/*.json"))
+    return any(map(_TABLE_LOG.search, names))
+
+
 def _read_parquet(download: Download) -> Stream:
     files = _parquet_files(download)
     if not files:
         raise nothing_to_read(download, "Parquet files")
-    parts = {part for file in download.tree.files for part in file.name.split("/")}
-    if parts.intersection(_TABLE_LOGS):
+    if _is_versioned(download):
         raise ValueError(
-            f"{download.where} is a Delta or Hudi table, whose files may hold rows "
-            "that were deleted. Export it to plain Parquet with its own library."
+            f"{download.where} is a Delta, Hudi or Iceberg table, whose files may hold "
+            "rows that were deleted. Export it to plain Parquet with its own library."
         )
-    shards = chosen_shards(download, files, any_names=True)
+    download.account.set_aside(set(download.with_suffix(".parquet")) - set(files))
+    shards = chosen_shards(download, files)
     return _stream(download, read_parquet(shards, download.given, download.where))
 
 

@@ -10,12 +10,13 @@ from xml.etree import ElementTree
 import numpy as np
 
 from ..._core.messages import some_of
-from ..._sources.arrangement import NO_SPLIT, is_bare_split, number_classes
+from .._arrangement import NO_SPLIT, is_bare_split, number_classes
 from .._containers.file import File
 from .._download import Download, images_among
+from .._images import Stated, image_stream, scale_for
 from .._stream import Stream
 from .._tables.text import Position, lines
-from .base import Fit, Layout, image_stream, nothing_to_read
+from .base import Fit, Layout, nothing_to_read
 from .image_folders import has_folders, likely_splits
 from .masks import by_stem, segmentation_stream
 
@@ -99,16 +100,18 @@ def _read_detection(download: Download) -> Stream:
 
     # The other splits are read too, so that all get the same numbers.
     wanted = list(pairs.values())
-    objects = {x: _objects(x) for x in (wanted if download.given.classes else files)}
-    names = sorted({item.name for own in objects.values() for item in own})
+    parsed = {x: _objects(x) for x in (wanted if download.given.classes else files)}
+    names = sorted({item.name for own, _ in parsed.values() for item in own})
     numbers, classes = number_classes(names, download.given.classes)
     number_of = dict(zip(names, numbers, strict=True))
     columns = {"boxes": [], "box_labels": [], "difficult": []}
-    for own in map(objects.__getitem__, wanted):
+    for image, file in pairs.items():
+        own, stated = parsed[file]
+        scale = np.array(2 * scale_for(image, stated, download), np.float32)
         boxes = np.array([item.box for item in own], np.float32)
         labels = [number_of[item.name] for item in own]
         difficult = [item.is_difficult for item in own]
-        columns["boxes"].append(boxes.reshape(len(own), len(_CORNERS)))
+        columns["boxes"].append(boxes.reshape(len(own), len(_CORNERS)) * scale)
         columns["box_labels"].append(np.array(labels, np.int32))
         columns["difficult"].append(np.array(difficult, np.bool_))
     stream = image_stream(download, list(pairs), columns, classes)
@@ -140,7 +143,7 @@ def _listed_pairs(
         for split, file in lists.items()
         if is_split(split)
     }
-    download.account.use(lists.values())
+    download.account.use(x for x in download.files if "/ImageSets/" in f"/{x.name}")
     if not stems_of:
         download.choose([NO_SPLIT])
         return _checked(
@@ -177,6 +180,7 @@ def _stems(file: File, download: Download) -> dict[str, Position]:
 def _loose_pairs(download: Download, files: Sequence[File]) -> dict[File, File]:
     """Each image with the XML file beside it, or else with the only one of its stem."""
     images = [download.images[name] for name in download.chosen_images()]
+    download.use_lists(has_labels=True)
     for split in download.account.splits:
         download.check_labels_suit(split)
     beside = {posixpath.splitext(file.name)[0]: file for file in files}
@@ -195,7 +199,7 @@ def _checked(pairs: dict[File, File], download: Download) -> dict[File, File]:
     return pairs
 
 
-def _objects(file: File) -> list[_Object]:
+def _objects(file: File) -> tuple[list[_Object], Stated]:
     try:
         root = ElementTree.fromstring(file.read())
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -203,17 +207,29 @@ def _objects(file: File) -> list[_Object]:
     if root.tag != "annotation":
         raise ValueError(f"{file.where} has no <annotation>, as VOC's do. Remove it.")
     # An object's parts, such as a head, have boxes too. Those lie deeper.
-    return [_object(item, file, n) for n, item in enumerate(root.findall("object"), 1)]
+    objects = [
+        _object(item, box, Position(file.where, number, "object"))
+        for number, item in enumerate(root.findall("object"), 1)
+        for box in item.findall("bndbox") or [item]
+    ]
+    width, height = (_number(root, f"size/{side}") for side in ("width", "height"))
+    return objects, Stated(width, height, file.where)
 
 
-def _object(item: ElementTree.Element, file: File, number: int) -> _Object:
-    name = item.findtext("name", "").strip()
+def _number(element: ElementTree.Element, path: str) -> float:
     try:
-        box = [float(item.findtext(f"bndbox/{corner}", "")) for corner in _CORNERS]
+        return float(element.findtext(path, ""))
     except ValueError:
-        box = [math.nan]
+        return math.nan
+
+
+def _object(
+    item: ElementTree.Element, corners: ElementTree.Element, place: Position
+) -> _Object:
+    name = item.findtext("name", "").strip()
+    box = [_number(corners, corner) for corner in _CORNERS]
     if not name or not all(map(math.isfinite, box)):
-        raise Position(file.where, number, "object").error(
+        raise place.error(
             f"it needs a name, and a bndbox with the numbers {', '.join(_CORNERS)}"
         )
     # VOC counts pixels from 1, and includes both ends.
@@ -227,5 +243,5 @@ SEGMENTATION = Layout(
     "voc-segmentation", _fit_segmentation, _read_segmentation, ["labels"]
 )
 DETECTION = Layout(
-    "voc-detection", _fit_detection, _read_detection, ["labels"], lists_classes=True
+    "voc-detection", _fit_detection, _read_detection, ["labels", "sizes"]
 )

@@ -9,16 +9,17 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ..._core.messages import option, printable, some_of, warn
+from ..._core.messages import option, printable, some_of
 from ..._sources.adapters.numpy_files import load_npy_bytes
-from ..._sources.arrangement import NO_SPLIT, is_bare_split
 from ..._sources.file_kinds import has_image_suffix, is_clutter, is_document
+from .._arrangement import NO_SPLIT, is_bare_split
 from .._containers.file import File, check_size, clean_name, pieces
 from .._containers.tar import members
 from .._download import Download
+from .._shards import chosen_shards
 from .._splits import ALL, choose_splits, files_by_split, matching_splits
 from .._stream import Record, Stream
-from .base import Fit, Layout, chosen_shards, lies_among_images, nothing_to_read
+from .base import Fit, Layout, lies_among_images, nothing_to_read
 from .numpy import names_a_field
 
 _NAMES = {"cls": "label", "txt": "text", "text": "text"}
@@ -232,7 +233,7 @@ def _read(download: Download) -> Stream:
                 raise _other_fields(where, kept, fields)
             name = f"{key}.{kept['image'].extension}" if "image" in kept else key
             yield name, {field: value_of(part, where) for field, part in kept.items()}
-        samples.warn_of_losses(has_labels="label" in first.parts)
+        samples.check_for_losses(has_labels="label" in first.parts)
 
     images = [x for x in fields if is_image_extension(first.parts[x].extension)]
     classes = download.given.classes
@@ -248,7 +249,7 @@ class _Samples:
         self._members_tell = list(files_by_split(shards)) == [NO_SPLIT]
         if self._members_tell and self._wanted_split is not None:
             download.account.splits = [self._wanted_split]
-        self._shards = chosen_shards(download, shards, any_names=True)
+        self._shards = chosen_shards(download, shards)
         # Dicts as sets that keep their order:
         self._passed_over: dict[str, None] = {}
         self._splits: dict[str, None] = {}
@@ -290,21 +291,24 @@ class _Samples:
         chosen = choose_splits(self._splits, self._wanted_split, download.where)
         download.account.other_splits = [x for x in self._splits if x not in chosen]
 
-    def warn_of_losses(self, has_labels: bool) -> None:
+    def check_for_losses(self, has_labels: bool) -> None:
         where = self._download.where
         names = list(self._passed_over)
         self._download.account.members_passed_over = names
+        if self._download.given.layout is not None:
+            return
         if data := [name for name in names if not is_no_data(name)]:
-            warn(
-                f"In {where}, links and files with no extension are passed over: "
-                f"{some_of(data)}."
+            raise ValueError(
+                f"In {where}, links and files with no extension belong to no sample: "
+                f"{some_of(data)}. To pass over them, pass "
+                f"{option('layout', LAYOUT.name)}."
             )
         folders = [folder for folder in self._folders if not _has_number(folder)]
         if len(folders) > 1 and not has_labels:
-            warn(
-                f"In {where}, the folders {some_of(folders)} are in the samples' "
-                "names, and are not labels. For images in class folders, pass "
-                f"{option('layout', 'classes')}."
+            raise ValueError(
+                f"In {where}, the folders {some_of(folders)} may be classes. If they "
+                f"are, pass {option('layout', 'classes')}, and if not, "
+                f"{option('layout', LAYOUT.name)}."
             )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from ..._core.messages import option, some_of, warn
+from ..._core.messages import option
 from .._download import Download
 from .._options import Options
 from .base import Choice, Decisions, Rows, choose, columns_named, find_column
@@ -59,14 +59,6 @@ def listed_columns(download: Download, listing: Listing) -> Choice:
     if given.fields is not None and PLAIN_FIELDS.issuperset(given.fields):
         return _only(label, listing, given)
     fields = given.fields and [name for name in given.fields if name != "image"]
-    if _keeps_label_alone(download, listing, label):
-        assert label is not None
-        if others := [name for name in listing.columns if name != label]:
-            warn(
-                f"Of {where}, only the label is kept, and not {some_of(others)}. To "
-                f"keep every column, pass {option('layout', 'image-table')}."
-            )
-        return _only(label, listing, given)
     own = dataclasses.replace(given, fields=fields, label_column=label or "none")
     choice = choose(listing.columns, label, own, where)
     if "image" in choice.wanted and label != "image":
@@ -116,14 +108,3 @@ def _holds_captions(name: str, entries: Sequence[Entry]) -> bool:
     texts = {entry.values[name] for entry in entries}
     words = sum(len(text.split()) for text in texts)
     return 2 * len(texts) > len(entries) and words >= _CAPTION_WORDS * len(texts)
-
-
-def _keeps_label_alone(download: Download, listing: Listing, label: str | None) -> bool:
-    """Whether this is a plain file of labels, whose store has just two fields."""
-    given = download.given
-    asks_for_more = (given.layout, given.fields, given.categorical, given.missing)
-    if label is None or listing.delimiter is None or any(asks_for_more):
-        return False
-    if len({entry.image for entry in listing.entries}) < len(listing.entries):
-        return False
-    return bool(download.label_files)

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._core.messages import option, some_of
-from ..._sources.arrangement import split_word
 from ..._sources.file_kinds import composed, has_image_suffix
+from .._arrangement import split_word
 from .._containers.file import File
 from .._download import Download, endings
 from .._splits import matching_splits
@@ -159,6 +159,7 @@ def _from_text(
 ) -> Listing:
     wanted = download.given.label_column
     header: list[str] = []
+    comments = 0
     head = list(itertools.islice(rows, HEAD_ROWS))
     rows = itertools.chain(head, rows)
     if any(len(row.cells) > 1 for row in head):
@@ -171,7 +172,10 @@ def _from_text(
                 f"{first.cells} names no image in {download.where}. Add the image, or "
                 "remove the row"
             )
-        header = first.cells
+        # Of several comments, none is sure to be the header.
+        comments += first.cells[0].startswith("#")
+        is_comment = comments > 1 and first.cells[0].startswith("#")
+        header = [] if is_comment else first.cells
     else:
         return Listing([], [], [], None)
 

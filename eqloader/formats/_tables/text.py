@@ -6,11 +6,12 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import webencodings
+import yaml
 
-from ..._core.messages import option
+from ..._core.messages import option, printable
 from .._containers.file import File, pieces
 
 MAX_LINE = 1 << 26  # characters
@@ -125,6 +126,16 @@ def whole_text(file: File, encoding: str | None, at_most: int | None = None) -> 
             raise _other_encoding(file, number, encoding) from None
         except UnicodeError:
             raise _other_encoding(file, 1, encoding) from None
+
+
+def yaml_mapping(text: str, where: str) -> dict[str, Any]:
+    """All its values are text, so that a class called `no` keeps its name."""
+    try:
+        found = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        reason = printable(" ".join(str(error).split()))
+        raise ValueError(f"{where} is not YAML: {reason}. Correct it.") from None
+    return found if isinstance(found, dict) else {}
 
 
 def _decode(raw: Iterator[bytes], encoding: str | None) -> Iterator[str]:

@@ -5,8 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from .._core.messages import either, warn
-from .file_kinds import composed
+from .._sources.file_kinds import composed, is_clutter
 
 _SPELLINGS = {
     "train": ("train", "training"),
@@ -48,6 +47,12 @@ def split_kind(name: str) -> str | None:
     if word is None:
         return None
     return _KINDS[word[0].lower()]
+
+
+def training_split(splits: Iterable[str]) -> str | None:
+    """The one that the others are numbered after."""
+    found = [name for name in splits if split_kind(name) == "train"]
+    return min(found, key=lambda name: (len(name), name), default=None)
 
 
 def is_bare_split(name: str) -> bool:
@@ -129,6 +134,9 @@ def _are_splits(
     if expected and nested.intersection(named) and len(by_folder) <= _FEW_SPLITS:
         return True
 
+    if len(named) == len(by_folder) and len(set(map(split_kind, named))) > 1:
+        return True
+
     # The names of one dataset's splits are alike, as seg_train and seg_test are.
     alike = collections.defaultdict(list)
     for folder in named:
@@ -163,62 +171,51 @@ def is_flat(inner: InnerPaths, wrapping_name: str) -> bool:
     return folder in ("", *around) or _WRAPPING_FOLDER.fullmatch(folder) is not None
 
 
-def class_names(inner: InnerPaths, folders: Iterable[str]) -> set[str]:
-    """The top folders and their neighbours among `folders`, though those be empty.
-
-    torchvision counts empty folders too, and the numbers should agree with its.
-    """
+def class_names(inner: InnerPaths, empty_folders: Iterable[str]) -> set[str]:
+    """The top folders, and their empty neighbours, which torchvision counts too."""
     names = set(top_folders(inner))
     parents = {path.removesuffix(rest) for path, rest in inner.items()}
-    for folder in folders:
+    for folder in empty_folders:
         name = os.path.basename(folder)
-        if folder.removesuffix(name) in parents:
+        if folder.removesuffix(name) in parents and not is_clutter(folder):
             names.add(name)
-    return names
+    return set(map(composed, names))
 
 
 def number_classes(
-    found: Sequence[str], classes: Sequence[str] | None, others: Iterable[str] = ()
+    found: Sequence[str],
+    classes: Sequence[str] | None,
+    others: Iterable[str] = (),
+    training: Iterable[str] = (),
 ) -> tuple[list[int], list[str]]:
     """Turn the names of classes into numbers.
 
     Args:
         found: The names to number.
-        classes: All the classes in order. By default `found` and `others`, sorted.
+        classes: All the classes in order. By default they are sorted.
         others: Classes that may have no samples.
+        training: Those of the training split, which come before the rest.
 
     Returns:
         The number of each of `found`, and the classes in order.
     """
-    found = [composed(name) for name in found]
+    spellings = {name: composed(name) for name in set(found)}
     if classes is None:
-        classes = sorted({*found, *map(composed, others)})
-        _warn_if_numbers_are_out_of_order(classes)
+        first = set(map(composed, training))
+        rest = {*spellings.values(), *map(composed, others)} - first
+        classes = _in_order(first) + _in_order(rest)
     numbers = {composed(name): number for number, name in enumerate(classes)}
     if len(numbers) < len(classes):
         raise ValueError("The list of classes names one of them twice.")
-    if unknown := sorted(set(found) - numbers.keys()):
+    if unknown := sorted(set(spellings.values()) - numbers.keys()):
         raise ValueError(
             f"The classes {unknown[:5]} are not among the {len(classes)} given, which "
             f"start {list(classes[:3])}. Add them to the list, or remove their samples."
         )
-    return [numbers[name] for name in found], list(classes)
+    return [numbers[spellings[name]] for name in found], list(classes)
 
 
-def _warn_if_numbers_are_out_of_order(classes: list[str]) -> None:
-    if not all(re.fullmatch("[0-9]+", name) for name in classes):
-        return
-    by_value = sorted(classes, key=int)
-    if classes == by_value:
-        return
-    start = by_value[:3]
-    quoted = ", ".join(map(repr, start))
-    in_order = either(
-        python=f"`classes=[{quoted}, ...]` to `formats.read` or `formats.pack`",
-        command=f"`--classes {','.join(start)},...`",
-    )
-    warn(
-        f"The classes are numbers, but sort as text, as in torchvision: "
-        f"{', '.join(classes[:4])}, ... So a label is not its folder's number. "
-        f"To make it so, pass {in_order}."
-    )
+def _in_order(names: Collection[str]) -> list[str]:
+    if all(map(str.isdecimal, names)):
+        return sorted(names, key=lambda name: (int(name), name))
+    return sorted(names)

@@ -1,0 +1,200 @@
+"""Files that the user's templates pair, with a field for each template."""
+
+import collections
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._core.messages import option, some_of
+from ..._sources.adapters.numpy_files import load_npy_bytes
+from ..._sources.base import Source, pick
+from ..._sources.views.renumbered import Concatenation
+from ..._store.opening import wrap
+from .._arrangement import NO_SPLIT, number_classes, training_split
+from .._containers.file import File
+from .._download import Download
+from .._images import Column, Contents, file_stream
+from .._stream import Stream
+from .._tables.text import whole_text
+from .._templates import Template
+from .base import Fit, Layout, nothing_to_read, with_given_options
+from .numpy import only_array
+
+_TEXT = (".txt", ".json", ".xml", ".md", ".caption")
+
+_Matches = dict[File, dict[str, str]]  # each file, with its placeholders' values
+
+
+def are_all_found(download: Download) -> bool:
+    """Whether each template fits some file, without opening another archive."""
+    names = [file.name for file in download.files]
+    return all(
+        Template(x).matches(names) for x in (download.given.files or {}).values()
+    )
+
+
+def _read(download: Download) -> Source | Stream:
+    given = download.given
+    if not given.files:
+        raise nothing_to_read(download, f"files to pair without {option('files')}")
+    templates = {field: Template(text) for field, text in given.files.items()}
+    everything = _matches(download, templates)
+    matches = _of_chosen_splits(download, everything)
+    for own in matches.values():
+        download.account.use(own)
+    if not any({*x.placeholders, *x.wildcards} - {"split"} for x in templates.values()):
+        return _whole_arrays(download, matches)
+
+    paired = _paired(templates, matches)
+    columns = {field: _column(files, download) for field, files in paired.items()}
+    classes = given.classes
+    labelled = next(
+        (x for x in templates if "label" in templates[x].placeholders), None
+    )
+    if labelled is not None:
+        if "label" in columns:
+            raise ValueError(
+                f"In {option('files')}, {{label}} gives the field 'label'. Rename the "
+                "placeholder or the other field."
+            )
+        values = everything[labelled]
+        training = training_split({x.get("split", NO_SPLIT) for x in values.values()})
+        known = [x["label"] for x in values.values() if x.get("split") == training]
+        found = [values[file]["label"] for file in paired[labelled]]
+        labels, classes = number_classes(found, classes, training=known)
+        columns["label"] = np.array(labels, np.int32)
+    columns = pick(columns, given.fields or list(columns))
+    stream = file_stream(download, next(iter(paired.values())), columns, classes)
+    stream.scale_free = [x for x in paired if paired[x][0].suffix in _TEXT]
+    return stream
+
+
+def _matches(
+    download: Download, templates: Mapping[str, Template]
+) -> dict[str, _Matches]:
+    """A file that fits two templates goes with the one that spells more of it out."""
+    by_name = {file.name: file for file in download.files}
+    found = {}
+    for field in sorted(templates, key=lambda field: -templates[field].literals):
+        template = templates[field]
+        wrapped = template.matches(list(by_name))
+        if len(wrapped) != 1:
+            what = f"fits files under each of {some_of(list(wrapped))}"
+            examples = some_of(list(by_name)[:: len(by_name) // 2 + 1])
+            raise ValueError(
+                f"In {download.where}, {template.text!r} "
+                f"{what if wrapped else 'fits no file'}. Write it as the paths from "
+                f"there are, such as {examples}."
+            )
+        (own,) = wrapped.values()
+        if template.text.endswith("*") and not download.images.keys().isdisjoint(own):
+            own = {name: x for name, x in own.items() if name in download.images}
+        found[field] = {by_name.pop(name): values for name, values in own.items()}
+    return {field: found[field] for field in templates}
+
+
+def _of_chosen_splits(
+    download: Download, matches: Mapping[str, _Matches]
+) -> dict[str, _Matches]:
+    """The splits are those that `{split}` finds, or else the images' own."""
+    named = [
+        x["split"] for own in matches.values() for x in own.values() if "split" in x
+    ]
+    if named:
+        chosen = {*download.choose(dict.fromkeys(named)), None}
+        kept = {
+            field: {file: x for file, x in own.items() if x.get("split") in chosen}
+            for field, own in matches.items()
+        }
+    else:
+        kept = dict(matches)
+        names = {file.name for file in next(iter(matches.values()))}
+        splits = {x: own for x, own in download.arranged.items() if names & own.keys()}
+        chosen = download.choose(splits or [NO_SPLIT])
+        if len(chosen) < len(splits):
+            wanted = {name for split in chosen for name in splits[split]}
+            others = [
+                x
+                for file, x in next(iter(kept.values())).items()
+                if file.name not in wanted
+            ]
+            keys = set.intersection(
+                *(set(next(iter(own.values()))) for own in kept.values())
+            )
+            left = {tuple(x[key] for key in keys) for x in others}
+            for field, own in matches.items():
+                kept[field] = {
+                    f: x
+                    for f, x in own.items()
+                    if tuple(x[key] for key in keys) not in left
+                }
+    for field, own in matches.items():
+        download.account.set_aside(own.keys() - kept[field].keys())
+    return kept
+
+
+def _paired(
+    templates: Mapping[str, Template], matches: Mapping[str, _Matches]
+) -> dict[str, list[File]]:
+    """By the placeholders that all templates have, or else by their wildcards."""
+    if len(matches) == 1:
+        return {field: list(own) for field, own in matches.items()}
+    keys = set.intersection(*(set(x.placeholders) for x in templates.values()))
+    if keys <= {"split", "label"}:
+        keys |= set.intersection(*(set(x.wildcards) for x in templates.values()))
+    by_key = {}
+    for field, own in matches.items():
+        by_key[field] = files = {}
+        for file, values in own.items():
+            other = files.setdefault(tuple(values[key] for key in keys), file)
+            if other is not file:
+                raise ValueError(
+                    f"{other.where} and {file.where} would both be the {field!r} of "
+                    "one sample. Give all templates placeholders that tell them apart."
+                )
+    everything = collections.ChainMap(*by_key.values())
+    for field, files in by_key.items():
+        if alone := [everything[key].name for key in everything if key not in files]:
+            raise ValueError(
+                f"No file that fits {templates[field].text!r} goes with "
+                f"{some_of(alone)}. Add what is missing, or correct {option('files')}."
+            )
+    order = next(iter(by_key.values()))
+    return {field: [files[key] for key in order] for field, files in by_key.items()}
+
+
+def _column(files: list[File], download: Download) -> Column:
+    if all(file.name in download.images for file in files):
+        return files
+    return Contents(files, functools.partial(_value, encoding=download.given.encoding))
+
+
+def _value(file: File, encoding: str | None) -> Any:
+    if file.suffix in _TEXT:
+        text = whole_text(file, encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return text.rstrip("\n")
+    if file.suffix == ".npy":
+        return load_npy_bytes(file.read(), file.where)
+    return file.read()
+
+
+def _whole_arrays(download: Download, matches: Mapping[str, _Matches]) -> Source:
+    """Each template names one file for a split, which holds all its samples."""
+    parts: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
+    for field, own in matches.items():
+        for file, values in own.items():
+            parts[values.get("split", NO_SPLIT)][field] = only_array(file)
+    for split, arrays in parts.items():
+        if lacking := sorted(matches.keys() - arrays.keys()):
+            raise ValueError(
+                f"{download.where} has no file of {lacking[0]!r} for the split "
+                f"{split!r}. Leave that field out of {option('files')}."
+            )
+    sources: Sequence[Source] = list(map(wrap, parts.values()))
+    source = sources[0] if len(sources) == 1 else Concatenation(sources)
+    return with_given_options(source, download)
+
+
+LAYOUT = Layout("files", lambda _: Fit.NONE, _read, ["files"], lists_classes=True)
