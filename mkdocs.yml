@@ -27,6 +27,7 @@ nav:
       - sources.md
       - user-code.md
       - getting-data-in.md
+      - templates.md
       - tables.md
       - stores.md
   - Train:

@@ -39,7 +39,7 @@ DATA_SUFFIXES = frozenset(
     .zip .tar .tgz .gz .bz2 .xz .zst .7z .rar
     """.split()  # noqa: SIM905
 )
-_CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
+_CLUTTER = re.compile(r"/(thumbs\.db|desktop\.ini|__macosx)/")
 # A text file can start like a bitmap, so one of these is never opened to find out.
 _DOCUMENT_SUFFIXES = frozenset({".txt", ".md", ".html", ".py", ".yaml", ".yml"})
 _DOCUMENT = re.compile(
@@ -66,7 +66,8 @@ def _load_plugins() -> None:
 
 
 def suffix_of(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
+    stem, _, suffix = path.rpartition("/")[2].rpartition(".")
+    return f".{suffix.lower()}" if stem.strip(".") else ""
 
 
 def has_image_suffix(path: str) -> bool:
@@ -99,8 +100,8 @@ def is_document(path: str) -> bool:
 
 def is_clutter(path: str) -> bool:
     """Whether a file or a folder on `path` was left by a system or an editor."""
-    parts = path.lower().split("/")
-    return any(part.startswith(".") or part in _CLUTTER for part in parts)
+    path = f"/{path.lower()}/"
+    return "/." in path or _CLUTTER.search(path) is not None
 
 
 def composed(name: str) -> str:
@@ -147,8 +148,8 @@ def _entries(folder: Path, prefix: str) -> Iterator[tuple[str, bool]]:
     )
 
 
-def open_file(path: Path) -> IO[bytes]:
+def open_file(path: str | Path) -> IO[bytes]:
     """Open a file to read. A pipe or a device is refused, since it may never answer."""
-    if path.exists() and not path.is_file():
+    if not os.path.isfile(path) and os.path.exists(path):
         raise ValueError(f"{path} is not an ordinary file. Save its contents to one.")
     return open(path, "rb")

@@ -84,7 +84,8 @@ def arrange(
     """
     known = set(map(composed, known_classes))
     inner = _unwrap({path: path for path in paths}, known)
-    for level in range(_SPLIT_LEVELS):
+    folders = {rest.rpartition("/")[0] for rest in inner.values()}
+    for level in range(_SPLIT_LEVELS) if any(map(split_word, folders)) else ():
         by_folder = _by_folder(inner, level)
         filed = sum(map(len, by_folder.values()))
         if 2 * filed >= len(inner) and _are_splits(
@@ -98,7 +99,7 @@ def _by_folder(inner: InnerPaths, level: int) -> dict[str, InnerPaths]:
     """The images in each folder at some depth, with that folder cut from each path."""
     found = collections.defaultdict(dict)
     for path, rest in inner.items():
-        parts = rest.split("/")
+        parts = rest.split("/", level + 1)
         if len(parts) > level + 1:
             folder = parts.pop(level)
             found[folder][path] = "/".join(parts)
@@ -107,8 +108,8 @@ def _by_folder(inner: InnerPaths, level: int) -> dict[str, InnerPaths]:
 
 def _unwrap(inner: InnerPaths, known: Collection[str]) -> InnerPaths:
     """Go down while a single folder holds most images, and holds them in folders."""
-    while len(by_folder := _by_folder(inner, 0)) == 1:
-        ((folder, inside),) = by_folder.items()
+    while len(top_names(inner)) == 1:
+        ((folder, inside),) = top_folders(inner).items()
         filed = sum("/" in rest for rest in inside.values())
         if composed(folder) in known or 2 * filed <= len(inner):
             break
@@ -156,13 +157,17 @@ def top_folders(inner: InnerPaths) -> dict[str, InnerPaths]:
     return _by_folder(inner, 0)
 
 
+def top_names(inner: InnerPaths) -> set[str]:
+    return {rest.partition("/")[0] for rest in inner.values() if "/" in rest}
+
+
 def is_flat(inner: InnerPaths, wrapping_name: str) -> bool:
     """Whether the images lie side by side, with no folder that could be a class.
 
     A single folder is taken for a class, unless it has a name such as `images`, or that
     of the folder around it, which for a top folder is `wrapping_name`.
     """
-    folders = {os.path.dirname(rest) for rest in inner.values()}
+    folders = {rest.rpartition("/")[0] for rest in inner.values()}
     if len(folders) != 1:
         return False
     (folder,) = folders
@@ -173,7 +178,7 @@ def is_flat(inner: InnerPaths, wrapping_name: str) -> bool:
 
 def class_names(inner: InnerPaths, empty_folders: Iterable[str]) -> set[str]:
     """The top folders, and their empty neighbours, which torchvision counts too."""
-    names = set(top_folders(inner))
+    names = top_names(inner)
     parents = {path.removesuffix(rest) for path, rest in inner.items()}
     for folder in empty_folders:
         name = os.path.basename(folder)

@@ -134,6 +134,8 @@ def _may_be_classes(download: Download, first: _Series, second: _Series) -> bool
 
 def _of_nesting(split: str, inner: InnerPaths) -> Evidence | None:
     """Most images lie in top folders that hold several folders, and nothing else."""
+    if 2 * sum(rest.count("/") > 1 for rest in inner.values()) <= len(inner):
+        return None
     folders = top_folders(inner)
     nested = {
         name: own

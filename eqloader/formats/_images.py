@@ -119,8 +119,8 @@ def _as_source(column: Column) -> Source | np.ndarray:
         return column
     if not _are_images(column):  # a store gives them the form that `pack` would
         return temporary_store(lambda dest: write(dest, iter(column)))
-    if all(file.path is not None for file in column):
-        return Files(Path(), [str(file.path) for file in column])
+    if all(file.location is not None for file in column):
+        return Files(Path(), [file.location for file in column])
     return Contents(column)
 
 

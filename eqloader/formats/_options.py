@@ -101,6 +101,11 @@ class Options:
             not isinstance(self.dates, str) or "%" not in self.dates
         ):
             raise ValueError(f"{option('dates')} takes a format such as '%d/%m/%Y'.")
+        if self.dates is not None and re.search("%[fZ]", self.dates):
+            raise ValueError(
+                f"{option('dates')} reads no fractions of a second and no names of "
+                "zones. Write such times as ISO 8601 does, or keep them as text."
+            )
         if self.header is not None:
             self.header = flag("header", self.header)
         if self.features not in ([], ()):

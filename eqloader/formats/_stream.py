@@ -29,6 +29,7 @@ class Stream:
         blocks: Gives the same samples as columns, where that is quicker.
         in_place: Gives the same samples by index, if their files can be read at random.
         types: Those of a table's fields.
+        proved: The options that a table's cells have settled, such as `decimal`.
     """
 
     records: Callable[[], Iterator[Record]]
@@ -41,6 +42,7 @@ class Stream:
     blocks: Callable[[], Iterator[Block]] | None = None
     in_place: Callable[[], Source] | None = None
     types: Mapping[str, FieldType] = dataclasses.field(default_factory=dict)
+    proved: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 class SampleStream(Feed):

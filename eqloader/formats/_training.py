@@ -1,5 +1,6 @@
 """Reading a split so that it agrees with the training split that lies beside it."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
@@ -53,13 +54,21 @@ def read_as_training_is(
         return download, data
     like = Like.of(theirs.metadata, theirs.types, is_binding=False)
     classes = given.classes or (theirs.classes and list(theirs.classes))
-    again = Download(
-        download.tree, dataclasses.replace(given, like=like, classes=classes)
-    )
-    again.account.other_splits = others
-    data = layout.read(again)
-    again.account.notes.append("numbered as the training split is")
-    return again, data
+    given = dataclasses.replace(given, like=like, classes=classes)
+
+    def read_again(**spelling: str) -> tuple[Download, Source | Stream]:
+        again = Download(download.tree, dataclasses.replace(given, **spelling))
+        again.account.other_splits = list(others)
+        again.account.notes.append("numbered as the training split is")
+        return again, layout.read(again)
+
+    # What training proves holds here too, unless this split proves otherwise.
+    own = data.proved if isinstance(data, Stream) else {}
+    proved = {x: theirs.proved[x] for x in theirs.proved.keys() - own.keys()}
+    if proved := {x: proved[x] for x in proved if getattr(given, x) is None}:
+        with contextlib.suppress(ValueError):
+            return read_again(**proved)
+    return read_again()
 
 
 def _has_codes(stream: Stream, download: Download) -> bool:
@@ -72,6 +81,7 @@ def _agree(ours: Source | Stream | None, theirs: Stream) -> bool:
         return False
     keys = (*_AGREED, "columns")
     has_same = all(ours.metadata.get(key) == theirs.metadata.get(key) for key in keys)
+    has_same &= ours.proved.keys() >= theirs.proved.keys()
     return has_same and (ours.classes, ours.types) == (theirs.classes, theirs.types)
 
 
@@ -125,8 +135,12 @@ def _beside(tree: Tree) -> Tree | None:
         if twins and twins[0].is_dir() and (tree.root or len(tree.files) > 1):
             return folder_tree(twins[0], str(twins[0]))
         files = [twin / path.relative_to(own) for twin in twins]
+        if own != path and twins and twins[0].is_dir() and not files[0].exists():
+            inside = sorted(twins[0].iterdir())  # as train/train.csv
+            files = [x for x in inside if is_training_twin(x.name, path.name)]
         found = [
             file_on_disk(file.parent, file.name) for file in files if file.is_file()
         ]
-        return Tree(found[0].where, found, is_named=True) if found else None
+        if found:
+            return Tree(found[0].where, found, is_named=True)
     return None

@@ -299,3 +299,63 @@ def test_a_path_is_a_dataset_whose_files_go_with_it(tmp_path):
     assert not folder.exists()
     parquet.write_table(table.drop_columns("note"), tmp_path / "t.parquet")
     assert eql.Dataloader(tmp_path / "t.parquet", 5).batch(None, 0).data["shop"][3] == 2
+
+
+def test_classes_that_are_numerals_are_matched_by_name(write):
+    train = eql.as_source(
+        write("a.csv", "x,label\n1,3\n1,4\n1,5"), categorical=["label"]
+    )
+    test = write("b.csv", "x,label\n1,0\n1,5")
+    with pytest.raises(ValueError, match="holds '0'"):
+        eql.as_source(test, classes=train)
+    assert eql.as_source(test, classes=train, unknown="extra")["label"].tolist() == [
+        3,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    "contents, options, length",
+    [
+        ("name,kind,x\nfoo,a,1\nbar,label,2\nbaz,c,3", {}, 3),
+        ("name,kind\nfoo,a\nbar,label\nbaz,c", {"header": True}, 3),
+        ("bob,,\nann,2,3\ncat,5,6", {"header": False, "missing": "nan"}, 3),
+        ("x,,\n1,2,3\n4,5,6", {"header": True}, 2),
+        ("tags,x,y\na|b,1,0\nb|c,2,0\na|c,3,1", {}, 3),
+    ],
+)
+def test_no_sample_is_taken_for_a_header(write, contents, options, length):
+    assert (
+        len(eql.as_source(write("t.csv", contents), features=[], **options)) == length
+    )
+
+
+def test_what_training_proves_holds_for_the_test_split(write):
+    header = "x\tday\tsaid\tlabel\n"
+    train = write("train/train.tsv", header + '1.234,5\t25/03/1970\t"Hi" all\t0')
+    test = write("test/test.tsv", header + '2.000\t01/02/1970\t"Yo"\t0')
+    sample = eql.as_source(test, text=["said"])[0]
+    assert (sample["features"][0], sample["day"], sample["said"]) == (2000, 31, '"Yo"')
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        eql.as_source(test, classes=eql.as_source(train, text=["said"]))
+
+
+def test_a_test_split_with_no_label_and_an_empty_column(write):
+    write("train.csv", "y,a,day\n1,2,2024-01-01\n0,3,2024-01-02")
+    test = eql.as_source(write("test.csv", "a,day\n4,"), label_column=0, missing="nan")
+    assert sorted(test[0]) == ["day", "features"] and np.isnan(test[0]["day"])
+    assert test[0]["features"].tolist() == [4]
+
+
+def test_a_mistyped_label_column_is_refused_beside_classes(write):
+    train = eql.as_source(write("a.csv", "x,y\n1,cat"), label_column="y")
+    with pytest.raises(ValueError, match="no single column named 'typo'"):
+        eql.as_source(write("b.csv", "x,y\n1,cat"), classes=train, label_column="typo")
+
+
+def test_numbers_that_fit_the_format_of_dates(write):
+    path = write("t.csv", "year,price,label\n1971,1500,0")
+    with pytest.raises(ValueError, match=r"\['year', 'price'\] all fit"):
+        eql.as_source(path, dates="%Y")
+    sample = eql.as_source(path, dates="%Y", features=["price"])[0]
+    assert (sample["year"], sample["features"].tolist()) == (365, [1500])

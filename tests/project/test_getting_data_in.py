@@ -11,6 +11,7 @@ from downloads import (
     DATASETS,
     JPEGS,
     MAPS,
+    cifar_rows,
     coco_json,
     jsonl,
     npy,
@@ -50,7 +51,9 @@ def downloads():
         "val2017.zip": zipped(under("val2017", photos)),
         "instances_val2017.json": coco_json([0, 1]),
         "captions_val2017.json": coco_json([0, 1], captions=True),
-        "cifar-10-binary.tar.gz": tar(under("batches", DATASETS["cifar"]), "w:gz"),
+        "cifar-10-binary.tar.gz": tar({"b/test_batch.bin": cifar_rows([1])}, "w:gz"),
+        **under("yolo", DATASETS["yolo"]),
+        "fields.h5": DATASETS["hdf5"]["all.h5"],
         **under("mnist", DATASETS["idx"]),
         "digits.csv": f"label,{pixels}\n7{',0' * 784}\n",
         "penguins.csv.gz": gzip.compress(
@@ -89,7 +92,6 @@ def test_no_command_is_missed():
     assert len(ROWS) + len(IMAGENET) == PAGE.count("eqloader pack ") - 1
 
 
-@pytest.mark.filterwarnings("ignore:VOC.tar was read as")  # it holds two tasks' files
 @pytest.mark.parametrize("command, fields", ROWS)
 def test_a_command_gives_its_fields(run, command, fields):
     assert "\nlayout: " in run(command)

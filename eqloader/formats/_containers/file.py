@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +23,7 @@ _PIECE_BYTES = 1 << 20
 _COMPARED_BYTES = 512
 
 
-@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+@dataclasses.dataclass(eq=False, slots=True)
 class File:
     """A file in a folder or in an archive.
 
@@ -31,20 +32,28 @@ class File:
         container: The path of the folder or the archive, as the user gave it.
         size: Its length in bytes, or 0 where that has not been looked up.
         open: Opens it to read bytes. It may be called from any thread.
-        path: Where it is on the disk, unless it is in an archive.
+        location: Where it is on the disk, unless it is in an archive.
         is_seekable: Whether reading it out of order is quick.
         origin: Its own path, where `name` has gained a folder in a larger tree.
         is_copy: Whether it is read from a temporary file of this process alone.
+        suffix: In lower case, and under any compression: `.csv` for `a.CSV.gz`.
     """
 
     name: str
     container: str
     size: int
     open: Callable[[], IO[bytes]]
-    path: Path | None = None
+    location: str | None = None
     is_seekable: bool = True
     origin: str | None = None
     is_copy: bool = False
+    suffix: str = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        suffix = suffix_of(self.name)
+        if suffix in COMPRESSIONS:
+            suffix = suffix_of(self.name[: -len(suffix)])
+        self.suffix = ".tar" if suffix == ".tgz" else suffix
 
     @property
     def full_name(self) -> str:
@@ -61,14 +70,8 @@ class File:
         return self.name.rpartition("/")[2]
 
     @property
-    def suffix(self) -> str:
-        """Its suffix in lower case, under any compression: `.csv` for `a.CSV.gz`."""
-        suffix = suffix_of(self.name)
-        if suffix == ".tgz":
-            return ".tar"
-        if suffix in COMPRESSIONS:
-            return suffix_of(self.name[: -len(suffix)])
-        return suffix
+    def path(self) -> Path | None:
+        return None if self.location is None else Path(self.location)
 
     def byte_count(self) -> int:
         return self.size if self.path is None else self.path.stat().st_size
@@ -181,14 +184,21 @@ class Tree:
     around: Sequence[File] = ()
 
 
+def files_on_disk(root: Path, names: Sequence[str]) -> list[File]:
+    container, start = str(root), os.path.join(root.absolute(), "")
+    paths = {name: start + name for name in names}
+    return [
+        File(x, container, 0, partial(open_file, paths[x]), paths[x]) for x in names
+    ]
+
+
 def file_on_disk(root: Path, name: str) -> File:
-    path = root.absolute() / name
-    return File(name, str(root), 0, partial(open_file, path), path)
+    return files_on_disk(root, [name])[0]
 
 
 def folder_tree(root: Path, where: str) -> Tree:
     names, folders = walk(root)
-    return Tree(where, [file_on_disk(root, name) for name in names], folders, root)
+    return Tree(where, files_on_disk(root, names), folders, root)
 
 
 def clean_name(name: str) -> str:

@@ -23,7 +23,7 @@ from .._arrangement import (
     is_flat,
     number_classes,
     split_kind,
-    top_folders,
+    top_names,
     training_split,
 )
 from .._containers.file import File
@@ -44,7 +44,7 @@ def likely_splits(download: Download) -> list[InnerPaths]:
 
 def has_folders(download: Download, inner: InnerPaths) -> bool:
     """Whether there are folders that could be classes."""
-    folders = set(map(composed, top_folders(inner)))
+    folders = set(map(composed, top_names(inner)))
     if folders and folders <= set(map(composed, download.given.classes or ())):
         return True
     if not folders or is_flat(inner, download.name):
@@ -59,7 +59,7 @@ def has_folders(download: Download, inner: InnerPaths) -> bool:
 
 def has_several_classes(download: Download) -> bool:
     return any(
-        len(top_folders(download.filed[x])) > 1 and not against_folders(download, x)
+        len(top_names(download.filed[x])) > 1 and not against_folders(download, x)
         for x in download.likely_splits()
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..._core.messages import option, printable, some_of, warn
 from ..._sources.file_kinds import composed
-from .._arrangement import PICTURE_FOLDERS, InnerPaths, arrange, top_folders
+from .._arrangement import PICTURE_FOLDERS, InnerPaths, arrange, top_folders, top_names
 from .._containers.file import File
 from .._download import Download, images_among
 from .._images import image_stream
@@ -33,12 +33,13 @@ def _fit(download: Download) -> Fit:
 
 def _images_and_maps(inner: InnerPaths) -> tuple[InnerPaths, InnerPaths] | None:
     """The contents of `images/` and of `masks/`, if there is one of each kind."""
-    folders = top_folders(inner)
+    folders = top_names(inner)
     images = [name for name in folders if name.lower() in PICTURE_FOLDERS]
     maps = [name for name in folders if name.lower() in _MAP_FOLDERS]
     if len(images) != 1 or len(maps) != 1:
         return None
-    return folders[images[0]], folders[maps[0]]
+    contents = top_folders(inner)
+    return contents[images[0]], contents[maps[0]]
 
 
 def _read(download: Download) -> Stream:

@@ -61,6 +61,7 @@ class Table(NamedTuple):
         has_typed_text: Whether a label such as "3" is known to be a name.
         without_gaps: Columns that are known to have no nulls.
         json: The type of those that hold JSON's text, if any may.
+        proved: The options that its cells have settled, such as `decimal`.
     """
 
     where: str
@@ -73,6 +74,7 @@ class Table(NamedTuple):
     has_typed_text: bool = False
     without_gaps: Collection[str] = ()
     json: pa.DataType | None = None
+    proved: Mapping[str, str] = {}
 
 
 class Kept:
@@ -193,6 +195,11 @@ def choose(
     others = {label, *text}
     free = [name for name in wanted if name not in others]
     if like and like.columns and like.is_binding:
+        named = given.label_column or "none"
+        known = columns_named([*like.columns, *like.types], free)
+        is_absent = label is None and named.lower() != "none" and not named.isdigit()
+        if is_absent and len(set(known)) < len(free):  # it may be one of the others
+            columns_named([named], columns, where)
         return Choice(
             wanted, label, categorical, _as_in(like.columns, free, where), True
         )

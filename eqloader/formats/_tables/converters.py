@@ -232,7 +232,10 @@ class Codes(Scalars):
                 f"{option('categorical')}"
             )
         if getattr(array.type, "ordered", False):
-            self._ordered |= dict.fromkeys(map(_name, array.dictionary.to_pylist()))
+            own = dict.fromkeys(map(_name, array.dictionary.to_pylist()))
+            # One shard may lack some of another's.
+            has_all = own.keys() >= self._ordered.keys()
+            self._ordered = own if has_all else self._ordered | own
         values, indices = _encoded(array)
         rows = np.full(len(values), -1)  # the first of each value
         rows[indices[::-1]] = np.arange(len(indices))[::-1]
@@ -259,6 +262,9 @@ class Codes(Scalars):
                 f"column {self.name!r} holds {names[unknown[0]]!r}, which is not among "
                 f"the values {few(self.values)} of {self._given.source_of_codes}"
             )
+            if isinstance(self, Labels) and len(unknown) == len(codes) == len(names):
+                own = option("classes", in_order(list(names.values())))
+                complaint += f" (for other spellings of those labels, pass {own})"
             decisions.add(self._first[unknown[0]], complaint, unknown="extra")
 
     def convert(self, array: pa.Array, places: Places) -> np.ndarray:
@@ -270,7 +276,7 @@ class Codes(Scalars):
 
 
 class Labels(Codes):
-    """With `may_be_numbers`, labels that are all whole stay so, unless listed."""
+    """With `may_be_numbers`, whole labels stay so, unless a class is a numeral."""
 
     def __init__(self, name: str, given: Options, may_be_numbers: bool) -> None:
         super().__init__(name, given, given.classes)
@@ -281,8 +287,11 @@ class Labels(Codes):
             raise decisions.missing_label(self.gap)
         names = {value: _name(value) for value in self._first}
         are_whole = all(map(_CLASS_NUMBER.fullmatch, names.values()))
-        are_listed = set(map(_name, self.values or ())).issuperset(names.values())
-        if are_listed or not (are_whole and self._may_be_numbers):
+        listed = set(map(_name, self.values or ()))
+        are_names = listed >= {*names.values()} or any(
+            map(_CLASS_NUMBER.fullmatch, listed)
+        )
+        if are_names or not (are_whole and self._may_be_numbers):
             like = self._given.like
             if self.values is None and like is not None and "label" in like.types:
                 self.values = []  # the training data's labels are numbers
@@ -315,6 +324,8 @@ def _encoded(array: pa.Array) -> tuple[list[object], np.ndarray]:
 
 
 def _name(value: object) -> str:
+    if isinstance(value, bytes):  # as JSON's values of mixed kinds are kept
+        value = value.decode(errors="replace").strip('"')
     name = composed(str(value))
     is_whole = _WHOLE_AS_FLOAT.fullmatch(name)  # as pandas writes a column with a gap
     return name.removesuffix(".0") if is_whole else name
@@ -324,6 +335,8 @@ def in_order(values: Collection[str]) -> list[str]:
     """Sorted, and by value if all are whole numbers."""
     if all(value.isascii() and value.isdigit() for value in values):
         return sorted(values, key=lambda x: (len(x.lstrip("0")), x.lstrip("0"), x))
+    if all(map(_CLASS_NUMBER.fullmatch, values)):
+        return sorted(values, key=int)
     return sorted(values)
 
 

@@ -115,6 +115,11 @@ class DelimitedFile:
         if self.delimiter == "\t" and self._is_unsure:
             self._quotes = self._may_quote()
 
+    @property
+    def quotes(self) -> bool:
+        """Whether quotation marks enclose its cells."""
+        return self._quotes
+
     def __iter__(self) -> Iterator[Row]:
         """The rows that are not blank."""
         for rows in self._parts(1, 0, lambda *_: None):
@@ -384,7 +389,8 @@ def _is_within_cells(delimiter: str, head: list[str]) -> bool:
         return False
     rows = list(csv.reader(head))
     firsts = [row[0] for row in rows]
-    if len(set(map(len, rows))) > 1 or any(delimiter in first for first in firsts):
+    is_in_a_first = delimiter in head[0] and any(delimiter in first for first in firsts)
+    if len(set(map(len, rows))) > 1 or len(rows[0]) == 1 or is_in_a_first:
         return False
     has_decimal_commas = all(first.lstrip("+-").isdigit() for first in firsts)
     return not has_decimal_commas or not all(delimiter in text for text in head)

@@ -254,6 +254,7 @@ class TableFields:
             named=naming is not None,
             blocks=None if images or naming else blocks,
             types=types,
+            proved=self._table.proved,
         )
 
 

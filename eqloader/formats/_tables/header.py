@@ -41,20 +41,26 @@ def find_header(table: DelimitedFile, given: Options) -> Heading:
             f"{table.file.where} has no values. Check that it is the right file."
         )
     if any(len(row.cells) > 1 for row in head):
-        head = list(itertools.dropwhile(lambda row: _is_title(row, head), head)) or head
+        rows = itertools.dropwhile(lambda row: _is_title(row, head, given), head)
+        head = list(rows) or head
     wanted = given.label_column or "label"
     if wanted.isdigit():
         return _by_position(head, int(wanted), given)
     if wanted.lower() == "none":
         return _by_position(head, None, given)
 
+    is_needless = given.like is not None or given.features is not None
+    fullest = max(len(row.cells) for row in head)
     for row in head if given.header is not False else ():
         label = find_column(wanted, row.cells)
         if label is not None:
             return _header_in(row, label, head)
         if all(is_number(cell) for cell in row.cells if cell):
             break
-    is_needless = given.like is not None or given.features is not None
+        # Further down, a cell that holds the label's name is data.
+        may_start = is_needless or given.header or any(map(is_number, row.cells))
+        if len(row.cells) == fullest and may_start:
+            break
     if given.label_column is None:
         is_needless |= given.header is not None or _has_names(head)
     if is_needless and (given.label_column is None or given.like is not None):
@@ -66,10 +72,13 @@ def find_header(table: DelimitedFile, given: Options) -> Heading:
     )
 
 
-def _is_title(row: Row, head: list[Row]) -> bool:
+def _is_title(row: Row, head: list[Row], given: Options) -> bool:
     """A spreadsheet pads its title with empty cells, as it does a row with gaps."""
     if len(row.cells) > 1 or is_number(row.cells[0]):
         return False
+    if row.width > 1 and given.header is not None:
+        below = head[head.index(row) + 1 :]
+        return given.header and bool(below) and _has_names(below)
     return row.width == 1 or not _is_like_its_column(row, 0, head)
 
 

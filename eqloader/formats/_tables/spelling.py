@@ -109,6 +109,7 @@ class Marks:
     def __init__(self, given: Options) -> None:
         self.decimal = given.decimal or _OTHER_MARK.get(given.thousands or "")
         self.is_given = self.decimal is not None
+        self._follows_other_data = given.like is not None
         self.doubt: dict[str, Cell] = {}
 
     def see(self, cells: pa.Array, places: Places) -> None:
@@ -123,7 +124,9 @@ class Marks:
 
     def is_in_doubt(self, delimiter: str) -> bool:
         # Where commas are the decimal mark, files use semicolons.
-        marks = ",." if delimiter == ";" else ","
+        # So may the training data's, which alone would prove it.
+        is_open = delimiter == ";" or (delimiter != "," and self._follows_other_data)
+        marks = ",." if is_open else ","
         return self.decimal is None and any(mark in self.doubt for mark in marks)
 
     def settle(self, delimiter: str) -> None:
@@ -169,6 +172,8 @@ class Spelling:
         self._given = given
         self._groups = _SPACES + (given.thousands or "")
         self._may_group = marks.is_given
+        is_feature = need == "number" and given.features is not None
+        self._tries_dates_first = given.dates is not None and not is_feature
         self._first: dict[str, Cell] = {}  # of each kind
         self._counts = {"number": 0, "text": 0}
         self._texts: set[str] = set()  # up to a few more than `_MAX_CATEGORIES`
@@ -262,7 +267,7 @@ class Spelling:
         steps = [self._see_numbers]
         if self._need != "label":
             steps += [self._see_truths, self._see_iso_times]
-            steps.insert(0 if self._given.dates else len(steps), self._see_dates)
+            steps.insert(0 if self._tries_dates_first else len(steps), self._see_dates)
         for step in steps:
             if cells.null_count < len(cells):
                 cells = _only(step(cells, places).is_null(), cells)
@@ -359,7 +364,11 @@ class Spelling:
         """Fix `type`, and say what stands in the way of the one that is needed."""
         first = self._first
         kinds = first.keys() & {"number", "truth", "time", "zoned", "date", "text"}
-        if self._need != "number" and (not kinds or "digits" in first):
+        if not kinds and (unit := self._given.unit_of(self.name)) in _UNITS:
+            self.type = pa.date32() if unit == "D" else pa.timestamp(unit)
+            return
+        has_numbers = bool(kinds) or self._given.dtype_of(self.name) is not None
+        if self._need != "number" and (not has_numbers or "digits" in first):
             return
         if kinds <= {"number", "truth"}:
             self._settle_numbers(decisions)
@@ -444,6 +453,11 @@ class Spelling:
                 decisions.add(
                     cell.place, f"column {self.name!r} has gaps", missing="nan"
                 )
+
+    @property
+    def form(self) -> str | None:
+        """The format of its dates, if it has some."""
+        return self._forms[0] if self._forms and self.has_dates else None
 
     @property
     def has_dates(self) -> bool:

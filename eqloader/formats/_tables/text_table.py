@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._core.fields import UNKNOWN_TYPE
-from ..._core.messages import option
+from ..._core.messages import few, option
 from .._options import Options
 from .base import (
     Choice,
@@ -38,6 +38,11 @@ def read_delimited(
     names = heading.names
     label = None if heading.label is None else names[heading.label]
     where = first.file.where
+    like = given.like
+    if like and like.columns and (given.label_column or "").isdigit():
+        # A competition's test set has no label, so a feature takes its place.
+        is_feature = label in like.columns or len(names) <= len(like.columns)
+        label = None if is_feature else label
     choice = choose(names, label, given, where, stacks=True)
     is_chosen = (given.label_column, given.features, given.like) != (None, None, None)
     if label is None and not is_chosen:
@@ -69,7 +74,9 @@ def read_delimited(
         for columns, places in rows_of(first, heading, is_typed=False):
             for name in columns.keys() - choice.wanted:
                 cells.marks.see(columns[name], places)
-    return cells.table(first.delimiter, decisions)
+    table = cells.table(first.delimiter, decisions)
+    quoting = {} if first.quotes else {"quoting": "none"}
+    return table._replace(proved={**table.proved, **quoting})
 
 
 class Cells:
@@ -77,6 +84,7 @@ class Cells:
 
     def __init__(self, choice: Choice, given: Options, where: str) -> None:
         self.marks = Marks(given)
+        self._proved: dict[str, str] = {}
         self._choice = choice
         self._given = given
         self._where = where
@@ -140,6 +148,8 @@ class Cells:
     def table(self, delimiter: str, decisions: Decisions) -> Table:
         if self._last is None:
             raise ValueError(f"{self._where} has a header, but no rows.")
+        if self.marks.decimal is not None and delimiter != ",":
+            self._proved["decimal"] = self.marks.decimal
         self.marks.settle(delimiter)
         spellings = self._spellings
         left = [name for name, own in spellings.items() if own.has_text_left]
@@ -149,11 +159,7 @@ class Cells:
         self._refuse_totals(self._last)
         for spelling in spellings.values():
             spelling.settle(decisions)
-        if self._given.dates and not any(own.has_dates for own in spellings.values()):
-            raise ValueError(
-                f"No column of {self._where} starts with a time in the format of "
-                f"{option('dates', self._given.dates)}. Correct it, or leave it out."
-            )
+        self._check_dates()
         types = dict.fromkeys(self._choice.wanted, pa.string())
         types |= {name: spelling.type for name, spelling in spellings.items()}
         choice = self._choice
@@ -164,7 +170,28 @@ class Cells:
         refused = {name for name in self.numbers() if types[name] == pa.string()}
         stacked = [name for name in choice.stacked if name not in refused]
         choice = choice._replace(stacked=stacked)
-        return Table(self._where, self._kept.length, choice, types, self._batches)
+        length = self._kept.length
+        return Table(
+            self._where, length, choice, types, self._batches, proved=self._proved
+        )
+
+    def _check_dates(self) -> None:
+        given = self._given
+        forms = {x.name: x.form for x in self._spellings.values() if x.form}
+        if len(set(forms.values())) == 1:
+            self._proved["dates"] = min(forms.values())
+        if given.dates and not forms:
+            raise ValueError(
+                f"No column of {self._where} starts with a time in the format of "
+                f"{option('dates', given.dates)}. Correct it, or leave it out."
+            )
+        is_digits = re.fullmatch("(%[YymdjHMS])+", given.dates or "")
+        if is_digits and len(forms) > 1 and given.features is None:
+            raise ValueError(
+                f"In {self._where}, the columns {few(forms)} all fit "
+                f"{option('dates', given.dates)}. Name the columns of numbers in "
+                f"{option('features')}."
+            )
 
     def _gaps_among_codes(self, name: str, types: dict[str, pa.DataType]) -> pa.Array:
         """`NA` is a category, unless the table's numbers show it to spell a gap."""
