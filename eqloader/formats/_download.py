@@ -3,23 +3,21 @@
 import collections
 import functools
 import os
-import posixpath
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from .._core.checks import local_path
 from .._core.messages import option, printable, some_of
 from .._sources.file_kinds import (
-    composed,
     has_image_suffix,
     is_clutter,
     is_document,
     is_image,
     path_order,
 )
+from ._account import Account
 from ._arrangement import (
     NO_SPLIT,
-    PICTURE_FOLDERS,
     InnerPaths,
     arrange,
     split_kind,
@@ -27,96 +25,11 @@ from ._arrangement import (
 )
 from ._containers.file import File, Tree
 from ._containers.locate import is_archive, locate, mount, part_of, without_suffix
+from ._names import ImageIndex, first_entry
 from ._options import Options
 from ._splits import choose_splits, matching_splits
-from ._tables.text import Position, lines
 
 _LISTS = (".txt", ".lst")
-
-
-class Account:
-    """A layout writes to it, and the checks and the summary are made from it.
-
-    Attributes:
-        splits: The splits that were read, if there are any.
-        other_splits: Those that were not.
-        members_passed_over: Files inside shards that belong to no sample.
-        notes: More lines for the summary.
-        samples: The file that each sample is named after, if each has one.
-        used: The files that were read.
-    """
-
-    def __init__(self) -> None:
-        self.splits: list[str] = []
-        self.other_splits: list[str] = []
-        self.members_passed_over: list[str] = []
-        self.notes: list[str] = []
-        self.samples: Sequence[File] = []
-        self.used: set[File] = set()
-        self._in_other_splits: set[File] = set()
-
-    def use(self, files: Iterable[File]) -> None:
-        """Note that the store holds what these files do."""
-        self.used.update(files)
-
-    def set_aside(self, files: Iterable[File]) -> None:
-        """Note that these files belong to splits that were not asked for."""
-        self._in_other_splits.update(files)
-
-    def count_others(self, files: Iterable[File], samples: Iterable[File]) -> int:
-        """How many of `files` are neither among `samples` nor in other splits."""
-        return len(set(files) - set(samples) - self._in_other_splits)
-
-    def passed_over(self, files: Iterable[File]) -> list[File]:
-        """Those of `files` that are neither used nor in other splits."""
-        other_kinds = set(map(split_kind, self.other_splits))
-        other_kinds -= {None, *map(split_kind, self.splits)}
-        return [
-            file
-            for file in files
-            if file not in self.used and file not in self._in_other_splits
-            if _first_split_kind(file.name) not in other_kinds
-        ]
-
-
-def _first_split_kind(path: str) -> str | None:
-    return next(filter(None, map(split_kind, path.split("/"))), None)
-
-
-class ImageIndex:
-    """It is built once, and serves all of a dataset's tables.
-
-    Attributes:
-        exact: Each image by its path.
-        loose: The images that each ending of a path could mean, in lower case, with and
-            without its suffix.
-        shared_folder: The deepest that holds them all.
-        sole_folders: For each split whose images lie side by side, their folder.
-    """
-
-    def __init__(
-        self, images: Mapping[str, File], arranged: Mapping[str, InnerPaths]
-    ) -> None:
-        self.exact = {composed(name): file for name, file in images.items()}
-        self.loose: dict[str, list[File]] = collections.defaultdict(list)
-        for name, file in self.exact.items():
-            for ending in endings(name.casefold()):
-                for form in {ending, posixpath.splitext(ending)[0]}:
-                    self.loose[form].append(file)
-
-        folders = set(map(posixpath.dirname, self.exact))
-        self.shared_folder = posixpath.commonpath(list(folders or [""]))
-        self.sole_folders: dict[str, str] = {}
-        for split, inner in arranged.items():
-            own = {posixpath.dirname(composed(name)) for name in inner}
-            if len(own) == 1:
-                self.sole_folders[split] = own.pop()
-
-
-def endings(path: str) -> list[str]:
-    """`a/b/c`, `b/c` and `c`."""
-    parts = [part for part in path.split("/") if part not in ("", ".")]
-    return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
 class Download:
@@ -184,7 +97,7 @@ class Download:
         """The images of each split, by lists of their names or else by the folders."""
         inner = self.filed.get(NO_SPLIT, {})
         listed = {
-            split: dict.fromkeys(self.named_in(file))
+            split: set(self.image_index.named_in(file, self.given.encoding))
             for split, file in self.lists.items()
         }
         by_list = {
@@ -203,42 +116,13 @@ class Download:
             for file in self.with_suffix(*_LISTS)
             if split_word(file.base) and "ImageSets/" not in file.name  # VOC's own
             if not self.image_index.loose.get(without_suffix(file.base).casefold())
-            if self._starts_with_an_image(file)
+            if self.image_index.named_by(first_entry(file, self.given.encoding))
         ]
         chosen = [file for file in found if file in self.label_files] or found
         names = [without_suffix(file.base) for file in chosen]
         if len(set(names)) < len(names):  # as for several folds
             names = [without_suffix(file.name) for file in chosen]
         return dict(zip(names, chosen, strict=True))
-
-    def _starts_with_an_image(self, file: File) -> bool:
-        try:
-            line = next(filter(_is_entry, lines(file, self.given.encoding)), "")
-        except ValueError:
-            return False
-        return bool(self._named_by(line))
-
-    def _named_by(self, line: str) -> list[File]:
-        """The images that a line names, as a whole or by its first word."""
-        line = composed(line.strip()).replace("\\", "/").casefold()
-        paths = (x for name in [line, *line.split()[:1]] for x in endings(name))
-        return next(filter(None, map(self.image_index.loose.get, paths)), [])
-
-    def named_in(self, file: File) -> Iterable[str]:
-        """The images in a list of names. Those in `images/` bring their maps along."""
-        inner = self.filed.get(NO_SPLIT, {})
-        for number, line in enumerate(lines(file, self.given.encoding), start=1):
-            if not _is_entry(line):
-                continue
-            names = [image.name for image in self._named_by(line)]
-            tops = {inner.get(name, name).partition("/")[0].lower() for name in names}
-            if not names or (len(tops) > 1 and tops.isdisjoint(PICTURE_FOLDERS)):
-                what = f"could be any of {some_of(names)}" if names else "is no image"
-                raise Position(file.where, number).error(
-                    f"{line.strip()!r} {what} in {self.where}. Correct the line, or "
-                    "remove it"
-                )
-            yield from names
 
     @functools.cached_property
     def image_index(self) -> ImageIndex:
@@ -303,6 +187,7 @@ class Download:
         for split, own in self.arranged.items():
             if split in chosen:
                 inner |= own
+            # A folder such as train_masks may be about the chosen split.
             elif not any(split.startswith(f"{name}_") for name in chosen):
                 self.account.set_aside(self.images[name] for name in own)
         return inner
@@ -314,9 +199,12 @@ class Download:
             self.account.set_aside(self.images[x] for x in self.images.keys() - listed)
         stems = {without_suffix(file.name) for file in self.lists.values()}
         for file in self.lists.values():
-            entries = filter(_is_entry, lines(file, self.given.encoding))
-            words = next(entries).split()
-            if not has_labels and len(words) > 1 and self._named_by(words[0]):
+            words = first_entry(file, self.given.encoding).split()
+            if (
+                not has_labels
+                and len(words) > 1
+                and self.image_index.named_by(words[0])
+            ):
                 return
         if stems:  # with their copies in other formats
             self.account.use(x for x in self.files if without_suffix(x.name) in stems)
@@ -344,10 +232,6 @@ class Download:
             dict.fromkeys([*self.tree.files, *self.label_files])
         )
         return sorted(left, key=lambda x: is_clutter(x.name) or is_document(x.name))
-
-
-def _is_entry(line: str) -> bool:
-    return line.strip()[:1] not in ("", "#")
 
 
 def images_among(files: Iterable[File]) -> dict[str, File]:

@@ -11,8 +11,9 @@ from .._core.messages import some_of
 from .._sources.file_kinds import DATA_SUFFIXES, is_clutter, is_document, suffix_of
 from ._arrangement import NO_SPLIT, InnerPaths, split_kind, top_folders
 from ._containers.file import File
-from ._download import Download, endings
+from ._download import Download
 from ._images import has_one_band
+from ._names import endings
 from ._tables.text import whole_text
 from ._templates import templates_of
 

@@ -4,6 +4,7 @@ import collections
 import posixpath
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from .._core.messages import option
 from ._arrangement import NO_SPLIT, split_kind, split_word
@@ -90,6 +91,21 @@ def is_training_twin(name: str, other: str) -> bool:
     if name == f"{other[: word.start()]}data" and not other[word.end() :]:
         return True  # as UCI's adult.data is for adult.test
     return split_kind(name) == "train" and _around_split(name) == _around_split(other)
+
+
+def training_folder(folder: Path, depth: int = 2) -> Path | None:
+    """`train` for `val`, and `train/images` for `val/images`."""
+    if depth == 0 or split_kind(folder.name) == "train":
+        return None
+    around = training_folder(folder.parent, depth - 1)
+    for parent in (around, folder.parent if split_kind(folder.name) else None):
+        for other in sorted(parent.iterdir()) if parent else ():
+            is_same = parent == around and other.name == folder.name
+            if other.is_dir() and (
+                is_same or is_training_twin(other.name, folder.name)
+            ):
+                return other
+    return None
 
 
 def _around_split(name: str) -> tuple[str, str, str]:

@@ -79,3 +79,8 @@ def test_a_file_for_each_field(pack, write):
 def test_mistakes(pack, unpacked, more, files, message):
     with pytest.raises(ValueError, match=message):
         pack(unpacked(PAIRS | more), files=files, split="train")
+
+
+def test_a_split_by_its_path_has_the_training_numbers(pack, unpacked):
+    store = pack(unpacked(PAIRS) + "/val", files={"image": "{label}/*.jpg"})
+    assert (store.classes, store["label"].tolist()) == (["cat", "dog"], [1])

@@ -10,12 +10,14 @@ import numpy as np
 from ..._core.messages import option, some_of
 from ..._sources.adapters.numpy_files import load_npy_bytes
 from ..._sources.base import Source, pick
+from ..._sources.file_kinds import is_clutter, walk
 from ..._sources.views.renumbered import Concatenation
 from ..._store.opening import wrap
 from .._arrangement import NO_SPLIT, number_classes, training_split
 from .._containers.file import File
 from .._download import Download
 from .._images import Column, Contents, file_stream
+from .._splits import training_folder
 from .._stream import Stream
 from .._tables.text import whole_text
 from .._templates import Template
@@ -60,9 +62,8 @@ def _read(download: Download) -> Source | Stream:
                 "placeholder or the other field."
             )
         values = everything[labelled]
-        training = training_split({x.get("split", NO_SPLIT) for x in values.values()})
-        known = [x["label"] for x in values.values() if x.get("split") == training]
         found = [values[file]["label"] for file in paired[labelled]]
+        known = _training_classes(download, templates[labelled], values)
         labels, classes = number_classes(found, classes, training=known)
         columns["label"] = np.array(labels, np.int32)
     columns = pick(columns, given.fields or list(columns))
@@ -95,43 +96,55 @@ def _matches(
     return {field: found[field] for field in templates}
 
 
+def _training_classes(
+    download: Download, template: Template, own: _Matches
+) -> list[str]:
+    """Among the files, or in the training folder beside theirs."""
+    root = download.tree.root
+    if root is not None and (twin := training_folder(root.resolve())) is not None:
+        wrapped = template.matches([x for x in walk(twin).files if not is_clutter(x)])
+        return [x["label"] for found in wrapped.values() for x in found.values()]
+    training = training_split({x.get("split", NO_SPLIT) for x in own.values()})
+    return [x["label"] for x in own.values() if x.get("split") == training]
+
+
 def _of_chosen_splits(
     download: Download, matches: Mapping[str, _Matches]
 ) -> dict[str, _Matches]:
     """The splits are those that `{split}` finds, or else the images' own."""
-    named = [
-        x["split"] for own in matches.values() for x in own.values() if "split" in x
-    ]
-    if named:
-        chosen = {*download.choose(dict.fromkeys(named)), None}
+    everything = (x for own in matches.values() for x in own.values())
+    if named := dict.fromkeys(x["split"] for x in everything if "split" in x):
+        chosen = {*download.choose(named), None}
         kept = {
             field: {file: x for file, x in own.items() if x.get("split") in chosen}
             for field, own in matches.items()
         }
     else:
-        kept = dict(matches)
-        names = {file.name for file in next(iter(matches.values()))}
-        splits = {x: own for x, own in download.arranged.items() if names & own.keys()}
-        chosen = download.choose(splits or [NO_SPLIT])
-        if len(chosen) < len(splits):
-            wanted = {name for split in chosen for name in splits[split]}
-            others = [
-                x
-                for file, x in next(iter(kept.values())).items()
-                if file.name not in wanted
-            ]
-            keys = set.intersection(
-                *(set(next(iter(own.values()))) for own in kept.values())
-            )
-            left = {tuple(x[key] for key in keys) for x in others}
-            for field, own in matches.items():
-                kept[field] = {
-                    f: x
-                    for f, x in own.items()
-                    if tuple(x[key] for key in keys) not in left
-                }
+        kept = _of_chosen_images(download, matches)
     for field, own in matches.items():
         download.account.set_aside(own.keys() - kept[field].keys())
+    return kept
+
+
+def _of_chosen_images(
+    download: Download, matches: Mapping[str, _Matches]
+) -> dict[str, _Matches]:
+    (first, images), *others = matches.items()
+    names = {file.name for file in images}
+    splits = {x: own for x, own in download.arranged.items() if names & own.keys()}
+    chosen = download.choose(splits or [NO_SPLIT])
+    if len(chosen) >= len(splits) and not (download.lists and download.given.split):
+        return dict(matches)
+    wanted = {name for split in chosen for name in splits.get(split, names)}
+    kept = {first: {file: x for file, x in images.items() if file.name in wanted}}
+    shared = set.intersection(*(set(next(iter(x.values()))) for x in matches.values()))
+
+    def key(values: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple(values[name] for name in shared)
+
+    left = set(map(key, images.values())) - set(map(key, kept[first].values()))
+    for field, own in others:
+        kept[field] = {file: x for file, x in own.items() if key(x) not in left}
     return kept
 
 

@@ -22,7 +22,6 @@ from .._arrangement import (
     class_names,
     is_flat,
     number_classes,
-    split_kind,
     top_names,
     training_split,
 )
@@ -30,7 +29,7 @@ from .._containers.file import File
 from .._download import Download
 from .._evidence import against_folders
 from .._images import image_stream
-from .._splits import is_training_twin
+from .._splits import training_folder
 from .._stream import Stream
 from .base import Fit, Layout, nothing_to_read
 
@@ -127,26 +126,11 @@ def _training_classes(download: Download) -> set[str]:
     if tree.root is None or not filed.get(NO_SPLIT):
         return set()
     path, rest = next(iter(filed[NO_SPLIT].items()))
-    twin = _training_twin(Path(os.path.abspath(tree.root / path.removesuffix(rest))))
+    twin = training_folder(Path(os.path.abspath(tree.root / path.removesuffix(rest))))
     if twin is None:
         return set()
     names = {composed(x.name) for x in twin.iterdir() if _is_class_folder(x)}
     return set() if is_flat({x: f"{x}/" for x in names}, twin.name) else names
-
-
-def _training_twin(folder: Path, depth: int = 2) -> Path | None:
-    """`train` for `val`, and `train/images` for `val/images`."""
-    if depth == 0 or split_kind(folder.name) == "train":
-        return None
-    around = _training_twin(folder.parent, depth - 1)
-    for parent in (around, folder.parent if split_kind(folder.name) else None):
-        for other in sorted(parent.iterdir()) if parent else ():
-            is_same = parent == around and other.name == folder.name
-            if other.is_dir() and (
-                is_same or is_training_twin(other.name, folder.name)
-            ):
-                return other
-    return None
 
 
 def _is_class_folder(folder: Path) -> bool:

@@ -11,8 +11,9 @@ from ..._core.messages import option, some_of
 from ..._store.feed import Json
 from .._arrangement import InnerPaths, number_classes
 from .._containers.file import File
-from .._download import Download, endings
+from .._download import Download
 from .._images import header_of, image_stream
+from .._names import endings
 from .._stream import Sample, Stream
 from .._tables.text import Position, lines, whole_text, yaml_mapping
 from .base import Fit, Layout, nothing_to_read
@@ -73,7 +74,7 @@ def _read(download: Download) -> Stream:
         raise nothing_to_read(download, "images with YOLO's text files")
     settings, source = _settings(download)
     download.account.use([source] if source else [])
-    if declared := _declared(download, settings, source):
+    if declared := _declared(download, settings):
         download.arranged = declared
     chosen = download.chosen_images()
     download.account.use(label_files[name] for name in chosen if name in label_files)
@@ -103,41 +104,32 @@ def _read(download: Download) -> Stream:
     return stream
 
 
-def _declared(
-    download: Download, settings: Mapping[str, Any], source: File | None
-) -> dict[str, InnerPaths]:
+def _declared(download: Download, settings: Mapping[str, Any]) -> dict[str, InnerPaths]:
     """The splits in the YAML file. Its paths may start on another machine."""
-    inside = collections.defaultdict(list)  # each ending of a folder's path
-    for name in download.images:
-        inside[posixpath.dirname(name)].append(name)
-    lists = {file.name: file for file in download.files if file.suffix == ".txt"}
     found = {}
     for split in _SPLITS:
         entries = settings.get(split) or []
-        own = []
-        for entry in entries if isinstance(entries, list) else [entries]:
-            for path in endings(str(entry).replace("\\", "/")):
-                listing = [
-                    x for name, x in lists.items() if f"/{name}".endswith(f"/{path}")
-                ]
-                more = [name for x in listing[:1] for name in download.named_in(x)]
-                download.account.use(listing[:1])
-                more += [
-                    name
-                    for folder, names in inside.items()
-                    if f"/{path}/" in f"/{folder}/"
-                    for name in names
-                ]
-                # "images" alone, of "../test/images", would name every split's.
-                if more and (
-                    path != "images"
-                    or not str(entry).rstrip("/").removesuffix(path).strip("./")
-                ):
-                    own += more
-                    break
-        if own:
-            found[split] = {name: posixpath.basename(name) for name in own}
+        entries = entries if isinstance(entries, list) else [entries]
+        if names := [x for entry in entries for x in _images_at(str(entry), download)]:
+            found[split] = {name: posixpath.basename(name) for name in names}
     return found
+
+
+def _images_at(entry: str, download: Download) -> list[str]:
+    """Those in a folder or a list, which is found by the longest ending of its path."""
+    paths = endings(entry.replace("\\", "/").replace("../", ""))
+    for path in paths:
+        if path == "images" and len(paths) > 1:
+            break  # of "test/images", that alone would name every split's
+        for file in download.with_suffix(".txt") if path.endswith(".txt") else ():
+            if f"/{file.name}".endswith(f"/{path}"):
+                download.account.use([file])
+                return list(
+                    download.image_index.named_in(file, download.given.encoding)
+                )
+        if names := [name for name in download.images if f"/{path}/" in f"/{name}"]:
+            return names
+    return []
 
 
 def _check_none_left(download: Download, label_files: Mapping[str, File]) -> None:

@@ -11,7 +11,8 @@ from ..._core.messages import option, some_of
 from ..._sources.file_kinds import composed, has_image_suffix
 from .._arrangement import split_word
 from .._containers.file import File
-from .._download import Download, endings
+from .._download import Download
+from .._names import endings
 from .._splits import matching_splits
 from . import json_text
 from .base import find_column
