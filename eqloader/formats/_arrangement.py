@@ -60,6 +60,11 @@ def is_bare_split(name: str) -> bool:
     return name.lower() in _KINDS or name.lower().rstrip("0123456789_-") in _KINDS
 
 
+def may_annotate(folder: str, split: str) -> bool:
+    """Whether it is named as `train_masks` and `trainannot` are after `train`."""
+    return folder.startswith(split) and folder != split and not is_bare_split(folder)
+
+
 def without_split(name: str) -> str:
     """What `name` has besides its split's word and numbers: `seg` for `seg_test2`."""
     word = split_word(name)
@@ -145,7 +150,8 @@ def _are_splits(
     core = max(alike.values(), key=len)
     others = by_folder.keys() - set(core)
     if len(set(map(split_kind, core))) > 1:
-        return len(others) <= 1 or not nested.isdisjoint(core)
+        share_a_name = without_split(core[0]) != ""
+        return len(others) <= 1 or share_a_name or not nested.isdisjoint(core)
     if not all(map(is_bare_split, core)):
         return False
     # A lone "train" is a class, unless it holds folders and its neighbours hardly do.

@@ -20,6 +20,7 @@ from ._arrangement import (
     NO_SPLIT,
     InnerPaths,
     arrange,
+    may_annotate,
     split_kind,
     split_word,
 )
@@ -42,6 +43,7 @@ class Download:
         files: Those that are not clutter, in the order of their names.
         account: What became of each file.
         evidence: What speaks against the folders of each split, once it is known.
+        training_archive: That of the training split, if it was left shut.
         metadata: For the store, where the layout gives a source and not a stream.
     """
 
@@ -52,6 +54,7 @@ class Download:
         self.files = _visible(tree)
         self.account = Account()
         self.evidence: dict[str, Any] = {}
+        self.training_archive: File | None = None
         self.metadata: dict[str, object] = {}
 
     @property
@@ -129,6 +132,11 @@ class Download:
         return ImageIndex(self.images, self.filed)
 
     @functools.cached_property
+    def training_tree(self) -> Tree | None:
+        archive = self.training_archive
+        return archive and mount([archive], archive.where, self.given.encoding, True)
+
+    @functools.cached_property
     def empty_folders(self) -> set[str]:
         filled = {file.name.rpartition("/")[0] for file in self.files}
         around = {x[:at] for x in filled for at, mark in enumerate(x) if mark == "/"}
@@ -187,8 +195,7 @@ class Download:
         for split, own in self.arranged.items():
             if split in chosen:
                 inner |= own
-            # A folder such as train_masks may be about the chosen split.
-            elif not any(split.startswith(f"{name}_") for name in chosen):
+            elif not any(may_annotate(split, name) for name in chosen):
                 self.account.set_aside(self.images[name] for name in own)
         return inner
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from .._core.messages import some_of
 from .._sources.file_kinds import DATA_SUFFIXES, is_clutter, is_document, suffix_of
-from ._arrangement import NO_SPLIT, InnerPaths, split_kind, top_folders
+from ._arrangement import NO_SPLIT, InnerPaths, may_annotate, split_kind, top_folders
 from ._containers.file import File
 from ._download import Download
-from ._images import has_one_band
+from ._images import has_one_band, header_of
 from ._names import endings
 from ._tables.text import whole_text
 from ._templates import templates_of
@@ -24,6 +24,7 @@ _TEXT = (".txt", ".lst", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml")
 _MAX_OPENED = 50  # text files, to look for the samples' names
 _MAX_COUNTED = 4096  # names, to find their usual endings
 _MAX_ENDINGS = 16
+_ARRAYS = (".mat", ".h5", ".hdf5", ".npy", ".npz", ".pkl", ".pickle", ".pt")
 _FEW = 4  # files of another kind, which may be about the data
 _SHORT_STEM = 3  # characters, which any text may hold
 
@@ -36,6 +37,23 @@ class Evidence(NamedTuple):
 
     cause: str
     proposals: Sequence[Mapping[str, object]] = ()
+
+
+def against_bare_images(download: Download) -> Evidence | None:
+    """For images that were read with at most their folders' classes."""
+    for split in download.likely_splits():
+        if evidence := against_folders(download, split):
+            return evidence
+    for folder, split in itertools.permutations(download.account.splits, 2):
+        if may_annotate(folder, split):
+            return Evidence(f"{folder!r} may hold the maps of {split!r}")
+    if evidence := against_passing_over(download):
+        return evidence
+    left = download.account.passed_over(download.with_suffix(*_ARRAYS))
+    if left and len({posixpath.dirname(x.name) for x in download.account.samples}) == 1:
+        names = some_of([file.name for file in left])
+        return Evidence(f"that passes over {names}, which may hold the labels")
+    return None
 
 
 def against_folders(download: Download, split: str) -> Evidence | None:
@@ -126,11 +144,22 @@ def _may_be_classes(download: Download, first: _Series, second: _Series) -> bool
         return False
     if len({has_one_band(download.images[path]) for path in paths}) > 1:
         return False
+    pairs = ((first[x], second[x]) for x in itertools.islice(first, _FEW))
+    if len(first) > 1 and all(_is_scaled(download, pair) for pair in pairs):
+        return False
     matches = [match for match in map(_NUMBERED.fullmatch, first) if match]
     if len(matches) < len(first) or len({match[1] for match in matches}) > 1:
         return len(first) == 1
     numbers = [int(match[2]) for match in matches]
     return len(first) == 1 or (min(numbers) <= 1 and max(numbers) <= 2 * len(first))
+
+
+def _is_scaled(download: Download, paths: Sequence[str]) -> bool:
+    """Whether one image is a whole number of times as large as the other."""
+    headers = (header_of(download.images[path]) for path in paths)
+    small, large = sorted((0, 0) if x is None else x.stored for x in headers)
+    factor = large[0] // max(small[0], 1)
+    return factor > 1 and (large[0] // factor, large[1] // factor) == small
 
 
 def _of_nesting(split: str, inner: InnerPaths) -> Evidence | None:
@@ -153,11 +182,14 @@ def _of_nesting(split: str, inner: InnerPaths) -> Evidence | None:
     )
     if len(nested) == 1 or any(map(split_kind, folders)):
         return Evidence(f"{cause}. For those, give the path of one top folder")
+    inside = {posixpath.dirname(rest) for rest in inner.values()}
+    if len({x.split("/")[1] for x in inside if "/" in x}) < len(inside):
+        return Evidence(cause)  # a template would give two folders one class
     start = [
         "{split}" if x == split else x for x in path.split("/")[: -1 - rest.count("/")]
     ]
     start[len(start) - 1 - start[::-1].index(name)] = "*"
-    template = "/".join([*start, "{label}", "**", "*"])
+    template = "/".join([*start, "{label}", "*"])
     return Evidence(cause, [{"files": {"image": template}}])
 
 
@@ -171,12 +203,22 @@ def against_passing_over(download: Download) -> Evidence | None:
     ]
     if not left:
         return None
+    if lists := [file.name for file in left if file in download.lists.values()]:
+        cause = f"that passes over the labels in {some_of(lists)}"
+        return Evidence(cause, [{"labels": name} for name in lists])
     if account.samples:
         found = _of_stems(download, left) or _of_mentions(download, left)
         if found is not None:
             return found
 
-    images = set(download.images.values()) if account.samples else set()
+    others = {
+        x for split in account.other_splits for x in download.filed.get(split, ())
+    }
+    images = (
+        {download.images[x] for x in download.images.keys() - others}
+        if account.samples
+        else set()
+    )
     suffixes = set() if account.samples else {file.suffix for file in account.used}
     alike = [x for x in left if x in images or x.suffix in suffixes]
     if alike:
@@ -198,7 +240,14 @@ def _of_stems(download: Download, left: Sequence[File]) -> Evidence | None:
     samples = {_stem(file.name): file for file in download.account.samples}
     beside = {file.name.rpartition(".")[0]: file for file in download.account.samples}
     partners = collections.defaultdict(dict)  # for each suffix, those of each sample
-    for file in left:
+    splits = download.account.splits
+    others = {
+        name
+        for folder, inner in download.filed.items()
+        if folder and not any(folder == x or may_annotate(folder, x) for x in splits)
+        for name in inner
+    }
+    for file in (x for x in left if x.name not in others or len(download.filed) == 1):
         stem = _stem(file.name)
         starts = [stem, *(stem[: x.start()] for x in _ENDING.finditer(stem))]
         sample = beside.get(file.name.rpartition(".")[0])

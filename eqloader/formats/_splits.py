@@ -3,12 +3,13 @@
 import collections
 import posixpath
 import re
+import string
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from .._core.messages import option
 from ._arrangement import NO_SPLIT, split_kind, split_word
-from ._containers.file import File
+from ._containers.file import File, files_on_disk
 from ._containers.locate import without_suffix
 
 ALL = "all"
@@ -70,9 +71,12 @@ def files_by_split(files: Sequence[File]) -> dict[str, list[File]]:
     named = {file: _split_in(file.name.removeprefix(shared)) for file in files}
     if not any(named.values()):
         return {_split_in(shared) or NO_SPLIT: list(files)}
+    splits = set(named.values())
     found = collections.defaultdict(list)
     for file, split in named.items():
-        found[split or _own_name(file.name.removeprefix(shared))].append(file)
+        split = split or _own_name(file.name.removeprefix(shared))
+        counted = split.rstrip(string.digits)  # train0 and train1 are shards
+        found[counted if f"{counted}0" in splits else split].append(file)
     return dict(found)
 
 
@@ -91,6 +95,15 @@ def is_training_twin(name: str, other: str) -> bool:
     if name == f"{other[: word.start()]}data" and not other[word.end() :]:
         return True  # as UCI's adult.data is for adult.test
     return split_kind(name) == "train" and _around_split(name) == _around_split(other)
+
+
+def twins_on_disk(file: File) -> list[File]:
+    """The files of the training split that lie beside one of another split."""
+    if file.path is None or split_kind(file.base) is None:
+        return []
+    folder = file.path.parent
+    names = (x.name for x in sorted(folder.iterdir()) if x.is_file())
+    return files_on_disk(folder, [x for x in names if is_training_twin(x, file.base)])
 
 
 def training_folder(folder: Path, depth: int = 2) -> Path | None:

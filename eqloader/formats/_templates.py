@@ -36,7 +36,7 @@ class Template:
         if len(token) == 1:
             self.literals += 1
             return re.escape(token)
-        name = token[1:-1]
+        name = token[1:-1].lower()
         if name in self.placeholders:
             return f"(?P={name})"
         self.placeholders.append(name)

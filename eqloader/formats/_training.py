@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import posixpath
 import warnings
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ._containers.file import Tree, file_on_disk, folder_tree
 from ._download import Download
 from ._layouts.base import Layout
 from ._options import Like
-from ._splits import ALL, is_training_twin
+from ._splits import ALL, is_training_twin, twins_on_disk
 from ._stream import Stream
 
 _AGREED = ("categories", "time_units")
@@ -60,7 +61,8 @@ def read_as_training_is(
         again = Download(download.tree, dataclasses.replace(given, **spelling))
         again.account.other_splits = list(others)
         again.account.notes.append("numbered as the training split is")
-        return again, layout.read(again)
+        with warnings.catch_warnings(action=None if failure else "ignore"):
+            return again, layout.read(again)
 
     # What training proves holds here too, unless this split proves otherwise.
     own = data.proved if isinstance(data, Stream) else {}
@@ -96,10 +98,10 @@ def _training(download: Download, layout: Layout) -> Download | None:
     configuration = next(iter(account.splits), "").rpartition("/")[0]
     others = [x for x in account.other_splits if x.rpartition("/")[0] == configuration]
     labels = given.labels and _labels_beside(download)
-    if (name := training_split(others)) is not None:
+    if not download.training_archive and (name := training_split(others)):
         given = dataclasses.replace(given, split=name, labels=labels or given.labels)
         return Download(download.tree, given)
-    tree = _beside(download.tree)
+    tree = download.training_tree or _beside(download.tree)
     if given.labels is not None:
         tree = (tree or download.tree) if labels else None
     return tree and Download(
@@ -107,15 +109,16 @@ def _training(download: Download, layout: Layout) -> Download | None:
     )
 
 
-def _labels_beside(download: Download) -> Path | None:
+def _labels_beside(download: Download) -> str | None:
     """`train.csv`, where `labels=` is `val.csv`."""
-    path = download.label_files[0].path if len(download.label_files) == 1 else None
-    if path is None:
+    if len(download.label_files) != 1:
         return None
-    twins = (
-        x for x in sorted(path.parent.iterdir()) if is_training_twin(x.name, path.name)
-    )
-    return next(twins, None)
+    (file,) = download.label_files
+    for twin in twins_on_disk(file):
+        return twin.location
+    folder = posixpath.dirname(file.name)
+    beside = (x for x in download.files if posixpath.dirname(x.name) == folder)
+    return next((x.name for x in beside if is_training_twin(x.base, file.base)), None)
 
 
 def _beside(tree: Tree) -> Tree | None:

@@ -230,3 +230,13 @@ def test_yolo_s_keypoints_and_lists(pack, unpacked):
 def test_bad_yolo(pack, unpacked, name, text, message):
     with pytest.raises(ValueError, match=message):
         pack(unpacked(DATASETS["yolo"] | {name: text}), split="train")
+
+
+def test_yolo_by_its_settings_and_with_a_split_that_has_no_labels(
+    pack, unpacked, tmp_path
+):
+    unpacked(DATASETS["yolo"])
+    assert pack("data/data.yaml", split="val").classes == ["no", "yes"]
+    (tmp_path / "data/labels/val/2.txt").unlink()
+    with pytest.raises(ValueError, match="no image of this split has a file of labels"):
+        pack("data", split="val")

@@ -39,7 +39,11 @@ def test_every_split_has_the_training_numbers(pack, write, tmp_path, inside):
     files = dict.fromkeys(names, JPEGS[0]) | {f"train{inside}/about/notes.md": b"?"}
     save(tmp_path / "d", files)
     write("d.zip", zipped(files))
-    for source, split in [("d", "val"), (f"d/val{inside}", None), ("d.zip/val", None)]:
+    for split in ("train", "val"):
+        own = {x.removeprefix(split): files[x] for x in files if x.startswith(split)}
+        write(f"two/{split}.zip", zipped(own))
+    paths = [f"d/val{inside}", "d.zip/val", "two/val.zip", f"d/val{inside}/*/*.jpg"]
+    for source, split in [("d", "val"), ("two", "val"), *((x, None) for x in paths)]:
         store = pack(source, split=split)
         assert (store.classes, store["label"].tolist()) == (
             ["bee", "cat", "ant"],
@@ -53,3 +57,18 @@ def test_a_label_file_has_the_numbers_of_the_one_beside_it(pack, write):
     write("train.csv", "file,label\na,cat\nb,dog")
     store = pack("val", labels=write("val.csv", "file,label\nc,dog"))
     assert (store.classes, store["label"].tolist()) == (["cat", "dog"], [1])
+
+
+def test_a_label_file_has_the_numbers_of_the_training_folders(pack, write):
+    for name in ("train/cat/a.jpg", "train/dog/b.jpg", "val/c.jpg"):
+        write(name, JPEGS[0])
+    assert pack("val", labels=write("l.txt", "c.jpg dog"))["label"].tolist() == [1]
+
+
+def test_label_files_in_an_archive_share_one_folder_of_images(pack, write):
+    files = {f"images/{x}.jpg": JPEGS[0] for x in "abc"}
+    files |= {"train.csv": "id,label\na,cat\nb,dog", "val.csv": "id,label\nc,dog"}
+    write("a.zip", zipped(files))
+    assert pack("a.zip", split="val")["label"].tolist() == [1]
+    with pytest.warns(UserWarning, match="no row for 2"):
+        assert pack("a.zip", labels="val.csv")["label"].tolist() == [1]

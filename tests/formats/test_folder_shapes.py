@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from braceexpand import braceexpand
 from downloads import JPEGS, MAPS, coco_json, idx, npy, tar, zipped
+from helpers import encode, photo
 
 from eqloader import formats
 
@@ -28,6 +29,9 @@ def pictures(patterns):
         ("{train_images,test_data}/1.jpg", "holds the splits"),
         ("{train,val,test}{,annot}/{a,b}.png", "belong together"),
         ("train/a_01.jpg train_masks/a_01_mask.png", "belong together"),
+        ("{box_train,box_test,gt,query}/1.jpg", "holds the splits"),
+        ("jpg/{a,b}.jpg imagelabels.mat", "may hold the labels"),
+        ("{greek,latin}/letter{1,2}/1.jpg", "hold only folders.*Say what goes"),
         ("{cat,dog}/1.jpg teaser.png", "passes over teaser.png"),
         ("images/{a,b,c}.jpg masks/a.png", "passes over images/b.jpg, images/c.jpg"),
         ("pets/{cat,dog}/1.jpg assets/teaser.png", "hold only folders"),
@@ -79,6 +83,13 @@ def test_folders_that_are_classes(pack, unpacked, patterns, options):
         ("{cat,dog}/{1,2}.{jpg,txt}", None, "image label text", 4),
         ("a/{abbey,airfield}/1.jpg b/{barn,beach}/1.jpg", None, "image label", 4),
         ("{train,val}/{a/{ab,ac},b/{ba,be}}/1.jpg", "val", "image label", 4),
+        (
+            "{train,val}/{a,b}.jpg {train,val}annot/{a,b}.png",
+            "val",
+            "image segments",
+            2,
+        ),
+        ("{a,b,c}{.jpg,_mask.png} _classes.csv", None, "image segments", 3),
         ("audio/{0..5}.wav overview.png", None, "wav", 6),
         (
             "leftImg8bit/{train,val}/{aachen/aachen,ulm/ulm}_{03,19}_leftImg8bit.jpg "
@@ -125,7 +136,7 @@ def test_a_row_never_takes_another_split_s_image(pack, unpacked):
 @pytest.mark.parametrize("name", ["metadata.csv", "sizes.csv"])
 def test_a_table_beside_class_folders_takes_no_labels_away(pack, unpacked, name):
     table = "file_name,width\ncat/1.jpg,3\ndog/1.jpg,3"
-    with pytest.raises(ValueError, match=f"labels='{name}'.*layout='classes'"):
+    with pytest.raises(ValueError, match=f"over {name}, where.*layout='classes'"):
         pack(unpacked(pictures("{cat,dog}/1.jpg") | {name: table}))
 
 
@@ -167,8 +178,8 @@ def test_lists_of_names_are_splits(pack, unpacked, folder):
 
 
 def test_the_labels_in_lists_of_names_are_not_lost(pack, unpacked):
-    lists = {"train.txt": "a.jpg cat\nb.jpg dog", "test.txt": "c.jpg dog"}
-    folder = unpacked(pictures("images/{a,b,c}.jpg") | lists)
+    lists = {"train.txt": "71 cat\n72 dog", "test.txt": "73 dog"}
+    folder = unpacked(pictures("images/{71,72,73}.jpg") | lists)
     with pytest.raises(ValueError, match=r"Pass `labels='train\.txt'`"):
         pack(folder, split="train")
     assert pack(folder, split="train", labels="train.txt")["label"].tolist() == [0, 1]
@@ -207,3 +218,11 @@ def test_a_store_inside_the_folder_holds_no_images(pack, unpacked, tmp_path):
 def test_a_number_is_no_ending_of_a_map(pack, unpacked):
     with pytest.raises(ValueError, match="No image"):
         pack(unpacked(pictures("images/a.jpg masks/a_1.png")))
+
+
+def test_counted_images_at_two_scales_are_pairs(pack, unpacked):
+    small = encode(photo(15, 20))
+    with pytest.raises(ValueError, match=r"'image': 'HR/\{id\}.jpg', 'target': 'LR/"):
+        pack(
+            unpacked(pictures("HR/{1,2}.jpg") | {"LR/1.jpg": small, "LR/2.jpg": small})
+        )

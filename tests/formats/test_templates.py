@@ -84,3 +84,5 @@ def test_mistakes(pack, unpacked, more, files, message):
 def test_a_split_by_its_path_has_the_training_numbers(pack, unpacked):
     store = pack(unpacked(PAIRS) + "/val", files={"image": "{label}/*.jpg"})
     assert (store.classes, store["label"].tolist()) == (["cat", "dog"], [1])
+    store = pack("data", files={"image": "val/{label}/*.jpg"})
+    assert (store.classes, store["label"].tolist()) == (["cat", "dog"], [1])

@@ -13,7 +13,7 @@ from ..._sources.base import Source, pick
 from ..._sources.file_kinds import is_clutter, walk
 from ..._sources.views.renumbered import Concatenation
 from ..._store.opening import wrap
-from .._arrangement import NO_SPLIT, number_classes, training_split
+from .._arrangement import NO_SPLIT, is_bare_split, number_classes, training_split
 from .._containers.file import File
 from .._download import Download
 from .._images import Column, Contents, file_stream
@@ -42,6 +42,9 @@ def _read(download: Download) -> Source | Stream:
     if not given.files:
         raise nothing_to_read(download, f"files to pair without {option('files')}")
     templates = {field: Template(text) for field, text in given.files.items()}
+    for template in templates.values():
+        if "class" in template.placeholders and "label" not in template.placeholders:
+            raise ValueError(f"In {template.text!r}, write {{label}} for {{class}}.")
     everything = _matches(download, templates)
     matches = _of_chosen_splits(download, everything)
     for own in matches.values():
@@ -104,8 +107,13 @@ def _training_classes(
     if root is not None and (twin := training_folder(root.resolve())) is not None:
         wrapped = template.matches([x for x in walk(twin).files if not is_clutter(x)])
         return [x["label"] for found in wrapped.values() for x in found.values()]
-    training = training_split({x.get("split", NO_SPLIT) for x in own.values()})
-    return [x["label"] for x in own.values() if x.get("split") == training]
+    values = list(own.values())
+    parts = ["{split}" if is_bare_split(x) else x for x in template.text.split("/")]
+    if "split" not in template.placeholders and "{split}" in parts:  # it is spelt out
+        wrapped = Template("/".join(parts)).matches([x.name for x in download.files])
+        values = [x for found in wrapped.values() for x in found.values()]
+    training = training_split({x.get("split", NO_SPLIT) for x in values})
+    return [x["label"] for x in values if x.get("split") == training]
 
 
 def _of_chosen_splits(
@@ -195,7 +203,7 @@ def _value(file: File, encoding: str | None) -> Any:
 
 def _whole_arrays(download: Download, matches: Mapping[str, _Matches]) -> Source:
     """Each template names one file for a split, which holds all its samples."""
-    parts: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
+    parts: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for field, own in matches.items():
         for file, values in own.items():
             parts[values.get("split", NO_SPLIT)][field] = only_array(file)

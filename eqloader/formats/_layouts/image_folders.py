@@ -51,7 +51,7 @@ def has_folders(download: Download, inner: InnerPaths) -> bool:
     if len(_class_names(download, inner)) > 1:
         return True
     # A single folder may only wrap the images. In an archive, it most likely does.
-    if training := _training_classes(download):
+    if training := training_classes(download):
         return folders <= training
     return list(download.filed) != [NO_SPLIT] or download.tree.root is not None
 
@@ -100,11 +100,10 @@ def folder_labels(
     if loose := [name for name in names if "/" not in inner.get(name, "")]:
         raise ValueError(f"{some_of(loose)} is in no class folder. Move it into one.")
     found = [inner[file.name].partition("/")[0] for file in images]
+    given = download.given.classes
+    training = training_classes(download) if given is None else ()
     labels, classes = number_classes(
-        found,
-        download.given.classes,
-        _class_names(download, inner),
-        _training_classes(download),
+        found, given, _class_names(download, inner), training
     )
     return np.array(labels, np.int32), classes
 
@@ -113,21 +112,25 @@ def _class_names(download: Download, inner: InnerPaths) -> set[str]:
     return class_names(inner, download.empty_folders)
 
 
-def _training_classes(download: Download) -> set[str]:
+def training_classes(download: Download) -> set[str]:
     """The folders of the training split: among the files, or beside their folder."""
     tree = download.tree
     filed = download.filed
-    if len(filed) == 1 and tree.around:
-        names = [x.name for x in tree.around if not is_clutter(x.name)]
-        filed = arrange(list(filter(has_image_suffix, names)))
+    around = tree.around if len(filed) == 1 else ()
+    if archive := download.training_tree:
+        around = archive.files
+    if around:
+        names = [x.name for x in around if not is_clutter(x.name)]
+        filed = arrange(list(filter(has_image_suffix, names)), expects_splits=True)
     if (training := training_split(filed)) is not None:
         inner = filed[training]
         return set() if is_flat(inner, download.name) else _class_names(download, inner)
-    if tree.root is None or not filed.get(NO_SPLIT):
-        return set()
-    path, rest = next(iter(filed[NO_SPLIT].items()))
-    twin = training_folder(Path(os.path.abspath(tree.root / path.removesuffix(rest))))
-    if twin is None:
+    path, rest = next(iter(download.filed.get(NO_SPLIT, {}).items()), ("", ""))
+    location = download.images[path].location if path else None
+    twin = location and training_folder(
+        Path(os.path.abspath(location.removesuffix(rest)))
+    )
+    if not twin:
         return set()
     names = {composed(x.name) for x in twin.iterdir() if _is_class_folder(x)}
     return set() if is_flat({x: f"{x}/" for x in names}, twin.name) else names

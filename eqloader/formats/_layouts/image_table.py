@@ -10,7 +10,7 @@ import numpy as np
 from ..._core.messages import option, some_of, warn
 from ..._sources.file_kinds import IMAGE_SUFFIXES
 from ..._store.feed import Json
-from .._arrangement import NO_SPLIT, is_bare_split, split_kind
+from .._arrangement import NO_SPLIT, is_bare_split, number_classes, split_kind
 from .._containers.file import File
 from .._download import Download
 from .._images import image_stream
@@ -28,7 +28,7 @@ from .._tables.listed_fields import (
 from .._tables.listing import Listing, read_listing
 from .base import Fit, Layout, nothing_to_read
 from .coco import annotation_files
-from .image_folders import folder_labels, has_several_classes
+from .image_folders import folder_labels, has_several_classes, training_classes
 
 _LINE_BY_LINE = (*delimited.SUFFIXES, ".jsonl")
 _NO_TABLES = (".xml", *IMAGE_SUFFIXES)
@@ -95,6 +95,11 @@ def _read(download: Download) -> Stream:
     splits = _splits_of_rows(download, listing)
     choice = listed_columns(download, listing)
     fields = listed_fields(listing, choice, download.given)
+    if fields.classes and download.given.classes is None:
+        training = training_classes(download)  # only that split may have class folders
+        if training > set(fields.classes):
+            download.given.classes = number_classes([], None, training)[1]
+            fields = listed_fields(listing, choice, download.given)
     values = fields.values()
 
     rows_of = _rows_of_images(download, listing, splits)
@@ -150,7 +155,11 @@ def _chosen_tables(download: Download) -> list[File]:
     if len(kinds) > 1:
         by_split = files_by_split(tables)
         download.account.set_aside(tables)
-        tables = [file for x in download.choose(by_split) for file in by_split[x]]
+        chosen = [file for x in download.choose(by_split) for file in by_split[x]]
+        for other in set(tables) - set(chosen) if len(download.filed) == 1 else ():
+            entries = read_listing(other, download).entries
+            download.account.set_aside(entry.image for entry in entries)
+        tables = chosen
     download.account.use(tables)
     return tables
 

@@ -58,9 +58,13 @@ def _read(download: Download) -> Source:
     files = _files(download)
     if not files:
         raise nothing_to_read(download, ".npy or .npz files")
-    zipped = [file for file in files if file.suffix == ".npz"]
     if download.label_files:
         return _read_labelled(download, files)
+    return _read_arrays(download, files, [x for x in files if x.suffix == ".npz"])
+
+
+def _read_arrays(download: Download, files: list[File], zipped: list[File]) -> Source:
+    """`zipped` are those of `files` whose arrays have names."""
     has_fields = len({re.sub("[0-9]", "", _field_of(x.base)) for x in zipped}) > 1
     if has_fields and all(len(_members(file)) == 1 for file in zipped):
         zipped = []  # each is as good as a .npy file
@@ -117,6 +121,9 @@ def _array(file: File) -> np.ndarray:
 
 
 def _members(file: File) -> _Arrays:
+    if _signature(file):
+        return _datasets(file)
+
     def load(name: str) -> np.ndarray:
         with file.on_disk() as path:
             return load_npz(path, [name], file.where)[name]
@@ -125,9 +132,9 @@ def _members(file: File) -> _Arrays:
         return {name: partial(load, name) for name in npz_names(path, file.where)}
 
 
-def only_array(file: File) -> np.ndarray:
-    """That of a `.npy` file, or of a `.npz` file that has one."""
-    if file.suffix != ".npz":
+def only_array(file: File) -> Any:
+    """That of a `.npy` file, or of a `.npz` or HDF5 file that has one."""
+    if file.suffix != ".npz" and not _signature(file):
         return _array(file)
     members = _members(file)
     if len(members) != 1:
@@ -200,15 +207,10 @@ def _read_hdf5(download: Download) -> Source:
     files = _hdf5_files(download)
     if not files:
         raise nothing_to_read(download, "HDF5 or netCDF files")
-    if len(files) == 1:
-        download.account.use(files)
-        parts = _read_splits(download, _datasets(files[0]), files[0].name)
-    else:
-        shards = chosen_shards(download, files)
-        parts = [_picked(download, _datasets(file), file.where) for file in shards]
-    source = parts[0] if len(parts) == 1 else Concatenation(parts)
-    source.classes = download.given.classes
-    return source
+    for file in files:
+        if not _signature(file):
+            raise DamagedFileError(file.where, "it lacks the signature of its format")
+    return _read_arrays(download, files, files)
 
 
 def _datasets(file: File) -> _Arrays:

@@ -10,7 +10,7 @@ import numpy as np
 from ..._core.messages import option, some_of
 from ..._store.feed import Json
 from .._arrangement import InnerPaths, number_classes
-from .._containers.file import File
+from .._containers.file import File, file_on_disk
 from .._download import Download
 from .._images import header_of, image_stream
 from .._names import endings
@@ -29,7 +29,11 @@ _OVERSHOOT = 0.5  # of an image's side. Pixels would go much further
 def _settings(download: Download) -> tuple[dict[str, Any], File | None]:
     """The contents of the YAML file that has `names`, and that file."""
     found = []
-    for file in download.with_suffix(".yaml", ".yml")[:_LOOKED_AT]:
+    files = download.with_suffix(".yaml", ".yml")[:_LOOKED_AT]
+    root = download.tree.root
+    if not files and root and (root.resolve().parent / "data.yaml").is_file():
+        files = [file_on_disk(root.resolve().parent, "data.yaml")]  # for a split's path
+    for file in files:
         text = whole_text(file, download.given.encoding)
         if "\nnames:" in "\n" + text.replace("\r", "\n"):
             found.append((yaml_mapping(text, file.where), file))
@@ -74,7 +78,11 @@ def _read(download: Download) -> Stream:
         raise nothing_to_read(download, "images with YOLO's text files")
     settings, source = _settings(download)
     download.account.use([source] if source else [])
-    if declared := _declared(download, settings):
+    if (
+        source
+        and download.holds(source)
+        and (declared := _declared(download, settings))
+    ):
         download.arranged = declared
     chosen = download.chosen_images()
     download.account.use(label_files[name] for name in chosen if name in label_files)
@@ -82,6 +90,11 @@ def _read(download: Download) -> Stream:
         x for name, x in label_files.items() if name not in chosen
     )
     _check_none_left(download, label_files)
+    if label_files.keys().isdisjoint(chosen) and download.given.layout is None:
+        raise ValueError(
+            f"In {download.where}, no image of this split has a file of labels. If "
+            f"none shows an object, pass {option('layout', 'yolo')}."
+        )
 
     names = _class_names(download, settings, source)
     joints, axes = _keypoint_shape(settings, source)
