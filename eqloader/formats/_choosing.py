@@ -161,9 +161,9 @@ def _against(download: Download, layout: Layout) -> Evidence | None:
 def _doubted(
     download: Download, layout: Layout, data: Source | Stream, evidence: Evidence
 ) -> ValueError:
-    fix = next(
-        filter(None, (_advice(download, data, x) for x in evidence.proposals)), None
-    )
+    is_alone = len(evidence.proposals) == 1
+    advice = (_advice(download, data, own, is_alone) for own in evidence.proposals)
+    fix = next(filter(None, advice), None)
     if fix is None and download.images:
         fix = f"Say what goes together with {option('files')} or {option('labels')}"
     return ValueError(
@@ -174,9 +174,14 @@ def _doubted(
 
 
 def _advice(
-    download: Download, guess: Source | Stream, proposal: Mapping[str, Any]
+    download: Download,
+    guess: Source | Stream,
+    proposal: Mapping[str, Any],
+    is_alone: bool,
 ) -> str | None:
-    """A proposal is tried first. It must not lose samples, or the folders' classes."""
+    """A proposal is tried first. It must lose no samples, classes or maps."""
+    if isinstance(guess, Stream) and len(guess.image_fields) > 1:
+        return None
     is_table = "labels" in proposal
     try:
         with warnings.catch_warnings(record=True) as losses:
@@ -186,7 +191,7 @@ def _advice(
             data = layout.read(download)
     except ValueError:
         advice = f"Pass {options(proposal)} and the options that it then asks for"
-        return advice if is_table else None
+        return advice if is_table and is_alone else None
     loses_classes = is_table and len(guess.classes or ()) > 1 and not data.classes
     if loses_classes or any(loss.category is UserWarning for loss in losses):
         return None

@@ -205,7 +205,7 @@ class Download:
             listed = {name for own in self.arranged.values() for name in own}
             self.account.set_aside(self.images[x] for x in self.images.keys() - listed)
         stems = {without_suffix(file.name) for file in self.lists.values()}
-        for file in self.lists.values():
+        for file in filter(None, map(self.lists.get, self.account.splits)):
             words = first_entry(file, self.given.encoding).split()
             if (
                 not has_labels

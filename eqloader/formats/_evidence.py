@@ -89,8 +89,9 @@ def _of_pairs(download: Download, split: str, inner: InnerPaths) -> Evidence | N
     has_maps = rank(ordered[0][-1])[0] > rank(ordered[0][0])[0]
     field = "segments" if has_maps else "target"
     proposal = _proposal(download, split, ids, {"image": first, field: last})
+    examples = [first[0], *(series[ids[0]] for series in ordered[0][:0:-1])]
     cause = (
-        f"{some_of([first[0], last[0]])} and their like belong together by their "
+        f"{some_of(examples)} and their like belong together by their "
         "stems, as an image and its map do"
     )
     return Evidence(cause, [proposal])
@@ -183,8 +184,8 @@ def _of_nesting(split: str, inner: InnerPaths) -> Evidence | None:
     if len(nested) == 1 or any(map(split_kind, folders)):
         return Evidence(f"{cause}. For those, give the path of one top folder")
     inside = {posixpath.dirname(rest) for rest in inner.values()}
-    if len({x.split("/")[1] for x in inside if "/" in x}) < len(inside):
-        return Evidence(cause)  # a template would give two folders one class
+    if len({x.split("/")[1] for x in inside if x.count("/") == 1}) < len(inside):
+        return Evidence(cause)  # a template would lose some, or give two one class
     start = [
         "{split}" if x == split else x for x in path.split("/")[: -1 - rest.count("/")]
     ]
@@ -203,7 +204,8 @@ def against_passing_over(download: Download) -> Evidence | None:
     ]
     if not left:
         return None
-    if lists := [file.name for file in left if file in download.lists.values()]:
+    chosen = [download.lists.get(split) for split in account.splits]
+    if lists := [file.name for file in left if file in chosen]:
         cause = f"that passes over the labels in {some_of(lists)}"
         return Evidence(cause, [{"labels": name} for name in lists])
     if account.samples:
