@@ -12,7 +12,7 @@ import numpy as np
 _ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
 _WORTH_ALIGNING = 1 << 14  # bytes
 _WORTH_KEEPING = 1 << 21  # bytes; `malloc` keeps smaller buffers by itself
-_SPARE_BUFFERS = 4
+_SPARE_BUFFERS = 8
 _SPARE_BYTES = 1 << 27
 
 _lender: contextvars.ContextVar["Buffers | None"] = contextvars.ContextVar(
