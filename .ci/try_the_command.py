@@ -20,7 +20,7 @@ def eqloader(*arguments):
 
 Path("photos/teal").mkdir(parents=True)
 for suffix in ("avif", "jpg", "png", "webp"):
-    Image.new("RGB", (32, 24), "teal").save(f"photos/teal/a.{suffix}")
+    Image.new("RGB", (32, 24), "teal").save(f"photos/teal/{suffix}.{suffix}")
 pq.write_table(pa.table({"x": [1.0, 2.0]}), "table.parquet")
 Path("table.csv.gz").write_bytes(gzip.compress("label,x\n1,2\n".encode("utf-16")))
 
