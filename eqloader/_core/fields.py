@@ -105,6 +105,13 @@ FrozenRoles = tuple[tuple[str, Role], ...] | None
 # Where the image is by default: the bare sample, a key of a dict, or first in a tuple.
 IMAGE_NAMES = ("", "image", "0")
 
+USUAL_ROLES: Mapping[str, Role] = {
+    "segments": "labels",
+    "boxes": "boxes",
+    "keypoints": "keypoints",
+    **dict.fromkeys(["box_labels", "crowd", "difficult"], "per_box"),
+}
+
 MAP_ROLES = ("labels", "values")  # a number for each pixel, which is never blended
 
 _ROLES = get_args(Role)
@@ -142,6 +149,44 @@ def roles_of(names: list[str], given: FrozenRoles) -> list[Role | None]:
         for at in matches:
             roles[at] = role
     return roles
+
+
+def usual_roles(
+    fields: Fields, given: FrozenRoles, row_axes: int = 0
+) -> list[Role | None]:
+    """`roles_of`, where by default the fields that `pack` writes have theirs too."""
+    roles = roles_of(fields.names, given)
+    if given is not None:
+        return roles
+    for at, (name, value) in enumerate(fields.items()):
+        role = USUAL_ROLES.get(name)
+        if role is not None and _suits(role, value, fields, row_axes):
+            roles[at] = role
+    return roles
+
+
+def _suits(role: Role, value: Any, fields: Fields, row_axes: int) -> bool:
+    if role == "per_box":
+        boxes = dict(fields.items()).get("boxes")
+        if not (isinstance(value, Padded) and isinstance(boxes, Padded)):
+            return False
+        is_alike = value.padding.shape == boxes.padding.shape
+        return is_alike and _suits("boxes", boxes, fields, row_axes)
+    values = value.values if isinstance(value, Padded) else value
+    if getattr(values, "dtype", None) == np.dtype(object):  # files, or ragged arrays
+        return True
+    shape = np.shape(values)[row_axes:]
+    if role == "labels":
+        return len(shape) in (2, 3)
+    return shape[-1:] in ([(4,)] if role == "boxes" else [(2,), (3,)])
+
+
+def left_behind(name: str) -> ValueError:
+    return ValueError(
+        f"The image is moved, and {describe(name)} has its height and width but no "
+        "role. Give the image and it their roles in `fields=`, such as 'labels' or "
+        "'values'. To leave it as it is, give only the image its role."
+    )
 
 
 def _default_image(names: list[str]) -> str:

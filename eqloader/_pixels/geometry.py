@@ -3,16 +3,21 @@
 Coordinates are `(x, y)` in pixels, and the first pixel covers the square from 0 to 1.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 import numpy as np
 
 from .._core.batch import AnyArray, Padded
+from .._core.checks import whole_number
 from .._core.fields import Fields, Role, describe
 
 _BOX_LENGTHS = (4,)  # x0, y0, x1, y1
-_KEYPOINT_LENGTHS = (2, 3)  # x, y, and perhaps a value such as visibility
+_KEYPOINT_LENGTHS = (2, 3)  # x, y, and perhaps a visibility
+_LEFT = re.compile("left|(?<![a-z])l(?![a-z])")
+
+Pairs = tuple[tuple[int, ...], ...]  # of joints that change sides in a mirror
 
 
 def move(
@@ -99,9 +104,9 @@ def _move_keypoints(
     x = _coordinate(matrix, 0, points[..., 0], points[..., 1])
     y = _coordinate(matrix, 1, points[..., 0], points[..., 1])
     moved = [x, y]
-    if points.shape[-1] == 3:
-        moved.append(points[..., 2])
     gone = (x < 0) | (x > width) | (y < 0) | (y > height)
+    if points.shape[-1] == 3:
+        moved.append(xp.where(gone, 0, points[..., 2]))
     return xp.stack(moved, axis=-1), gone
 
 
@@ -112,6 +117,63 @@ def _coordinate(matrix: AnyArray, axis: int, x: AnyArray, y: AnyArray) -> AnyArr
     missing_axes = x.ndim - (weights.ndim - 1)
     weights = weights[(None,) * missing_axes]
     return weights[..., 0] * x + weights[..., 1] * y + weights[..., 2]
+
+
+def checked_pairs(pairs: Iterable[Sequence[int]] | None) -> Pairs | None:
+    if pairs is None:
+        return None
+    found = [tuple(np.ravel(pair).tolist()) for pair in pairs]
+    joints = [whole_number("pairs", joint, low=0) for pair in found for joint in pair]
+    if any(len(pair) != 2 for pair in found) or len(set(joints)) < len(joints):
+        raise ValueError(
+            f"`pairs` must be as in [(1, 2), (3, 4)], with no joint twice, not {found}."
+        )
+    return tuple(found)
+
+
+def pairs_among(joints: Sequence[str]) -> Pairs | None:
+    """Those whose names differ as `left_eye` and `right_eye` do, if any do."""
+    places = {name.lower(): at for at, name in enumerate(joints)}
+    others = {at: _LEFT.sub(_right, name) for name, at in places.items()}
+    pairs = [(at, places.get(name, at)) for at, name in others.items()]
+    return tuple(pair for pair in pairs if pair[0] != pair[1]) or None
+
+
+def _right(left: re.Match[str]) -> str:
+    return "right" if left[0] == "left" else "r"
+
+
+def with_sides_swapped(
+    xp: ModuleType, field: AnyArray | Padded, pairs: Pairs | None, mirrored: AnyArray
+) -> AnyArray | Padded:
+    """Keypoints whose left and right joints have changed places, where `mirrored`.
+
+    A single point has no sides, and nor do points whose number varies.
+    """
+    values = field.values if isinstance(field, Padded) else field
+    outer = field.padding.ndim if isinstance(field, Padded) else mirrored.ndim
+    if values.ndim < outer + 2 or values.shape[-2] == 1:
+        return field
+    count = values.shape[-2]
+    if pairs is None or any(max(pair) >= count for pair in pairs):
+        raise ValueError(
+            f"A flip swaps left and right, so say which of the {count} joints change "
+            "sides, counting from 0, as in `RandomFlip(pairs=[(1, 2), (3, 4)])`. If "
+            "none do, pass `pairs=[]`."
+        )
+    order = np.arange(count)
+    for left, right in pairs:
+        order[[left, right]] = right, left
+    mirrored = mirrored.reshape(mirrored.shape + (1,) * (values.ndim - mirrored.ndim))
+    swapped = xp.where(mirrored, values[..., order, :], values)
+    return Padded(swapped, field.padding) if isinstance(field, Padded) else swapped
+
+
+def without_label_fill() -> ValueError:
+    return ValueError(
+        "A label map has to be padded, and any number could be one of its classes. "
+        "Give the operation the one that your loss ignores, as in `label_fill=255`."
+    )
 
 
 def owners(fields: Fields, roles: Sequence[Role | None]) -> dict[int, int]:

@@ -114,6 +114,14 @@ def _png_header(data: Encoded) -> Header | None:
 
 def _header_from_pillow(data: Encoded) -> Header:
     image = files.open_image(data)
+    if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+        second = files.open_image(data)
+        second.seek(1)
+        if second.size == image.size:  # a smaller one is a preview
+            raise ValueError(
+                "it has several pages, which could be slices, frames or channels. Read "
+                "it into an array in `preprocess`"
+            )
     orientation = files.orientation_of(data, image)
     if image.format in files.TURNED_ON_LOADING and orientation in SIDEWAYS:
         return Header((image.width, image.height), orientation, ordinary=False)

@@ -11,19 +11,13 @@ from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageFont
 
 from .._core.batch import Padded
-from .._core.fields import Fields, FrozenRoles, Role, describe, roles_of
+from .._core.fields import USUAL_ROLES, Fields, FrozenRoles, Role, describe, roles_of
 from .._core.messages import printable, warn
 from .._pixels import files
 from .._pixels.files import UPRIGHT
 from .._pixels.headers import MAX_PIXELS, Header
 from ..images._maps import StoredMap, frame_told_by, read_map
 
-# The names that `pack` gives.
-_USUAL_ROLES: dict[str, Role] = {
-    "segments": "labels",
-    "boxes": "boxes",
-    "box_labels": "per_box",
-}
 _DRAWN_ROLES = ("labels", "boxes", "keypoints")
 
 _OPACITY = 128  # of a label map, from 0 to 255
@@ -74,7 +68,7 @@ class Overlays:
     def __init__(self, first: Fields, given: FrozenRoles, image: str) -> None:
         self._are_guesses = given is None
         if given is None:
-            self._roles = {n: role for n, role in _USUAL_ROLES.items() if n in first}
+            self._roles = {n: role for n, role in USUAL_ROLES.items() if n in first}
             return
         roles = zip(first.names, roles_of(first.names, given), strict=True)
         self._roles = {

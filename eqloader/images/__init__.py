@@ -6,7 +6,9 @@
 A field is named by its key or its position, with dots between nested ones. A role that
 is given to a dict or a tuple applies to all that it holds. Fields with no role pass
 through. Without `fields`, the image is the bare sample, the field `"image"` or a
-tuple's first item.
+tuple's first item, and the fields that `pack` writes have their roles: `segments`,
+`boxes`, `keypoints`, `box_labels`, `crowd` and `difficult`. Another array of the
+image's height and width is then an error.
 
 One draw moves all the fields of a sample. With `Views`, each field that has a role
 becomes a tuple, with an item for each view.
@@ -26,9 +28,9 @@ becomes a tuple, with an item for each view.
   the output, so one that is cropped out has an area of 0.
 - `"per_box"`: an entry for each box, such as its class. Pad it as the boxes are, and it
   loses the entries that they lose.
-- `"keypoints"`: `(x, y)` or `(x, y, anything)` along the last axis. They are moved and
-  not clipped, and the third number is kept. A flip does not swap a left and a right
-  point.
+- `"keypoints"`: `(x, y)` or `(x, y, visibility)` along the last axis. They are moved
+  and not clipped, and are no longer visible outside. A flip swaps left and right
+  joints, by their names or by its `pairs`.
 
 Coordinates are in pixels, and the first pixel covers the square from 0 to 1. They come
 out as floats. Where their number varies, pad the field with the loader's `ragged=`.

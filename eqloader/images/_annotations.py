@@ -1,14 +1,16 @@
 """Moving all of a chunk's maps, boxes and keypoints with its images."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from .._core.batch import Padded
 from .._core.checks import fill_value
-from .._core.fields import MAP_ROLES, Fields, Role, describe
+from .._core.fields import MAP_ROLES, Fields, Role, describe, left_behind
 from .._core.pool import Pool
 from .._pixels import geometry
 from .._pixels.files import UPRIGHT
@@ -17,8 +19,17 @@ from .._sources import columns
 from ._column import ImageColumn
 from ._decoder import Decoder
 from ._faults import Faults
-from ._maps import LabelMap, Matrix, StoredMap, frame_told_by, nearest, read_map
+from ._maps import (
+    LabelMap,
+    Matrix,
+    NoFillError,
+    StoredMap,
+    frame_told_by,
+    nearest,
+    read_map,
+)
 from ._ops.base import Size
+from ._ops.random_flip import RandomFlip
 from ._recipe import Recipe
 
 Points = np.ndarray | Padded  # a column of boxes or of keypoints
@@ -73,6 +84,23 @@ class Annotator:
         sizes = [view.crop.size for view in recipe.views]
         self._views = list(zip(recipe.matrices(column.plan), sizes, strict=True))
         self._fills = [view.crop._traits.label_fill for view in recipe.views]
+        self._flips = [_flips_among(view.edits) for view in recipe.views]
+
+    def with_sides_swapped(
+        self, views: list[Points], joints: Sequence[str]
+    ) -> list[Points]:
+        """Moved keypoints, whose left and right joints change places in a mirror."""
+        swapped = []
+        for points, (matrices, _), flips in zip(
+            views, self._views, self._flips, strict=True
+        ):
+            if flips:
+                stated = (flip.pairs for flip in flips if flip.pairs is not None)
+                pairs = next(stated, geometry.pairs_among(joints))
+                mirrored = np.linalg.det(matrices) < 0
+                points = geometry.with_sides_swapped(np, points, pairs, mirrored)
+            swapped.append(points)
+        return swapped
 
     def moved_map(self, row: int, stored: StoredMap, role: str) -> list[LabelMap]:
         """One sample's map of labels or of values, in each view.
@@ -95,7 +123,8 @@ class Annotator:
             )
         moved = []
         for (matrices, size), label_fill in zip(self._views, self._fills, strict=True):
-            fill = np.array(label_fill if role == "labels" else 0).astype(values.dtype)
+            fill = label_fill if role == "labels" else 0
+            fill = None if fill is None else np.array(fill).astype(values.dtype)
             moved.append(nearest(values, matrices[row], size, fill))
         return moved
 
@@ -138,6 +167,11 @@ class Annotator:
         return orientation
 
 
+def _flips_among(edits: Sequence[object]) -> list[RandomFlip]:
+    found = jax.tree.leaves(edits, is_leaf=lambda x: isinstance(x, RandomFlip))
+    return [own for own in found if isinstance(own, RandomFlip) and own.p > 0]
+
+
 def _turn_map(values: LabelMap, turn: _Turn) -> LabelMap:
     if turn.swap_axes:
         values = values.swapaxes(0, 1)
@@ -170,6 +204,8 @@ def move_annotations(
     pool: Pool,
 ) -> Fields:
     """`fields`, whose images are `ImageColumn`s, with the other roles moved."""
+    if decoder.options.fields is None:
+        _check_none_left(fields, roles)
     if set(roles) <= {"image", None}:
         return fields
     _check_sizes(fields, roles, faults)
@@ -188,6 +224,12 @@ def move_annotations(
             if role in ("boxes", "keypoints"):
                 column = fields.values[at]
                 by_view[at] = annotator.points(role, column, set(faults.skipped))
+                name = fields.names[at]
+                if role == "boxes":
+                    _check_corners(name, column, faults)
+                else:
+                    joints = decoder.joints.get(name, ())
+                    by_view[at] = annotator.with_sides_swapped(by_view[at], joints)
     except UnknownFrameError as error:
         raise ValueError(
             f"EXIF turns the photograph of {faults.sample(error.row)}, and nothing "
@@ -204,6 +246,29 @@ def move_annotations(
     for at, views in by_view.items():
         values[at] = recipe.pack(views)
     return fields.with_values(values)
+
+
+def _check_corners(name: str, boxes: Points, faults: Faults) -> None:
+    values = np.asarray(boxes.values if isinstance(boxes, Padded) else boxes)
+    is_inverted = np.asarray((values[..., 2:] < values[..., :2]).any(axis=-1))
+    if isinstance(boxes, Padded):
+        inner = range(boxes.padding.ndim, is_inverted.ndim)
+        is_inverted &= ~np.expand_dims(boxes.padding, tuple(inner))
+    for row in np.unique(np.nonzero(is_inverted)[0]).tolist():
+        box = values[row][is_inverted[row]][0].tolist()
+        fault = ValueError(
+            f"the box {box} is not (x0, y0, x1, y1). If it has a width and a height, "
+            "add its corner to those"
+        )
+        faults.report(name, row, fault)
+
+
+def _check_none_left(fields: Fields, roles: list[Role | None]) -> None:
+    size = tuple(fields.values[roles.index("image")].headers.sizes[0].tolist())
+    for (name, column), role in zip(fields.items(), roles, strict=True):
+        is_array = role is None and isinstance(column, np.ndarray)
+        if is_array and getattr(column[0], "shape", ())[:2] == size:
+            raise left_behind(name)
 
 
 def _check_counts(fields: Fields, at: int, boxes_at: int, faults: Faults) -> None:
@@ -253,7 +318,7 @@ class _MapColumn:
         views = [columns.stack(view) for view in zip(*maps, strict=True)]
         if self._role == "labels":
             for view in self._options.recipe.views:
-                label_fill = view.crop._traits.label_fill
+                label_fill = view.crop._traits.label_fill or 0
                 dtype = maps[0][0].dtype
                 fill_value("`label_fill`", label_fill, dtype, describe(self._name))
         return views
@@ -272,6 +337,8 @@ class _MapColumn:
                 moved = annotator.moved_map(row, stored, self._role)
         except UnknownFrameError:
             raise
+        except NoFillError:
+            raise geometry.without_label_fill() from None
         except Exception as error:  # Pillow's plugins raise all kinds
             self._faults.report(self._name, row, error)
             return None

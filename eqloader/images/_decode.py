@@ -162,7 +162,8 @@ class Decode:
         fields: The role of each field: `"image"`, `"labels"`, `"values"`, `"boxes"`,
             `"per_box"` or `"keypoints"`, as `eqloader.images` describes them. One draw
             moves them all. By default the image is the bare sample, the field
-            `"image"` or a tuple's first item.
+            `"image"` or a tuple's first item, and the fields that `pack` writes
+            have their roles.
         engine: `"gpu"` or `"cpu"` for DALI, or `"pillow"`. `"auto"` takes the first of
             those that is there.
         on_error: With `"skip"`, a broken image's row becomes padding.
@@ -175,6 +176,8 @@ class Decode:
             `region_decoding`. The manual's page on GPUs lists them all.
         size_field: The name of a field to add to each sample's dict. It has
             the height and the width of the upright image, before any crop.
+        own_crops: Whether a sample's images of other proportions may each get their own
+            region from a random crop. By default that is an error.
 
     Raises:
         TypeError: If one of `operations` is not an operation.
@@ -193,6 +196,7 @@ class Decode:
         max_pixels: int = MAX_PIXELS,
         decoder_options: Mapping[str, object] | None = None,
         size_field: str | None = None,
+        own_crops: bool = False,
     ) -> None:
         self._operations = operations
         if not isinstance(size_field, str | None):
@@ -216,6 +220,7 @@ class Decode:
             region_decoding=region_decoding,
             gpu_options=gpu_options,
             size_field=size_field,
+            own_crops=flag("own_crops", own_crops),
         )
         self._on_arrays = ArrayDecoder(self._options)
         roles = set((fields or {"image": "image"}).values())

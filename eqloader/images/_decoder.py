@@ -28,6 +28,7 @@ class DecodeOptions(NamedTuple):
     region_decoding: bool | None
     gpu_options: Mapping[str, object]
     size_field: str | None
+    own_crops: bool
 
 
 class Decoder:
@@ -46,8 +47,8 @@ class Decoder:
 
     Attributes:
         palettes: The colours of each field that holds indices into a palette.
+        joints: The names of the keypoints in each field.
         blank_maps: For each field of maps, an empty map of its dtype and channels.
-        warned_of_proportions: Whether the user has heard of images that share no crop.
     """
 
     def __init__(
@@ -66,10 +67,10 @@ class Decoder:
             for name, own in (meanings or {}).items()
             if own.palette
         }
+        self.joints = {name: own.joints or () for name, own in (meanings or {}).items()}
         self.options = options
         self.file_names = file_names
         self.blank_maps: dict[str, np.ndarray] = {}
-        self.warned_of_proportions = False
         self._length = length
         self._header_readers: dict[str, HeaderReader] = {}
         setup = Setup(

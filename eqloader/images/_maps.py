@@ -16,6 +16,10 @@ LabelMap = Shaped[np.ndarray, "height width *channels"]
 Matrix = Float[np.ndarray, "3 3"]
 
 
+class NoFillError(ValueError):
+    """A map has to be padded, and it is not known with what."""
+
+
 class StoredMap(NamedTuple):
     """A map as it is stored, and its own EXIF orientation."""
 
@@ -62,6 +66,10 @@ def frame_told_by(stored: StoredMap, photo: Header) -> str | None:
 
 
 def _classes(image: Image.Image) -> LabelMap:
+    if image.mode == "RGB" and image.format != "JPEG":
+        pixels = np.asarray(image)
+        if (pixels == pixels[..., :1]).all():  # grey levels that were saved as colours
+            return pixels[..., 0].astype(np.int32)
     if len(image.getbands()) != 1 or image.mode == "F":
         raise ValueError(
             f"its mode is {image.mode}, and a label map needs class numbers: a "
@@ -73,6 +81,11 @@ def _classes(image: Image.Image) -> LabelMap:
 def _check_exact(data: Encoded, role: str) -> None:
     """Classes are what Pillow shows, and values are what the file holds."""
     image = files.open_image(data)
+    if role == "labels" and image.format == "JPEG":
+        raise ValueError(
+            "it is a JPEG, whose compression has blurred the classes. Round its levels "
+            "to them in `preprocess`"
+        )
     loss = garbling(image) if role == "labels" else loss_in_reading(data, image)
     if loss:
         raise ValueError(
@@ -81,7 +94,9 @@ def _check_exact(data: Encoded, role: str) -> None:
         )
 
 
-def nearest(source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray) -> LabelMap:
+def nearest(
+    source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray | None
+) -> LabelMap:
     """Move a map into an output of `size`. What comes from outside it is `fill`."""
     scale_x, x_from_y, shift_x = matrix[0].tolist()
     y_from_x, scale_y, shift_y = matrix[1].tolist()
@@ -99,17 +114,18 @@ def _nearest_along(
     scale: float,
     shift: float,
     length: int,
-    fill: np.ndarray,
+    fill: np.ndarray | None,
 ) -> LabelMap:
     centres = (np.arange(length) + 0.5 - shift) / scale
     outside = (centres < 0) | (centres >= source.shape[axis])
     moved = source.take(centres.astype(np.intp), axis=axis, mode="clip")
-    moved.swapaxes(0, axis)[outside] = fill
+    if outside.any():
+        moved.swapaxes(0, axis)[outside] = _required(fill)
     return moved
 
 
 def _nearest_by_pixel(
-    source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray
+    source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray | None
 ) -> LabelMap:
     centre_y, centre_x = np.indices(size) + 0.5
     centres = np.stack([centre_x, centre_y, np.ones(size)])
@@ -117,6 +133,14 @@ def _nearest_by_pixel(
     x, y = np.floor(places).astype(np.intp)
     height, width = source.shape[:2]
     inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    moved = np.full((*size, *source.shape[2:]), fill)
+    moved = np.empty((*size, *source.shape[2:]), source.dtype)
+    if not inside.all():
+        moved[~inside] = _required(fill)
     moved[inside] = source[y[inside], x[inside]]
     return moved
+
+
+def _required(fill: np.ndarray | None) -> np.ndarray:
+    if fill is None:
+        raise NoFillError
+    return fill

@@ -11,8 +11,7 @@ from jaxtyping import Int
 
 from .._core.batch import Pieces
 from .._core.chunk import Chunk, Stage
-from .._core.fields import Fields, roles_of
-from .._core.messages import warn
+from .._core.fields import Fields, usual_roles
 from .._core.pool import Pool
 from .._core.settings import Settings
 from .._sources.columns import objects
@@ -82,7 +81,7 @@ class PlanImages(Stage):
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         options = self._decoder.options
         indices = chunk.slots.to_read
-        roles = roles_of(chunk.fields.names, options.fields)
+        roles = usual_roles(chunk.fields, options.fields, row_axes=1)
         faults = Faults(indices, self._decoder.file_names, options.skip)
         values = []
         images: dict[str, ImageColumn] = {}
@@ -113,13 +112,13 @@ class PlanImages(Stage):
         leaders = [None] * len(images)
         if len(images) > 1 and recipe.crops_at_random:
             leaders, odd_rows = pair_up(np.stack(sizes), faults.skipped)
-            if odd_rows and not self._decoder.warned_of_proportions:
-                self._decoder.warned_of_proportions = True
+            if odd_rows and not self._decoder.options.own_crops:
                 found = [tuple(own[odd_rows[0]].tolist()) for own in sizes]
-                warn(
+                raise ValueError(
                     f"In {faults.sample(odd_rows[0])}, the images {list(images)} have "
                     f"the sizes {found}. Their proportions differ, so a random crop "
-                    "takes another region of each. If they should match, resize them."
+                    "takes another region of each. If they should match, resize them. "
+                    "If not, pass `Decode(..., own_crops=True)`."
                 )
         for column, own, leader in zip(images.values(), sizes, leaders, strict=True):
             column.plan = recipe.plan(own, chunk.seeds, leader)

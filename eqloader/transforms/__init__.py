@@ -9,17 +9,19 @@ dict's key or a tuple's position, and nested ones are joined with dots, as in
 `"views.0"`. A role that is given to a nested dict or tuple applies to all that it
 holds. A field with no role passes through.
 
-Without `fields`, only the image has a role. It is the bare sample, the field `"image"`
-or a tuple's first item. With `fields`, there is no default: name the image too.
+Without `fields`, the image is the bare sample, the field `"image"` or a tuple's first
+item, and the fields that `pack` writes have their roles: `segments`, `boxes`,
+`keypoints`, `box_labels`, `crowd` and `difficult`. Another field of the image's height
+and width is then an error. With `fields`, there is no default: name the image too.
 
 | Role | Format |
 |---|---|
-| `"image"` | HW or HWC, of any dtype. The layout is never guessed from the shape. |
+| `"image"` | HW or HWC, of any dtype. One that looks like CHW is refused. |
 | `"labels"` | A label map, such as a segmentation: HW or HWC. Not a sample's class. |
 | `"values"` | A map of any dtype, such as depth: HW or HWC. |
 | `"boxes"` | `(x0, y0, x1, y1)` on the last axis. |
 | `"per_box"` | An entry for each box, such as its class. Both must be `Padded`. |
-| `"keypoints"` | `(x, y)` on the last axis. A third value, such as visibility, stays. |
+| `"keypoints"` | `(x, y)` on the last axis. A third value is the visibility. |
 
 Coordinates are in pixels, and the first pixel covers the square from 0 to 1. Boxes and
 keypoints may have any leading axes, and may be `Padded`.
@@ -33,7 +35,8 @@ They need an image or a label map, and all of those must share one height and wi
 - Label maps keep their dtype and their exact values. They are resampled by nearest
   neighbour, and padded with `label_fill`. So are maps of values, but padded with 0.
 - A box becomes the upright box around its moved corners, clipped to the image.
-- Keypoints keep their order, and are not clipped.
+- Keypoints are not clipped, and are no longer visible outside. A flip swaps the joints
+  in its `pairs`.
 - Boxes and keypoints come out as float32, unless they are float64 and x64 is on. In a
   `Padded`, a box with no area left becomes padding. So does a keypoint outside the
   image, and an item of several keypoints once all of them are outside.

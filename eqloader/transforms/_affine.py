@@ -56,7 +56,7 @@ class RandomAffine(eqx.Module):
     shear: tuple[float, float] = eqx.field(static=True)
     interpolation: str = eqx.field(static=True)
     fill: float = eqx.field(static=True)
-    label_fill: int = eqx.field(static=True)
+    label_fill: int | None = eqx.field(static=True)
     fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
@@ -68,7 +68,7 @@ class RandomAffine(eqx.Module):
         *,
         interpolation: Literal["nearest", "bilinear"] = "bilinear",
         fill: float = 0,
-        label_fill: int = 0,
+        label_fill: int | None = None,
         fields: Roles | None = None,
     ) -> None:
         if not isinstance(translate, tuple | list):

@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int32, PRNGKeyArray, PyTree
 
 from .._core.checks import height_and_width, whole_number
@@ -34,7 +35,7 @@ class RandomCrop(eqx.Module):
     size: tuple[int, int] = eqx.field(static=True)
     padding: int = eqx.field(static=True)
     fill: float = eqx.field(static=True)
-    label_fill: int = eqx.field(static=True)
+    label_fill: int | None = eqx.field(static=True)
     fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
@@ -43,7 +44,7 @@ class RandomCrop(eqx.Module):
         padding: int = 0,
         *,
         fill: float = 0,
-        label_fill: int = 0,
+        label_fill: int | None = None,
         fields: Roles | None = None,
     ) -> None:
         self.size = height_and_width("size", size)
@@ -105,7 +106,7 @@ class CenterCrop(eqx.Module):
 
     size: tuple[int, int] = eqx.field(static=True)
     fill: float = eqx.field(static=True)
-    label_fill: int = eqx.field(static=True)
+    label_fill: int | None = eqx.field(static=True)
     fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
@@ -113,7 +114,7 @@ class CenterCrop(eqx.Module):
         size: Size,
         *,
         fill: float = 0,
-        label_fill: int = 0,
+        label_fill: int | None = None,
         fields: Roles | None = None,
     ) -> None:
         self.size = height_and_width("size", size)
@@ -161,7 +162,8 @@ def _pad_and_cut(
         # The third number of `lax.pad` is the padding between pixels.
         widths = [(before, after, 0) for before, after in padding]
         widths += [(0, 0, 0)] * len(channels)
-        fill = fill_for(role, grid, crop.fill, crop.label_fill)
+        label_fill = crop.label_fill if np.any(widths) else 0
+        fill = fill_for(role, grid, crop.fill, label_fill)
         padded = jax.lax.pad(grid, fill, widths)
         start = list(corner) + [jnp.int32(0)] * len(channels)
         return jax.lax.dynamic_slice(padded, start, crop.size + channels)

@@ -1,5 +1,6 @@
 """Mirroring a sample."""
 
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import equinox as eqx
@@ -9,13 +10,14 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from .._core.checks import number, one_of
 from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
 from .._pixels import resampling
+from .._pixels.geometry import Pairs, checked_pairs, with_sides_swapped
 from ._sample import Changer, required_key, scale_and_shift, uniform
 
 _REVERSED_AXIS = {"horizontal": 1, "vertical": 0}
 
 
 class RandomFlip(eqx.Module):
-    """Mirrors the sample. Keypoints keep their order, so left and right swap meaning.
+    """Mirrors the sample.
 
     ```python
     flip = transforms.RandomFlip(p=1)
@@ -25,6 +27,7 @@ class RandomFlip(eqx.Module):
     Args:
         p: The probability of a flip.
         axis: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
+        pairs: The joints that change sides, as in `[(1, 2)]`. Keypoints need it.
         fields: The role of each field, as `eqloader.transforms` describes.
 
     Raises:
@@ -34,6 +37,7 @@ class RandomFlip(eqx.Module):
 
     p: float = eqx.field(static=True)
     axis: str = eqx.field(static=True)
+    pairs: Pairs | None = eqx.field(static=True)
     fields: FrozenRoles = eqx.field(static=True)
 
     def __init__(
@@ -41,10 +45,12 @@ class RandomFlip(eqx.Module):
         p: float = 0.5,
         *,
         axis: Literal["horizontal", "vertical"] = "horizontal",
+        pairs: Iterable[Sequence[int]] | None = None,
         fields: Roles | None = None,
     ) -> None:
         self.p = number("p", p, low=0, high=1)
         self.axis = one_of("axis", axis, *_REVERSED_AXIS)
+        self.pairs = checked_pairs(pairs)
         self.fields = freeze_roles(fields)
 
     def __call__(self, sample: PyTree, *, key: PRNGKeyArray | None = None) -> PyTree:
@@ -76,4 +82,7 @@ class RandomFlip(eqx.Module):
         def resample(grid: Array, role: Role) -> Array:
             return resampling.take(grid, pixels, axis)
 
-        return parts.move(resample, scale_and_shift(scale, shift), parts.size)
+        def reorder(keypoints: PyTree) -> PyTree:
+            return with_sides_swapped(jnp, keypoints, self.pairs, flip)
+
+        return parts.move(resample, scale_and_shift(scale, shift), parts.size, reorder)

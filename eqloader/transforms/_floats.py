@@ -116,7 +116,7 @@ class Normalize(eqx.Module):
             TypeError: If `sample` is a `Batch`, or an image has integers of more than
                 16 bits, which have no agreed white.
             ValueError: If `mean` or `std` has another number of channels than an image,
-                `mean` is above 1 for an integer image, or the sample does not suit
+                either is above 1 for an integer image, or the sample does not suit
                 `fields`.
         """
         return Changer(sample, self.fields).map_images(self._normalize)
@@ -130,9 +130,10 @@ class Normalize(eqx.Module):
                 f"`mean={self.mean}` and `std={self.std}` do not suit an HW or HWC "
                 f"image with shape {image.shape}. `ChannelsFirst` must come last."
             )
-        if white > 1 and max(self.mean) > 1:
+        if white > 1 and max(*self.mean, *self.std) > 1:
             raise ValueError(
-                f"`mean` is on the scale from 0 to 1: divide it by {white:g}."
+                f"`mean` and `std` are on the scale from 0 to 1: divide them by "
+                f"{white:g}."
             )
         # Whole lines of pixels vectorise on the CPU, where a last axis of 3 does not.
         # `np.resize` repeats the channels' statistics along a line.

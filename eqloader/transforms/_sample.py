@@ -11,11 +11,20 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.batch import Batch
 from .._core.checks import fill_value
-from .._core.fields import MAP_ROLES, Fields, FrozenRoles, Role, describe, roles_of
+from .._core.fields import (
+    MAP_ROLES,
+    Fields,
+    FrozenRoles,
+    Role,
+    describe,
+    left_behind,
+    usual_roles,
+)
 from .._pixels import geometry
 from .._pixels.geometry import following, owners
 
 _GRID_ROLES = ("image", *MAP_ROLES)
+_MAX_CHANNELS = 4
 Size = int | tuple[int, int]
 
 
@@ -29,7 +38,8 @@ class Changer:
                 "as `transform=`, or `jax.vmap` it over `batch.data`."
             )
         fields = Fields.of(sample)
-        self._roles = roles_of(fields.names, roles)
+        self._roles = usual_roles(fields, roles)
+        self._are_stated = roles is not None
         self._grid_sizes: dict[str, tuple[int, int]] = {}
         values = []
         for (name, value), role in zip(fields.items(), self._roles, strict=True):
@@ -49,6 +59,17 @@ class Changer:
                 f"and width, but have {self._grid_sizes}. `ChannelsFirst` must come "
                 "last."
             )
+        for (name, value), role in zip(self._fields.items(), self._roles, strict=True):
+            shape = value.shape if role == "image" else ()
+            if (
+                len(shape) == 3
+                and shape[0] in (1, 3)
+                and min(shape[1:]) > _MAX_CHANNELS
+            ):
+                raise ValueError(
+                    f"Images are HW or HWC here, but {describe(name)} has the shape "
+                    f"{shape}. Start with `ChannelsLast`, and end with `ChannelsFirst`."
+                )
         return sizes.pop()
 
     def map_images(self, change: Callable[[Array], Array]) -> PyTree:
@@ -65,6 +86,7 @@ class Changer:
         resample: Callable[[Array, Role], Array],
         matrix: Float[Array, "2 3"],
         size: tuple[int, int],
+        reorder: Callable[[PyTree], PyTree] = lambda keypoints: keypoints,
     ) -> PyTree:
         """The sample after a geometric change.
 
@@ -72,13 +94,18 @@ class Changer:
             resample: Makes the change to a grid, given its role.
             matrix: The same change, as a map from `(x, y, 1)` to the new `(x, y)`.
             size: The height and the width afterwards.
+            reorder: Changes the order of the moved keypoints.
         """
         values = []
-        for value, role in zip(self._fields.values, self._roles, strict=True):
+        old_size = self.size
+        for (name, value), role in zip(self._fields.items(), self._roles, strict=True):
             if role in _GRID_ROLES:
                 value = resample(value, role)
             elif role in ("boxes", "keypoints"):
                 value = geometry.move(jnp, role, value, matrix, size)
+                value = reorder(value) if role == "keypoints" else value
+            elif getattr(value, "shape", ())[:2] == old_size and not self._are_stated:
+                raise left_behind(name)
             values.append(value)
         for at, boxes_at in owners(self._fields, self._roles).items():
             values[at] = following(values[at], values[boxes_at])
@@ -147,9 +174,11 @@ def interpolation_for(role: Role, interpolation: str) -> str:
     return interpolation
 
 
-def fill_for(role: Role, grid: Array, fill: float, label_fill: int) -> Array:
+def fill_for(role: Role, grid: Array, fill: float, label_fill: int | None) -> Array:
     """The value of the pixels that come from outside a grid."""
     if role == "labels":
+        if label_fill is None:
+            raise geometry.without_label_fill()
         return fill_like(grid, "label_fill", label_fill)
     if role == "values":
         return jnp.zeros((), grid.dtype)

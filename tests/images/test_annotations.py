@@ -48,7 +48,7 @@ def assert_aligned(pixels, labels, boxes, padding):
     "crop",
     [
         images.RandomResizedCrop((48, 64)),
-        images.CenterCrop(64, resize=56),
+        images.CenterCrop(64, resize=56, label_fill=0),
         images.Resize(50),
     ],
 )

@@ -24,7 +24,6 @@ def headers_read(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["store", "view", "memory"])
-@pytest.mark.filterwarnings("ignore:.*proportions differ")
 def test_each_header_is_read_once(kind, headers_read, tmp_path, key):
     formats = ["JPEG", "PNG", "WEBP"] * 4
     files = [
@@ -37,7 +36,9 @@ def test_each_header_is_read_once(kind, headers_read, tmp_path, key):
     fields = {"left": "image", "right": "image"}
 
     def loader():
-        decode = images.Decode(images.RandomResizedCrop(8), fields=fields)
+        decode = images.Decode(
+            images.RandomResizedCrop(8), fields=fields, own_crops=True
+        )
         return eql.Dataloader(source, 4, decode=decode)
 
     batches = list(loader().stream(key, epochs=3))

@@ -139,10 +139,11 @@ def test_a_pair_gets_the_same_region(crop, shape, key):
     assert difference(data["large"], data["small"]).mean(axis=(1, 2, 3)).max() < 1
 
 
-def test_a_pair_of_other_proportions_is_warned_of_once(key):
+def test_a_pair_of_other_proportions_is_refused(key):
     rows = [{"large": places(40, 40), "small": places(10, 20)}] * 2
     decode = images.Decode(images.RandomResizedCrop(4), fields=PAIR)
-    with pytest.warns(UserWarning, match="sample 0.*proportions differ") as seen:
+    with pytest.raises(ValueError, match=r"sample 0.*differ.*own_crops=True"):
         list(eql.Dataloader(rows, 1, shuffle=False, decode=decode)(key))
-    assert len(seen) == 1
+    decode = images.Decode(images.RandomResizedCrop(4), fields=PAIR, own_crops=True)
+    assert len(list(eql.Dataloader(rows, 1, decode=decode)(key))) == 2
     assert decoded(rows, images.Resize(4), fields=PAIR)["small"].shape == (2, 4, 4, 3)

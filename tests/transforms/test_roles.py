@@ -32,7 +32,7 @@ def test_everything_stays_aligned_on_four_devices(key):
     }
     augment = eqx.nn.Sequential(
         [
-            T.RandomAffine(40, 0.05, (1.2, 1.4), fields=FIELDS),
+            T.RandomAffine(40, 0.05, (1.2, 1.4), label_fill=0, fields=FIELDS),
             T.RandomFlip(fields=FIELDS),
             T.RandomCrop((44, 60), fields=FIELDS),
             T.ChannelsFirst(fields=FIELDS),

@@ -126,7 +126,7 @@ class Traits:
         always_copies: Whether its DALI form is sure to write new memory.
         needs_dali: Whether it, or an operation inside it, has no NumPy form.
         fill: The level that a crop pads images with.
-        label_fill: What it pads label maps with.
+        label_fill: What it pads label maps with, unless the user has not said.
         branches: Whether a step of its DALI form may have a choice.
     """
 
@@ -141,7 +141,7 @@ class Traits:
     always_copies: bool = False
     needs_dali: bool = False
     fill: int = 0
-    label_fill: int = 0
+    label_fill: int | None = 0
     branches: bool = False
 
     def may_follow(self, earlier: "Traits") -> bool:
@@ -287,5 +287,5 @@ def checked_fill(level: int) -> int:
     return whole_number("fill", level, 0, WHITE)
 
 
-def checked_label_fill(label: int) -> int:
-    return whole_number("label_fill", label, -INT32_MAX - 1)
+def checked_label_fill(label: int | None) -> int | None:
+    return None if label is None else whole_number("label_fill", label, -INT32_MAX - 1)

@@ -86,7 +86,7 @@ class CenterCrop(AbstractCrop):
     resize: int | None
     interpolation: Interpolation
     fill: int
-    label_fill: int
+    label_fill: int | None
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class CenterCrop(AbstractCrop):
         resize: int | None = None,
         interpolation: Interpolation = "bilinear",
         fill: int = 0,
-        label_fill: int = 0,
+        label_fill: int | None = None,
     ) -> None:
         self.size = height_and_width("size", size)
         if resize is not None:
@@ -159,7 +159,7 @@ class RandomCrop(AbstractCrop):
     size: tuple[int, int]
     scale: tuple[float, float]
     fill: int
-    label_fill: int
+    label_fill: int | None
     interpolation: Interpolation
 
     def __init__(
@@ -168,7 +168,7 @@ class RandomCrop(AbstractCrop):
         *,
         scale: tuple[float, float] = (1.0, 1.0),
         fill: int = 0,
-        label_fill: int = 0,
+        label_fill: int | None = None,
         interpolation: Interpolation = "bilinear",
     ) -> None:
         self.size = height_and_width("size", size)

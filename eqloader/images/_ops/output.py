@@ -42,8 +42,8 @@ class Normalize(AbstractNumpyEdit):
         dtype: float32, float16 or bfloat16.
 
     Raises:
-        ValueError: If a mean is above 1, a `std` is not positive, or the dtype is none
-            of those.
+        ValueError: If a mean or a `std` is above 1, a `std` is not positive, or the
+            dtype is none of those.
     """
 
     mean: tuple[float, ...]
@@ -57,9 +57,9 @@ class Normalize(AbstractNumpyEdit):
         dtype: DTypeLike = "float32",
     ) -> None:
         self.mean, self.std = mean_and_std(mean, std)
-        if max(self.mean) > 1:
+        if max(*self.mean, *self.std) > 1:
             raise ValueError(
-                f"`mean` is on the scale from 0 to 1: divide {mean} by 255."
+                "`mean` and `std` are on the scale from 0 to 1: divide them by 255."
             )
         name = jnp.dtype(dtype).name
         self.dtype = one_of("dtype", name, "float32", "float16", "bfloat16")

@@ -1,10 +1,12 @@
 """`RandomFlip`."""
 
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 
 from ..._core.checks import number, one_of
+from ..._pixels.geometry import Pairs, checked_pairs
 from .._draws import Draws
 from .base import (
     UNMOVED,
@@ -29,6 +31,8 @@ class RandomFlip(AbstractNumpyEdit):
     Args:
         p: The probability of a flip.
         axis: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
+        pairs: The joints that change sides, as in `[(1, 2)]`. By default their names in
+            the dataset tell, and without those, keypoints are an error.
 
     Raises:
         ValueError: If `p` is not from 0 to 1, or the axis is unknown.
@@ -36,12 +40,18 @@ class RandomFlip(AbstractNumpyEdit):
 
     p: float
     axis: str
+    pairs: Pairs | None
 
     def __init__(
-        self, p: float = 0.5, *, axis: Literal["horizontal", "vertical"] = "horizontal"
+        self,
+        p: float = 0.5,
+        *,
+        axis: Literal["horizontal", "vertical"] = "horizontal",
+        pairs: Iterable[Sequence[int]] | None = None,
     ) -> None:
         self.p = number("p", p, 0, 1)
         self.axis = one_of("axis", axis, "horizontal", "vertical")
+        self.pairs = checked_pairs(pairs)
 
     @property
     def _traits(self) -> Traits:

@@ -81,7 +81,7 @@ class Letterbox(AbstractCrop):
 
     size: tuple[int, int]
     fill: int
-    label_fill: int
+    label_fill: int | None
     interpolation: Interpolation
 
     def __init__(
@@ -89,7 +89,7 @@ class Letterbox(AbstractCrop):
         size: int | tuple[int, int],
         *,
         fill: int = 0,
-        label_fill: int = 0,
+        label_fill: int | None = None,
         interpolation: Interpolation = "bilinear",
     ) -> None:
         self.size = height_and_width("size", size)
