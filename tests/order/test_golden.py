@@ -164,8 +164,8 @@ def flips_of_a_direct_call(key):
 
 
 CROP = images.RandomResizedCrop(16)
-FLIP = images.RandomFlip()
-UPEND = images.RandomFlip(axis="vertical")
+FLIP = images.RandomFlip(pairs=[])
+UPEND = images.RandomFlip(axis="vertical", pairs=[])
 VIEWS = images.Views([CROP, FLIP], [images.RandomResizedCrop(8, scale=(0.1, 0.4))])
 BUCKETS = {"data": SEQUENCES, "ragged": eql.Buckets([2, 5, 8], lengths=LENGTHS)}
 SAMPLERS = (weighted, class_balanced, mixture, user_sampler)
