@@ -12,13 +12,13 @@ from .._sources.file_kinds import DATA_SUFFIXES, is_clutter, is_document, suffix
 from ._arrangement import NO_SPLIT, InnerPaths, may_annotate, split_kind, top_folders
 from ._containers.file import File
 from ._download import Download
-from ._images import has_one_band, header_of
+from ._images import header_of, may_be_a_map
 from ._names import endings
 from ._tables.text import whole_text
 from ._templates import templates_of
 
 _ENDING = re.compile(r"[-_. ](?=[^\W\d])|(?<=[0-9])(?=x[0-9]+$)")  # _mask, or x4
-_NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
+_NUMBERED = re.compile(r"(\D*)([0-9]{1,9})\)?")
 _WORD = re.compile(r"""[^\s,;"'<>|]+""")
 _TEXT = (".txt", ".lst", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml")
 _MAX_OPENED = 50  # text files, to look for the samples' names
@@ -72,13 +72,13 @@ def _of_pairs(download: Download, split: str, inner: InnerPaths) -> Evidence | N
     all_series = _series(inner)
     ways = [_alike(all_series, inner, by_class) for by_class in (True, False)]
     groups = max(ways, key=_count)
-    if 2 * _count(groups) <= len(inner) or _may_be_classes(download, *groups[0][:2]):
+    if 2 * _count(groups) <= len(inner) or _may_be_classes(download, groups[0]):
         return None
 
     def rank(series: _Series) -> tuple[bool, int]:
         """Photographs come first, and maps last."""
         example = download.images[series[min(series)]]
-        return has_one_band(example), -example.byte_count()
+        return may_be_a_map(example), -example.byte_count()
 
     order = sorted(range(len(groups[0])), key=lambda at: rank(groups[0][at]))
     ordered = [[own[at] for at in order] for own in groups if len(own) == len(order)]
@@ -135,15 +135,16 @@ def _series(inner: InnerPaths) -> list[_Series]:
     return list(found.values())
 
 
-def _may_be_classes(download: Download, first: _Series, second: _Series) -> bool:
+def _may_be_classes(download: Download, group: list[_Series]) -> bool:
     """Each class may count its images from 0 or 1, and may end them in its name."""
+    first, second, *others = group
     stem = next(iter(first))
     paths = first[stem], second[stem]
     if len(set(map(posixpath.dirname, paths))) == 1:
         return False
     if len({_stem(path) == stem for path in paths}) > 1:
         return False
-    if len({has_one_band(download.images[path]) for path in paths}) > 1:
+    if not others and len({may_be_a_map(download.images[x]) for x in paths}) > 1:
         return False
     pairs = ((first[x], second[x]) for x in itertools.islice(first, _FEW))
     if len(first) > 1 and all(_is_scaled(download, pair) for pair in pairs):
@@ -262,7 +263,7 @@ def _of_stems(download: Download, left: Sequence[File]) -> Evidence | None:
     example = next(iter(pairs.values()))
     field = {".txt": "text", "": "other"}.get(suffix, suffix[1:])
     if example in download.images:
-        field = "segments" if has_one_band(download.images[example]) else "target"
+        field = "segments" if may_be_a_map(download.images[example]) else "target"
     paths = {"image": list(pairs), field: list(pairs.values())}
     split = next(iter(download.account.splits), NO_SPLIT)
     proposals = [_proposal(download, split, list(map(_stem, pairs)), paths)]

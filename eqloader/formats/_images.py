@@ -141,9 +141,10 @@ def header_of(file: File) -> Header | None:
     return _from_start(file, functools.partial(read_header, max_pixels=MAX_PIXELS))
 
 
-def has_one_band(file: File) -> bool:
-    """Whether an image has grey levels or a palette, as a label map does."""
-    return _from_start(file, lambda data: len(pixels.open_image(data).getbands())) == 1
+def may_be_a_map(file: File) -> bool:
+    """Whether an image keeps exact grey levels or indices, as a label map does."""
+    image = _from_start(file, pixels.open_image)
+    return image is not None and image.format != "JPEG" and len(image.getbands()) == 1
 
 
 class Stated(NamedTuple):

@@ -48,6 +48,7 @@ def test_folders_that_are_no_classes(pack, unpacked, patterns, message):
         ("{bullet_train,cat,dog,test_tube}/1.jpg", {}),
         ("{cat,dog}/{a,b}/1.jpg", {"layout": "classes"}),
         ("{cat,dog}/img_{0,1,3}.jpg", {}),
+        ("brick/{0,1}.png {cat,dog}/{0,1}.jpg", {}),
         ("cat/{1,2,3}_cat.jpg dog/{1,2,3}_dog.jpg", {}),
         ("{image,table,text}/1.jpg", {}),
         ("fake/{1,2,3}.jpg real/{1,2,3}.jpg", {}),
