@@ -112,6 +112,11 @@ USUAL_ROLES: Mapping[str, Role] = {
     **dict.fromkeys(["box_labels", "crowd", "difficult"], "per_box"),
 }
 
+BY_NAME = (
+    "Without `fields=`, segments, boxes and keypoints move with the image. To leave "
+    "them as they are, pass `fields={'image': 'image'}`."
+)
+
 MAP_ROLES = ("labels", "values")  # a number for each pixel, which is never blended
 
 _ROLES = get_args(Role)
@@ -159,26 +164,21 @@ def usual_roles(
     if given is not None:
         return roles
     for at, (name, value) in enumerate(fields.items()):
-        role = USUAL_ROLES.get(name)
-        if role is not None and _suits(role, value, fields, row_axes):
-            roles[at] = role
+        start, dot, view = name.partition(".")  # `Views` gives boxes.0 and boxes.1
+        role = USUAL_ROLES.get(start) if view.isdigit() or not dot else None
+        if role == "per_box":
+            boxes = dict(fields.items()).get(f"boxes{dot}{view}")
+            suits = isinstance(value, Padded) and isinstance(boxes, Padded)
+        else:
+            suits = role is not None and _has_axes(value, row_axes + (role == "labels"))
+        roles[at] = role if suits else roles[at]
     return roles
 
 
-def _suits(role: Role, value: Any, fields: Fields, row_axes: int) -> bool:
-    if role == "per_box":
-        boxes = dict(fields.items()).get("boxes")
-        if not (isinstance(value, Padded) and isinstance(boxes, Padded)):
-            return False
-        is_alike = value.padding.shape == boxes.padding.shape
-        return is_alike and _suits("boxes", boxes, fields, row_axes)
+def _has_axes(value: Any, more_than: int) -> bool:
     values = value.values if isinstance(value, Padded) else value
-    if getattr(values, "dtype", None) == np.dtype(object):  # files, or ragged arrays
-        return True
-    shape = np.shape(values)[row_axes:]
-    if role == "labels":
-        return len(shape) in (2, 3)
-    return shape[-1:] in ([(4,)] if role == "boxes" else [(2,), (3,)])
+    holds_others = getattr(values, "dtype", None) == np.dtype(object)  # such as files
+    return holds_others or np.ndim(values) > more_than
 
 
 def left_behind(name: str) -> ValueError:

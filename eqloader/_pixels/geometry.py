@@ -15,6 +15,7 @@ from .._core.fields import Fields, Role, describe
 
 _BOX_LENGTHS = (4,)  # x0, y0, x1, y1
 _KEYPOINT_LENGTHS = (2, 3)  # x, y, and perhaps a visibility
+_ROUNDING = 1e-3  # pixels, by which a point on the edge may seem to leave
 _LEFT = re.compile("left|(?<![a-z])l(?![a-z])")
 
 Pairs = tuple[tuple[int, ...], ...]  # of joints that change sides in a mirror
@@ -104,7 +105,9 @@ def _move_keypoints(
     x = _coordinate(matrix, 0, points[..., 0], points[..., 1])
     y = _coordinate(matrix, 1, points[..., 0], points[..., 1])
     moved = [x, y]
-    gone = (x < 0) | (x > width) | (y < 0) | (y > height)
+    gone = (xp.minimum(x, y) < -_ROUNDING) | (
+        xp.maximum(x - width, y - height) > _ROUNDING
+    )
     if points.shape[-1] == 3:
         moved.append(xp.where(gone, 0, points[..., 2]))
     return xp.stack(moved, axis=-1), gone
@@ -148,11 +151,12 @@ def with_sides_swapped(
 ) -> AnyArray | Padded:
     """Keypoints whose left and right joints have changed places, where `mirrored`.
 
-    A single point has no sides, and nor do points whose number varies.
+    Unless `pairs` says so, a single point and points whose number varies have no sides.
     """
     values = field.values if isinstance(field, Padded) else field
     outer = field.padding.ndim if isinstance(field, Padded) else mirrored.ndim
-    if values.ndim < outer + 2 or values.shape[-2] == 1:
+    may_have_sides = values.ndim >= outer + 2 and values.shape[-2] > 1
+    if not (may_have_sides or (pairs and values.ndim > mirrored.ndim + 1)):
         return field
     count = values.shape[-2]
     if pairs is None or any(max(pair) >= count for pair in pairs):
@@ -164,9 +168,17 @@ def with_sides_swapped(
     order = np.arange(count)
     for left, right in pairs:
         order[[left, right]] = right, left
-    mirrored = mirrored.reshape(mirrored.shape + (1,) * (values.ndim - mirrored.ndim))
-    swapped = xp.where(mirrored, values[..., order, :], values)
-    return Padded(swapped, field.padding) if isinstance(field, Padded) else swapped
+
+    def swapped(array: AnyArray) -> AnyArray:
+        flags = mirrored.reshape(mirrored.shape + (1,) * (array.ndim - mirrored.ndim))
+        return xp.where(flags, xp.take(array, order, axis=values.ndim - 2), array)
+
+    if not isinstance(field, Padded):
+        return swapped(values)
+    flags_joints = field.padding.ndim == values.ndim - 1
+    return Padded(
+        swapped(values), swapped(field.padding) if flags_joints else field.padding
+    )
 
 
 def without_label_fill() -> ValueError:

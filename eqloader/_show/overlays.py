@@ -117,7 +117,8 @@ class Overlays:
         for name in self.named("keypoints"):
             with self._drawing(name):
                 for place, points in _real_items(sample[name], "keypoints"):
-                    for centre in points[..., :2].reshape(-1, 2) * scale:
+                    joints = points.reshape(-1, points.shape[-1])
+                    for centre in joints[joints[:, 2:].all(axis=1), :2] * scale:
                         pen.circle(centre.tolist(), _DOT_RADIUS, _colour(place))
         return photo.upright().image
 

@@ -84,21 +84,27 @@ class Annotator:
         sizes = [view.crop.size for view in recipe.views]
         self._views = list(zip(recipe.matrices(column.plan), sizes, strict=True))
         self._fills = [view.crop._traits.label_fill for view in recipe.views]
-        self._flips = [_flips_among(view.edits) for view in recipe.views]
+        self._edits = [
+            (view.edits, plan.parameters)
+            for view, plan in zip(recipe.views, column.plan.views, strict=True)
+        ]
 
     def with_sides_swapped(
         self, views: list[Points], joints: Sequence[str]
     ) -> list[Points]:
         """Moved keypoints, whose left and right joints change places in a mirror."""
         swapped = []
-        for points, (matrices, _), flips in zip(
-            views, self._views, self._flips, strict=True
-        ):
-            if flips:
-                stated = (flip.pairs for flip in flips if flip.pairs is not None)
-                pairs = next(stated, geometry.pairs_among(joints))
-                mirrored = np.linalg.det(matrices) < 0
-                points = geometry.with_sides_swapped(np, points, pairs, mirrored)
+        for points, (_, size), own in zip(views, self._views, self._edits, strict=True):
+            for edit, drawn in zip(*own, strict=True):
+                for flip in _flips_within(edit)[:1]:
+                    pairs = (
+                        geometry.pairs_among(joints)
+                        if flip.pairs is None
+                        else flip.pairs
+                    )
+                    matrices = type(edit)._move_coordinates(edit, drawn, size)
+                    mirrored = np.linalg.det(matrices) < 0
+                    points = geometry.with_sides_swapped(np, points, pairs, mirrored)
             swapped.append(points)
         return swapped
 
@@ -167,8 +173,8 @@ class Annotator:
         return orientation
 
 
-def _flips_among(edits: Sequence[object]) -> list[RandomFlip]:
-    found = jax.tree.leaves(edits, is_leaf=lambda x: isinstance(x, RandomFlip))
+def _flips_within(edit: object) -> list[RandomFlip]:
+    found = jax.tree.leaves(edit, is_leaf=lambda x: isinstance(x, RandomFlip))
     return [own for own in found if isinstance(own, RandomFlip) and own.p > 0]
 
 
@@ -205,7 +211,7 @@ def move_annotations(
 ) -> Fields:
     """`fields`, whose images are `ImageColumn`s, with the other roles moved."""
     if decoder.options.fields is None:
-        _check_none_left(fields, roles)
+        _check_none_left(fields, roles, faults)
     if set(roles) <= {"image", None}:
         return fields
     _check_sizes(fields, roles, faults)
@@ -263,11 +269,15 @@ def _check_corners(name: str, boxes: Points, faults: Faults) -> None:
         faults.report(name, row, fault)
 
 
-def _check_none_left(fields: Fields, roles: list[Role | None]) -> None:
-    size = tuple(fields.values[roles.index("image")].headers.sizes[0].tolist())
+def _check_none_left(fields: Fields, roles: list[Role | None], faults: Faults) -> None:
+    sizes = fields.values[roles.index("image")].headers.sizes
+    row = next((row for row in range(len(sizes)) if row not in faults.skipped), None)
+    if row is None:
+        return
+    size = tuple(sizes[row].tolist())
     for (name, column), role in zip(fields.items(), roles, strict=True):
         is_array = role is None and isinstance(column, np.ndarray)
-        if is_array and getattr(column[0], "shape", ())[:2] == size:
+        if is_array and getattr(column[row], "shape", ())[:2] == size:
             raise left_behind(name)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from .._core.batch import Pieces
 from .._core.chunk import Chunk, Stage
-from .._core.fields import Fields, usual_roles
+from .._core.fields import BY_NAME, Fields, usual_roles
 from .._core.pool import Pool
 from .._core.settings import Settings
 from .._sources.columns import objects
@@ -98,7 +98,12 @@ class PlanImages(Stage):
             values.append(column)
         self._plan(images, chunk, faults)
         fields = chunk.fields.with_values(values)
-        fields = move_annotations(fields, roles, self._decoder, faults, pool)
+        try:
+            fields = move_annotations(fields, roles, self._decoder, faults, pool)
+        except ValueError as error:
+            if options.fields is None and set(roles) - {"image", None}:
+                error.add_note(BY_NAME)
+            raise
         if options.size_field is not None:
             first = next(iter(images.values()))
             fields = _with_sizes(fields, options.size_field, first)

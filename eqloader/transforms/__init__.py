@@ -16,7 +16,7 @@ and width is then an error. With `fields`, there is no default: name the image t
 
 | Role | Format |
 |---|---|
-| `"image"` | HW or HWC, of any dtype. One that looks like CHW is refused. |
+| `"image"` | HW or HWC, of any dtype. Moving a CHW image is an error. |
 | `"labels"` | A label map, such as a segmentation: HW or HWC. Not a sample's class. |
 | `"values"` | A map of any dtype, such as depth: HW or HWC. |
 | `"boxes"` | `(x0, y0, x1, y1)` on the last axis. |

@@ -83,6 +83,8 @@ class RandomFlip(eqx.Module):
             return resampling.take(grid, pixels, axis)
 
         def reorder(keypoints: PyTree) -> PyTree:
-            return with_sides_swapped(jnp, keypoints, self.pairs, flip)
+            return with_sides_swapped(
+                jnp, keypoints, self.pairs if self.p else (), flip
+            )
 
         return parts.move(resample, scale_and_shift(scale, shift), parts.size, reorder)

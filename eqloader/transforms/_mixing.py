@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from .._core.batch import Batch
 from .._core.checks import number, one_of, whole_number
-from .._core.fields import Fields, FrozenRoles, Roles, freeze_roles, roles_of
+from .._core.fields import Fields, FrozenRoles, Roles, freeze_roles, usual_roles
 from .._pixels.resampling import as_float, to_dtype
 from ._cutout import rectangle
 from ._sample import required_key, uniform
@@ -91,10 +91,10 @@ def mix(
 
 def _image_places(fields: Fields, given: FrozenRoles) -> list[int]:
     """Where the images are among the fields."""
-    roles = roles_of(fields.names, given)
+    roles = usual_roles(fields, given, row_axes=1)
     if any(role not in ("image", None) for role in roles):
         raise ValueError(
-            "Only images and class labels mix: give `fields` no other role."
+            "Only images and class labels mix: give only the images a role in `fields`."
         )
     return [place for place, role in enumerate(roles) if role == "image"]
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from .._core.batch import Batch
 from .._core.checks import fill_value
 from .._core.fields import (
+    BY_NAME,
     MAP_ROLES,
     Fields,
     FrozenRoles,
@@ -57,7 +58,7 @@ class Changer:
             raise ValueError(
                 "Fields that move together need an image or label map, and one height "
                 f"and width, but have {self._grid_sizes}. `ChannelsFirst` must come "
-                "last."
+                f"last. {BY_NAME}"
             )
         for (name, value), role in zip(self._fields.items(), self._roles, strict=True):
             shape = value.shape if role == "image" else ()

@@ -131,3 +131,31 @@ def tiff_stack():
 def test_what_would_be_garbled_is_refused(fields, message):
     with pytest.raises(ValueError, match=message):
         first({"image": IMAGE} | fields, decode=images.Decode(images.Resize(8)))
+
+
+def test_each_view_s_boxes_follow_a_later_transform():
+    views = images.Decode(images.Views([images.Resize(8)], [images.Resize(8)]))
+    sample = {"image": IMAGE, "boxes": np.float32([[1, 2, 3, 4]])}
+    boxes = first(sample, decode=views, transform=transforms.RandomFlip(1))["boxes"]
+    assert [own.tolist() for own in boxes] == [[[5, 2, 7, 4]]] * 2
+
+
+@pytest.mark.parametrize("ragged", [None, {"keypoints": eql.Pad(3)}])
+def test_each_flip_has_its_own_pairs(ragged):
+    upend = images.RandomFlip(1, axis="vertical", pairs=[])
+    decode = images.Decode(
+        images.Resize(8), upend, images.RandomFlip(1, pairs=[(0, 1)])
+    )
+    moved = first({"image": IMAGE, "keypoints": EYES[0]}, decode=decode, ragged=ragged)
+    assert jax.tree.leaves(moved["keypoints"])[0][:2].tolist() == [[5, 6, 1], [2, 6, 2]]
+
+
+def test_a_joint_on_the_edge_stays_visible():
+    sample = {"image": np.zeros((21, 21), "u1"), "keypoints": np.float32([[21, 9, 2]])}
+    decode = images.Decode(images.Resize(24), images.RandomFlip(1))
+    assert first(sample, decode=decode)["keypoints"][0, 2] == 2
+
+
+def test_boxes_of_another_shape_are_not_left_behind(run):
+    with pytest.raises(ValueError, match="last axis of boxes"):
+        run({"image": IMAGE, "boxes": np.zeros((1, 5))}, "RandomFlip")
