@@ -6,6 +6,7 @@ Coordinates are `(x, y)` in pixels, and the first pixel covers the square from 0
 import re
 from collections.abc import Iterable, Sequence
 from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _KEYPOINT_LENGTHS = (2, 3)  # x, y, and perhaps a visibility
 _ROUNDING = 1e-3  # pixels, by which a point on the edge may seem to leave
 _LEFT = re.compile("left|(?<![a-z])l(?![a-z])")
 
+T = TypeVar("T")
 Pairs = tuple[tuple[int, ...], ...]  # of joints that change sides in a mirror
 
 
@@ -181,11 +183,17 @@ def with_sides_swapped(
     )
 
 
-def without_label_fill() -> ValueError:
-    return ValueError(
-        "A label map has to be padded, and any number could be one of its classes. "
-        "Give the operation the one that your loss ignores, as in `label_fill=255`."
-    )
+class NoFillError(ValueError):
+    """A label map has to be padded, and the user has not said with what."""
+
+
+def required_fill(label_fill: T | None) -> T:
+    if label_fill is None:
+        raise NoFillError(
+            "A label map has to be padded, and any number could be one of its classes. "
+            "Give the operation the one that your loss ignores, as in `label_fill=255`."
+        )
+    return label_fill
 
 
 def owners(fields: Fields, roles: Sequence[Role | None]) -> dict[int, int]:

@@ -13,7 +13,7 @@ from .._pixels import files as pixels
 from .._pixels.headers import MAX_PIXELS, Header, read_header
 from .._sources import columns as column_forms
 from .._sources.adapters.files import Files
-from .._sources.base import Info, Request, Source, blame, pick
+from .._sources.base import Request, Source, blame, pick
 from .._sources.fingerprints import Fingerprint, fingerprint
 from .._sources.meanings import of_metadata
 from .._sources.views.table import table_of
@@ -34,7 +34,6 @@ class Contents(Source):
     ) -> None:
         self.files = files
         self.load = load
-        self._info = Info()
 
     def __len__(self) -> int:
         return len(self.files)

@@ -15,7 +15,7 @@ from .._sources.base import Source
 from .._sources.meanings import as_metadata
 from .._store.opening import open_in_place
 from ._containers.file import file_on_disk
-from ._tables.text import lines
+from ._tables.text import names_in
 
 Classes = Sequence[str] | str | os.PathLike[str] | Source | None
 
@@ -146,8 +146,9 @@ class Options:
             self._take_after(open_in_place(path))
         elif os.path.isfile(path):
             file = file_on_disk(path.parent, path.name)
-            names = map(str.strip, lines(file, self.encoding))
-            self.classes = [_without_description(name) for name in names if name]
+            self.classes = list(
+                map(_without_description, names_in(file, self.encoding))
+            )
         elif "," in str(classes):
             self.classes = [name.strip() for name in str(classes).split(",")]
         else:

@@ -10,7 +10,7 @@ from .._core.messages import option, some_of
 from ._containers.file import File
 from ._download import Download
 from ._splits import ALL, OF_SO_MANY, files_by_split
-from ._tables.text import whole_text, yaml_mapping
+from ._tables.text import as_list, whole_text, yaml_mapping
 from ._templates import Template
 
 _NUMBER = re.compile(r"(?=[-0-9]*[a-f])[0-9a-f][-0-9a-f]{7,}|[0-9]+")
@@ -43,7 +43,7 @@ def _declared(download: Download, files: Sequence[File]) -> dict[str, list[File]
     if match is None or "configs" not in match[1]:
         return {}
     text = match[1].encode("latin-1", "replace").decode(errors="replace")
-    configs = _as_list(yaml_mapping(text, card.where).get("configs"))
+    configs = as_list(yaml_mapping(text, card.where).get("configs"))
     start = card.name.removesuffix(card.base)
     found = {}
     try:
@@ -69,12 +69,12 @@ def _splits_of(
     def matching(patterns: object) -> list[File]:
         folder = posixpath.join(start, config.get("data_dir", ""))
         paths = (
-            posixpath.normpath(posixpath.join(folder, x)) for x in _as_list(patterns)
+            posixpath.normpath(posixpath.join(folder, x)) for x in as_list(patterns)
         )
         templates = list(map(Template, paths))
         return [x for x in files if any(t.match(x.name) is not None for t in templates)]
 
-    entries = _as_list(config.get("data_files"))
+    entries = as_list(config.get("data_files"))
     if not entries:
         if inside := matching("**"):
             yield from files_by_split(inside).items()
@@ -82,10 +82,6 @@ def _splits_of(
         yield "train", matching(entries)
     else:
         yield from ((str(x["split"]), matching(x["path"])) for x in entries)
-
-
-def _as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _check_counted(download: Download, files: Sequence[File]) -> None:

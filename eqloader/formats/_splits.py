@@ -97,13 +97,18 @@ def is_training_twin(name: str, other: str) -> bool:
     return split_kind(name) == "train" and _around_split(name) == _around_split(other)
 
 
+def twins_in(folder: Path, name: str) -> list[Path]:
+    """What a folder holds that is named as `name` is, but for the training split."""
+    return [x for x in sorted(folder.iterdir()) if is_training_twin(x.name, name)]
+
+
 def twins_on_disk(file: File) -> list[File]:
     """The files of the training split that lie beside one of another split."""
     if file.path is None or split_kind(file.base) is None:
         return []
     folder = file.path.parent
-    names = (x.name for x in sorted(folder.iterdir()) if x.is_file())
-    return files_on_disk(folder, [x for x in names if is_training_twin(x, file.base)])
+    twins = twins_in(folder, file.base)
+    return files_on_disk(folder, [x.name for x in twins if x.is_file()])
 
 
 def training_folder(folder: Path, depth: int = 2) -> Path | None:

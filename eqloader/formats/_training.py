@@ -14,7 +14,7 @@ from ._containers.file import Tree, file_on_disk, folder_tree
 from ._download import Download
 from ._layouts.base import Layout
 from ._options import Like
-from ._splits import ALL, is_training_twin, twins_on_disk
+from ._splits import ALL, is_training_twin, twins_in, twins_on_disk
 from ._stream import Stream
 
 _AGREED = ("categories", "time_units")
@@ -130,17 +130,12 @@ def _beside(tree: Tree) -> Tree | None:
     for own in [path] if tree.root else [path, path.parent]:
         if split_kind(own.name) is None:
             continue
-        twins = [
-            x
-            for x in sorted(own.parent.iterdir())
-            if is_training_twin(x.name, own.name)
-        ]
+        twins = twins_in(own.parent, own.name)
         if twins and twins[0].is_dir() and (tree.root or len(tree.files) > 1):
             return folder_tree(twins[0], str(twins[0]))
         files = [twin / path.relative_to(own) for twin in twins]
         if own != path and twins and twins[0].is_dir() and not files[0].exists():
-            inside = sorted(twins[0].iterdir())  # as train/train.csv
-            files = [x for x in inside if is_training_twin(x.name, path.name)]
+            files = twins_in(twins[0], path.name)  # as train/train.csv
         found = [
             file_on_disk(file.parent, file.name) for file in files if file.is_file()
         ]

@@ -22,7 +22,6 @@ from ._faults import Faults
 from ._maps import (
     LabelMap,
     Matrix,
-    NoFillError,
     StoredMap,
     frame_told_by,
     nearest,
@@ -345,10 +344,8 @@ class _MapColumn:
                 moved = None
             else:
                 moved = annotator.moved_map(row, stored, self._role)
-        except UnknownFrameError:
+        except (UnknownFrameError, geometry.NoFillError):  # no fault of this sample's
             raise
-        except NoFillError:
-            raise geometry.without_label_fill() from None
         except Exception as error:  # Pillow's plugins raise all kinds
             self._faults.report(self._name, row, error)
             return None

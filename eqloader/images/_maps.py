@@ -8,16 +8,13 @@ from PIL import Image
 
 from .._pixels import files
 from .._pixels.files import UPRIGHT, Encoded, garbling, loss_in_reading
+from .._pixels.geometry import required_fill
 from .._pixels.headers import Header, read_header
 from .._sources.columns import to_array
 from ._ops.base import Size
 
 LabelMap = Shaped[np.ndarray, "height width *channels"]
 Matrix = Float[np.ndarray, "3 3"]
-
-
-class NoFillError(ValueError):
-    """A map has to be padded, and it is not known with what."""
 
 
 class StoredMap(NamedTuple):
@@ -120,7 +117,7 @@ def _nearest_along(
     outside = (centres < 0) | (centres >= source.shape[axis])
     moved = source.take(centres.astype(np.intp), axis=axis, mode="clip")
     if outside.any():
-        moved.swapaxes(0, axis)[outside] = _required(fill)
+        moved.swapaxes(0, axis)[outside] = required_fill(fill)
     return moved
 
 
@@ -135,12 +132,6 @@ def _nearest_by_pixel(
     inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
     moved = np.empty((*size, *source.shape[2:]), source.dtype)
     if not inside.all():
-        moved[~inside] = _required(fill)
+        moved[~inside] = required_fill(fill)
     moved[inside] = source[y[inside], x[inside]]
     return moved
-
-
-def _required(fill: np.ndarray | None) -> np.ndarray:
-    if fill is None:
-        raise NoFillError
-    return fill

@@ -178,9 +178,7 @@ def interpolation_for(role: Role, interpolation: str) -> str:
 def fill_for(role: Role, grid: Array, fill: float, label_fill: int | None) -> Array:
     """The value of the pixels that come from outside a grid."""
     if role == "labels":
-        if label_fill is None:
-            raise geometry.without_label_fill()
-        return fill_like(grid, "label_fill", label_fill)
+        return fill_like(grid, "label_fill", geometry.required_fill(label_fill))
     if role == "values":
         return jnp.zeros((), grid.dtype)
     return fill_like(grid, "fill", fill)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ..._sources.base import Source
+from ..._sources.views.renumbered import Concatenation
 from .._containers.file import File
 from .._download import Download
 from .._stream import Stream
@@ -36,6 +37,10 @@ class Layout(NamedTuple):
     read: Callable[[Download], Source | Stream]
     options: Collection[str] = ()
     lists_classes: bool = False
+
+
+def end_to_end(parts: Sequence[Source]) -> Source:
+    return parts[0] if len(parts) == 1 else Concatenation(parts)
 
 
 def with_given_options(source: Source, download: Download) -> Source:

@@ -11,7 +11,7 @@ from ..._store.opening import wrap
 from .._arrangement import number_classes
 from .._containers.file import DamagedFileError, File
 from .._download import Download
-from .._tables.text import lines
+from .._tables.text import names_in
 from .base import Fit, Layout, nothing_to_read, with_given_options
 
 _SHAPE = (3, 32, 32)
@@ -123,8 +123,7 @@ def _names(download: Download, base: str) -> list[str] | None:
     for file in download.files:
         if file.base == base:
             download.account.use([file])
-            names = map(str.strip, lines(file, download.given.encoding))
-            return [name for name in names if name]
+            return names_in(file, download.given.encoding)
     return None
 
 

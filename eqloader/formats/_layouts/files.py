@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from ..._core.messages import option, some_of
 from ..._sources.adapters.numpy_files import load_npy_bytes
 from ..._sources.base import Source, pick
 from ..._sources.file_kinds import is_clutter, walk
-from ..._sources.views.renumbered import Concatenation
 from ..._store.opening import wrap
 from .._arrangement import NO_SPLIT, is_bare_split, number_classes, training_split
 from .._containers.file import File
@@ -21,7 +20,7 @@ from .._splits import training_folder
 from .._stream import Stream
 from .._tables.text import whole_text
 from .._templates import Template
-from .base import Fit, Layout, nothing_to_read, with_given_options
+from .base import Fit, Layout, end_to_end, nothing_to_read, with_given_options
 from .numpy import only_array
 
 _TEXT = (".txt", ".json", ".xml", ".md", ".caption")
@@ -213,8 +212,7 @@ def _whole_arrays(download: Download, matches: Mapping[str, _Matches]) -> Source
                 f"{download.where} has no file of {lacking[0]!r} for the split "
                 f"{split!r}. Leave that field out of {option('files')}."
             )
-    sources: Sequence[Source] = list(map(wrap, parts.values()))
-    source = sources[0] if len(sources) == 1 else Concatenation(sources)
+    source = end_to_end(list(map(wrap, parts.values())))
     return with_given_options(source, download)
 
 

@@ -12,12 +12,11 @@ import numpy as np
 
 from ..._core.messages import option
 from ..._sources.base import Source
-from ..._sources.views.renumbered import Concatenation
 from ..._store.opening import wrap
 from .._arrangement import NO_SPLIT
 from .._containers.file import File, file_on_disk
 from .._download import Download
-from .base import Fit, Layout, nothing_to_read, with_given_options
+from .base import Fit, Layout, end_to_end, nothing_to_read, with_given_options
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _NAME = re.compile(
@@ -80,7 +79,7 @@ def _read(download: Download) -> Source:
     # A packed copy beside an unpacked one holds nothing more.
     download.account.use(file for file in download.files if _set_of(file) in chosen)
     download.account.use([*download.label_files, *(sets[name] for name in chosen)])
-    source = parts[0] if len(parts) == 1 else Concatenation(list(map(wrap, parts)))
+    source = end_to_end(parts)
     return with_given_options(source, download)
 
 

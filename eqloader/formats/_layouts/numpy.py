@@ -12,7 +12,6 @@ import numpy as np
 from ..._core.messages import option, some_of
 from ..._sources.adapters.numpy_files import load_npy, load_npz, npz_names
 from ..._sources.base import Source, pick
-from ..._sources.views.renumbered import Concatenation
 from ..._store.opening import library, wrap
 from .._arrangement import NO_SPLIT, split_kind, split_word
 from .._containers.file import DamagedFileError, File
@@ -22,6 +21,7 @@ from .._shards import chosen_shards
 from .base import (
     Fit,
     Layout,
+    end_to_end,
     fit_of_tables,
     nothing_to_read,
     with_given_options,
@@ -86,7 +86,7 @@ def _read_arrays(download: Download, files: list[File], zipped: list[File]) -> S
             arrays[name] = partial(only_array, file)
         download.account.use(files)
         parts = _read_splits(download, arrays, shared)
-    source = parts[0] if len(parts) == 1 else Concatenation(list(map(wrap, parts)))
+    source = end_to_end(parts)
     source.classes = download.given.classes
     return source
 

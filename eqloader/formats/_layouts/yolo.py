@@ -15,7 +15,7 @@ from .._download import Download
 from .._images import header_of, image_stream
 from .._names import endings
 from .._stream import Sample, Stream
-from .._tables.text import Position, lines, whole_text, yaml_mapping
+from .._tables.text import Position, as_list, lines, names_in, whole_text, yaml_mapping
 from .base import Fit, Layout, nothing_to_read
 from .image_folders import has_several_classes
 
@@ -121,8 +121,7 @@ def _declared(download: Download, settings: Mapping[str, Any]) -> dict[str, Inne
     """The splits in the YAML file. Its paths may start on another machine."""
     found = {}
     for split in _SPLITS:
-        entries = settings.get(split) or []
-        entries = entries if isinstance(entries, list) else [entries]
+        entries = as_list(settings.get(split) or None)
         if names := [x for entry in entries for x in _images_at(str(entry), download)]:
             found[split] = {name: posixpath.basename(name) for name in names}
     return found
@@ -175,9 +174,7 @@ def _class_names(
     for file in download.files:
         if file.base in _NAME_LISTS:
             download.account.use([file])
-            return list(
-                filter(None, map(str.strip, lines(file, download.given.encoding)))
-            )
+            return names_in(file, download.given.encoding)
     return None
 
 

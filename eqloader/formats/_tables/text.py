@@ -85,6 +85,11 @@ def lines(file: File, encoding: str | None) -> Iterator[str]:
         yield from split_lines(passage)
 
 
+def names_in(file: File, encoding: str | None) -> list[str]:
+    """Those of a file with one on each line, as a list of classes is."""
+    return [name for name in map(str.strip, lines(file, encoding)) if name]
+
+
 def is_text(file: File, encoding: str | None) -> bool:
     """Whether it starts as text does."""
     try:
@@ -136,6 +141,13 @@ def yaml_mapping(text: str, where: str) -> dict[str, Any]:
         reason = printable(" ".join(str(error).split()))
         raise ValueError(f"{where} is not YAML: {reason}. Correct it.") from None
     return found if isinstance(found, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    """A value of YAML that may be one item, several or absent."""
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
 
 
 def _decode(raw: Iterator[bytes], encoding: str | None) -> Iterator[str]:
