@@ -155,3 +155,9 @@ def test_a_format_with_a_header_is_not_read_as_raw_numbers(tmp_path):
     np.savez(tmp_path / "tokens.npz", np.arange(4))
     with pytest.raises(ValueError, match="its own format"):
         eql.as_source(tmp_path / "tokens.npz", dtype="uint8")
+
+
+def test_a_pair_s_stem_that_also_names_megatron_s_cache(tmp_path):
+    save_pair(tmp_path / "a", SHARDS)
+    (tmp_path / "a/cache").mkdir(parents=True)
+    assert_same(list(eql.as_source(tmp_path / "a")), SHARDS)
