@@ -1,5 +1,6 @@
 from . import (
     arrays,
+    augmenting,
     behaviour,
     checking,
     cold_start,
@@ -18,8 +19,8 @@ from . import (
 )
 
 CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
-CASES |= user_code.CASES | jpegs.CASES | photographs.CASES | tables.CASES
-CASES |= sequences.CASES | views.CASES | remote.CASES
+CASES |= user_code.CASES | jpegs.CASES | augmenting.CASES | photographs.CASES
+CASES |= tables.CASES | sequences.CASES | views.CASES | remote.CASES
 MEASUREMENTS = cold_start.MEASUREMENTS | host_cost.MEASUREMENTS
 MEASUREMENTS |= behaviour.MEASUREMENTS | sequences.MEASUREMENTS
 MEASUREMENTS |= writing.MEASUREMENTS | checking.MEASUREMENTS | remote.MEASUREMENTS

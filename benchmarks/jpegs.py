@@ -125,9 +125,9 @@ def dali_plugin(paths, **options):
     return build
 
 
-def _box(width, height):
+def random_box(width, height, scale=(0.08, 1)):
     for _ in range(10):
-        area = width * height * random.uniform(0.08, 1)
+        area = width * height * random.uniform(*scale)
         ratio = math.exp(random.uniform(math.log(3 / 4), math.log(4 / 3)))
         w, h = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if w <= width and h <= height:
@@ -139,7 +139,7 @@ def _box(width, height):
 def with_pillow(path):
     """What torchvision's RandomResizedCrop and RandomHorizontalFlip ask of Pillow."""
     with Image.open(path) as file:
-        image = file.crop(_box(*file.size))
+        image = file.crop(random_box(*file.size))
     image = image if image.mode == "RGB" else image.convert("RGB")
     image = image.resize((SIZE, SIZE), Image.Resampling.BILINEAR)
     if random.random() < 0.5:
@@ -212,7 +212,7 @@ def spdl_loader(paths):
 
     def decode(path):
         packets = spdl.io.demux_image(path)
-        x0, y0, x1, y1 = _box(packets.width, packets.height)
+        x0, y0, x1, y1 = random_box(packets.width, packets.height)
         flip = ",hflip" if random.random() < 0.5 else ""
         steps = f"crop={x1 - x0}:{y1 - y0}:{x0}:{y0}"
         steps += f",scale={SIZE}:{SIZE}:flags=bilinear{flip}"

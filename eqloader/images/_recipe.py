@@ -36,11 +36,13 @@ class Branch(NamedTuple):
         crop: The first.
         edits: The others.
         dtype: That of the output, if an edit sets it.
+        channels: How many the output has.
     """
 
     crop: AbstractCrop
-    edits: tuple[AbstractEdit, ...]
-    dtype: str | None
+    edits: tuple[AbstractEdit, ...] = ()
+    dtype: str | None = None
+    channels: int = _RGB_CHANNELS
 
 
 class ViewPlan(NamedTuple):
@@ -223,7 +225,7 @@ def _checked_view(given: Sequence[object]) -> Branch:
         edits.append(operation)
         channels = operation._traits.new_channels or channels
         dtype = operation._traits.new_dtype or dtype
-    return Branch(operations[0], tuple(edits), dtype)
+    return Branch(operations[0], tuple(edits), dtype, channels)
 
 
 def _check_fit(edit: AbstractEdit, before: list[AbstractEdit], channels: int) -> None:

@@ -8,7 +8,7 @@ from ..._core.messages import warn
 from ..._core.settings import Device
 from . import device_names
 from .base import INSTALL_DALI, Engine, Setup
-from .pillow import PillowEngine
+from .host import HostEngine
 
 _ON_THE_CPU = "JAX has a GPU, but images are decoded on the CPU."
 
@@ -17,7 +17,7 @@ def make_engine(wanted: str, setup: Setup) -> Engine:
     """The engine that `Decode(engine=wanted)` stands for, on the setup's devices."""
     name = choose(wanted, [group.device for group in setup.groups])
     if name == "pillow":
-        return PillowEngine(setup)
+        return HostEngine(setup)
     if name == "cpu":
         from .dali_cpu import CpuEngine
 

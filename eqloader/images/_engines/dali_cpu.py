@@ -1,34 +1,39 @@
-"""The CPU engine: DALI decodes, a faster library resizes, and DALI does the rest."""
+"""The engine of the CPU with DALI as its decoder, which decodes only a crop's region."""
 
 from collections.abc import Iterator
-from concurrent.futures import Future
-from functools import partial
 
 import numpy as np
 from jaxtyping import Int
 
 from ..._core.pool import Pool, cpu_count
+from ..._core.settings import Device
 from ..._pixels.files import Encoded
 from .._column import ImageColumn
-from .._region import Region, Rgb, reductions
+from .._recipe import Branch
+from .._region import Rgb, reductions
 from . import device_names
-from .base import Decoded, DeviceQueues, Setup, finished
+from .base import Decoded, Setup
 from .blame import bad_images
 from .dali_pipelines import Pipelines
 from .hand_over import from_host
-from .pillow import resample
+from .host import HostEngine
 
 _PIXELS_OF_A_THREAD = 1 << 23  # it decodes so many, or one image, before they shrink
 _MOST_PIXELS_FOR_PILLOW = 89_000_000  # it warns of more, and then refuses them
 
 
-class CpuEngine:
-    """Decodes one group after another, each on all of its threads."""
+class CpuEngine(HostEngine):
+    """Decodes a few images on DALI's threads, and then renders them on the pool.
+
+    The edits of a recipe with `Custom` run in a second pipeline.
+    """
 
     name = "cpu"
 
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+        operations = setup.recipe.operations
+        self._is_custom = any(operation._traits.needs_dali for operation in operations)
+        super().__init__(setup)
         self._threads = setup.threads or cpu_count()
         self._pipelines = Pipelines(
             setup,
@@ -39,53 +44,43 @@ class CpuEngine:
             copies=1,
         )
 
-    def start(
-        self, column: ImageColumn, pool: Pool, queues: DeviceQueues
-    ) -> list[Future[Decoded]]:
-        reduction = _reductions(column)
-        for_dali = column.headers.ordinary & (reduction == 1)
-        areas = column.headers.sizes.prod(axis=1)
-        pixels = []
-        for rows, device in self._setup.groups:
-            by_row = []
-            for few in self._few_at_a_time((areas * for_dali).tolist(), rows):
-                decoded = self._decoded(column, [r for r in few if for_dali[r]], pool)
-                resize = partial(self._resized, column, decoded, reduction.tolist())
-                by_row += pool.map(resize, few)
-                del decoded, resize  # before the next few are decoded
-            by_view = [list(view) for view in zip(*by_row, strict=True)]
-            plan = column.plan.of_rows(slice(rows.start, rows.stop))
-            outputs = self._pipelines.run("from resized", by_view, plan)
-            pairs = zip(outputs, self._setup.recipe.views, strict=False)
-            views = [from_host(output, device, view.dtype) for output, view in pairs]
-            pixels.append(finished(views))
-        return pixels
+    def _on_host(self, view: Branch) -> Branch:
+        return Branch(view.crop) if self._is_custom else view
 
-    def _few_at_a_time(self, areas: list[int], rows: range) -> Iterator[range]:
-        """Runs of rows whose `areas`, which DALI decodes, may be in memory together."""
+    def _reductions(self, column: ImageColumn) -> Int[np.ndarray, " batch"]:
+        """How many times smaller Pillow decodes each image, which DALI cannot do."""
+        reduction = reductions(column.plan)
+        reduction[column.headers.sizes.prod(axis=1) > _MOST_PIXELS_FOR_PILLOW] = 1
+        for row in np.flatnonzero(reduction > 1).tolist():
+            if not column.is_ordinary_jpeg(row):
+                reduction[row] = 1
+        return reduction
+
+    def _decoded_ahead(
+        self, column: ImageColumn, rows: range, reduction: np.ndarray, pool: Pool
+    ) -> Iterator[tuple[range, dict[int, Rgb]]]:
+        """Runs of rows that may be in memory together, with what DALI decodes."""
+        for_dali = column.headers.ordinary & (reduction == 1)
+        areas = (column.headers.sizes.prod(axis=1) * for_dali).tolist()
         first = rows.start
         total = 0
         for row in rows:
             total += min(areas[row], _PIXELS_OF_A_THREAD)
             if total >= self._threads * _PIXELS_OF_A_THREAD or row == rows[-1]:
-                yield range(first, row + 1)
+                few = range(first, row + 1)
+                yield few, self._decoded(column, [r for r in few if areas[r]], pool)
                 first = row + 1
                 total = 0
 
-    def _resized(
-        self,
-        column: ImageColumn,
-        decoded: dict[int, Rgb],
-        reduction: list[int],
-        row: int,
-    ) -> list[Rgb]:
-        """Each view of an image. Pillow decodes it if it is not in `decoded`."""
-        if row in decoded:
-            region = Region(decoded[row])
-        else:
-            region = column.region(row, reduction[row] > 1, reduction[row])
-        views = zip(self._setup.recipe.views, column.plan.views, strict=True)
-        return [resample(region, view.crop, own.window, row) for view, own in views]
+    def _on_device(
+        self, views: list[np.ndarray], column: ImageColumn, rows: range, device: Device
+    ) -> Decoded:
+        if not self._is_custom:
+            return super()._on_device(views, column, rows, device)
+        plan = column.plan.of_rows(slice(rows.start, rows.stop))
+        outputs = self._pipelines.run("from resized", views, plan)
+        pairs = zip(outputs, self._setup.recipe.views, strict=False)
+        return [from_host(output, device, view.dtype) for output, view in pairs]
 
     def _decoded(
         self, column: ImageColumn, rows: list[int], pool: Pool
@@ -107,13 +102,3 @@ class CpuEngine:
         bad = bad_images(column, rows, lambda row, file: decode([row], [file]), failure)
         good = [row for row in rows if row not in bad]
         return bad | self._decoded(column, good, pool)
-
-
-def _reductions(column: ImageColumn) -> Int[np.ndarray, " batch"]:
-    """How many times smaller Pillow decodes each image, which DALI cannot do."""
-    reduction = reductions(column.plan)
-    reduction[column.headers.sizes.prod(axis=1) > _MOST_PIXELS_FOR_PILLOW] = 1
-    for row in np.flatnonzero(reduction > 1).tolist():
-        if not column.is_ordinary_jpeg(row):
-            reduction[row] = 1
-    return reduction

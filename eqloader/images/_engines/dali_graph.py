@@ -14,8 +14,8 @@ from .._ops.base import AbstractEdit, AxisOrder, DaliTools, ImageFunction, Node,
 from .._recipe import Branch, Plan, Recipe, ViewPlan
 from .device_names import DeviceNames
 
-# The GPU engine runs the first three. The CPU engine runs the last two, and resizes
-# between them.
+# The GPU engine runs the first three. The CPU engine runs the fourth, and the last
+# only for a recipe with `Custom`.
 GraphKind = Literal[
     "from bytes", "from pixels", "from gpu pixels", "decode only", "from resized"
 ]
@@ -122,7 +122,9 @@ class Graph(NamedTuple):
             return [_Chain(self._region(fed), [])]
         views = self.recipe.views
         if self.kind == "from resized":
-            starts = [_resized_input(number, view) for number, view in enumerate(views)]
+            starts = [
+                _image_input(n, "cpu", ndim=3, layout="HWC") for n in range(len(views))
+            ]
         else:
             starts = self._crops(fed)
         chains = []
@@ -172,12 +174,6 @@ def _image_input(number: int, device: str, **options: Any) -> Node:
     return fn.external_source(
         name=f"images{number}", device=device, dtype=_TYPE.UINT8, **options
     )
-
-
-def _resized_input(number: int, view: Branch) -> Node:
-    # The pixels can be lent to DALI only if they cannot come out again as the output.
-    can_lend = any(edit._traits.always_copies for edit in view.edits)
-    return _image_input(number, "cpu", ndim=3, layout="HWC", no_copy=can_lend)
 
 
 def _cut(image: Node, start: Node, shape: Node) -> Node:

@@ -123,7 +123,6 @@ class Traits:
             Every operation takes HWC, so nothing may follow it.
         writes_any_layout: Whether its DALI form heeds `DaliTools.layout`, which saves
             a separate change of layout after it.
-        always_copies: Whether its DALI form is sure to write new memory.
         needs_dali: Whether it, or an operation inside it, has no NumPy form.
         fill: The level that a crop pads images with.
         label_fill: What it pads label maps with, unless the user has not said.
@@ -138,7 +137,6 @@ class Traits:
     new_channels: int | None = None
     new_layout: AxisOrder | None = None
     writes_any_layout: bool = False
-    always_copies: bool = False
     needs_dali: bool = False
     fill: int = 0
     label_fill: int | None = 0
@@ -271,11 +269,15 @@ class AbstractEdit(AbstractOperation):
 
 
 class AbstractNumpyEdit(AbstractEdit):
-    """An edit that also runs without DALI, on the Pillow engine."""
+    """An edit that also runs on the host, without DALI."""
 
     @abc.abstractmethod
     def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
-        """Apply it to the image in `row` of the batch."""
+        """Apply it to the image in `row` of the batch.
+
+        Bytes must stay as they are, since they may be the dataset's. Floats lie in the
+        batch already, and are changed in place.
+        """
 
 
 def checked_interpolation(name: Interpolation) -> Interpolation:

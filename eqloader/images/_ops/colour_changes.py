@@ -10,8 +10,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
+from .._kernels import kernels, to_bytes
 from .base import WHITE, DaliTools, ImageFunction, Node, Pixels
 
 _DEGREES_IN_A_TURN = 360
@@ -23,6 +23,13 @@ _TO_YIQ = np.array(
 )
 _FROM_YIQ = np.linalg.inv(_TO_YIQ)
 
+# These matrices take `(red, green, blue, 1)` to a colour.
+_SAME = np.eye(3, 4)
+_ONE_LEVEL = np.tile([0.0, 0, 0, 1], (3, 1))
+_GREY = np.ones((3, 1)) @ _TO_YIQ[:1] @ _SAME
+_CHROMA = _SAME - _GREY
+_QUARTER_TURN = _FROM_YIQ @ [[0, 0, 0], [0, 0, 1], [0, -1, 0]] @ _TO_YIQ @ _SAME
+
 
 def by_name(names: Iterable[str], dali: DaliTools, amount: Node) -> list[ImageFunction]:
     """The named changes by `amount`, as functions of the image."""
@@ -31,33 +38,6 @@ def by_name(names: Iterable[str], dali: DaliTools, amount: Node) -> list[ImageFu
 
 def in_numpy(name: str, amount: np.float32, pixels: Pixels) -> Pixels:
     return _CHANGES[name].in_numpy(amount, pixels)
-
-
-def luma(pixels: Pixels) -> Pixels:
-    """That of ITU-R 601, as one channel."""
-    return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
-
-
-def _to_bytes(values: np.ndarray) -> np.ndarray:
-    return np.rint(values).clip(0, WHITE).astype(np.uint8)
-
-
-def _through(table: np.ndarray, pixels: Pixels) -> Pixels:
-    """Give each level its new value."""
-    return _to_bytes(table).take(pixels)
-
-
-def _for_each_channel(
-    table_of: Callable[[Pixels], np.ndarray], pixels: Pixels
-) -> Pixels:
-    channels = np.moveaxis(pixels, -1, 0)
-    return np.dstack([_through(table_of(channel), channel) for channel in channels])
-
-
-def _mixed(matrix: np.ndarray, pixels: Pixels) -> Pixels:
-    """Multiply each colour by a matrix."""
-    with_offsets = np.pad(matrix, [(0, 0), (0, 1)]).ravel().tolist()
-    return np.asarray(Image.fromarray(pixels).convert("RGB", tuple(with_offsets)))
 
 
 def _identity(dali: DaliTools, unused: Node, image: Node) -> Node:
@@ -73,7 +53,7 @@ def _brightness(dali: DaliTools, factor: Node, image: Node) -> Node:
 
 
 def _brightness_in_numpy(factor: np.float32, pixels: Pixels) -> Pixels:
-    return _through(_LEVELS * factor, pixels)
+    return kernels().mixed(pixels, factor * _SAME)
 
 
 def _saturation(dali: DaliTools, factor: Node, image: Node) -> Node:
@@ -81,7 +61,7 @@ def _saturation(dali: DaliTools, factor: Node, image: Node) -> Node:
 
 
 def _saturation_in_numpy(factor: np.float32, pixels: Pixels) -> Pixels:
-    return _mixed(factor * np.eye(3) + (1 - factor) * _TO_YIQ[0], pixels)
+    return kernels().mixed(pixels, _GREY + factor * _CHROMA)
 
 
 def _contrast(dali: DaliTools, factor: Node, image: Node) -> Node:
@@ -91,7 +71,8 @@ def _contrast(dali: DaliTools, factor: Node, image: Node) -> Node:
 
 
 def _contrast_in_numpy(factor: np.float32, pixels: Pixels) -> Pixels:
-    return _through(_LEVELS * factor + luma(pixels).mean() * (1 - factor), pixels)
+    shift = kernels().mean(kernels().luma(pixels)) * (1 - factor)
+    return kernels().mixed(pixels, factor * _SAME + shift * _ONE_LEVEL)
 
 
 def _hue(dali: DaliTools, turns: Node, image: Node) -> Node:
@@ -101,8 +82,7 @@ def _hue(dali: DaliTools, turns: Node, image: Node) -> Node:
 def _hue_in_numpy(turns: np.float32, pixels: Pixels) -> Pixels:
     cos = math.cos(math.tau * turns)
     sin = math.sin(math.tau * turns)
-    turn = np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]])
-    return _mixed(_FROM_YIQ @ turn @ _TO_YIQ, pixels)
+    return kernels().mixed(pixels, _GREY + cos * _CHROMA + sin * _QUARTER_TURN)
 
 
 def _sharpness(dali: DaliTools, factor: Node, image: Node) -> Node:
@@ -113,12 +93,7 @@ def _sharpness(dali: DaliTools, factor: Node, image: Node) -> Node:
 
 
 def _sharpness_in_numpy(factor: np.float32, pixels: Pixels) -> Pixels:
-    kernel = factor * _CENTRE + (1 - factor) * _SMOOTH
-    around = np.pad(pixels, [(1, 1), (1, 1), (0, 0)], mode="edge").astype(np.float32)
-    by_rows = around[:-2] + around[1:-1] + around[2:]
-    of_nine = by_rows[:, :-2] + by_rows[:, 1:-1] + by_rows[:, 2:]
-    outer = kernel[0, 0]  # all eight neighbours have this weight
-    return _to_bytes(outer * of_nine + (kernel[1, 1] - outer) * pixels)
+    return kernels().sharpened(pixels, factor * _CENTRE + (1 - factor) * _SMOOTH)
 
 
 def _posterize(dali: DaliTools, kept_bits: Node, image: Node) -> Node:
@@ -136,7 +111,7 @@ def _solarize(dali: DaliTools, threshold: Node, image: Node) -> Node:
 
 
 def _solarize_in_numpy(threshold: np.float32, pixels: Pixels) -> Pixels:
-    return _through(np.where(threshold <= _LEVELS, WHITE - _LEVELS, _LEVELS), pixels)
+    return pixels ^ -(pixels >= math.ceil(threshold)).view(np.uint8)
 
 
 def _autocontrast(dali: DaliTools, unused: Node, image: Node) -> Node:
@@ -150,14 +125,8 @@ def _autocontrast(dali: DaliTools, unused: Node, image: Node) -> Node:
 
 
 def _autocontrast_in_numpy(unused: np.float32, pixels: Pixels) -> Pixels:
-    def stretching(channel: Pixels) -> np.ndarray:
-        low = int(channel.min())
-        span = int(channel.max()) - low
-        if span == 0:
-            return _LEVELS
-        return (_LEVELS - low) * (WHITE / span)
-
-    return _for_each_channel(stretching, pixels)
+    is_there = kernels().histograms(pixels) > 0
+    return _stretched(np.broadcast_to(_LEVELS, is_there.shape), is_there, pixels)
 
 
 def _equalize(dali: DaliTools, unused: Node, image: Node) -> Node:
@@ -165,14 +134,17 @@ def _equalize(dali: DaliTools, unused: Node, image: Node) -> Node:
 
 
 def _equalize_in_numpy(unused: np.float32, pixels: Pixels) -> Pixels:
-    def evening_out(channel: Pixels) -> np.ndarray:
-        up_to = np.bincount(channel.ravel(), minlength=len(_LEVELS)).cumsum()
-        darkest = up_to[channel.min()]
-        if darkest == channel.size:
-            return _LEVELS
-        return (up_to - darkest) * (WHITE / (channel.size - darkest))
+    counts = kernels().histograms(pixels)
+    return _stretched(counts.cumsum(axis=1), counts > 0, pixels)
 
-    return _for_each_channel(evening_out, pixels)
+
+def _stretched(ranks: np.ndarray, is_there: np.ndarray, pixels: Pixels) -> Pixels:
+    """Spread the ranks of each channel's levels from black to white."""
+    low = ranks.min(axis=1, keepdims=True, where=is_there, initial=ranks.max())
+    span = ranks.max(axis=1, keepdims=True, where=is_there, initial=0) - low
+    spread = (ranks - low) * (WHITE / np.maximum(span, 1))
+    table = to_bytes(np.where(span > 0, spread, _LEVELS))
+    return kernels().look_up(pixels, table, np.empty(pixels.shape, np.uint8))
 
 
 class _Change(NamedTuple):

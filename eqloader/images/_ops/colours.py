@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._core.checks import interval, number
 from .._draws import Draws
+from .._kernels import kernels
 from . import colour_changes
 from .base import (
     UNMOVED,
@@ -124,7 +125,7 @@ class Grayscale(AbstractNumpyEdit):
         return one_step(dali.to_grey)
 
     def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
-        return colour_changes.luma(pixels)
+        return kernels().luma(pixels)
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         return UNMOVED
@@ -148,7 +149,7 @@ class GreyInRgb(AbstractNumpyEdit):
         return one_step(to_grey)
 
     def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
-        return np.repeat(colour_changes.luma(pixels), 3, axis=2)
+        return colour_changes.in_numpy("saturation", np.float32(0), pixels)
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         return UNMOVED

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._core.checks import interval
 from .._draws import Draws
+from .._kernels import kernels
 from .base import (
     UNMOVED,
     AbstractNumpyEdit,
@@ -66,14 +66,7 @@ class GaussianBlur(AbstractNumpyEdit):
         reach = math.ceil(_REACH * sigma)
         distances = np.arange(-reach, reach + 1, dtype=np.float32)
         kernel = np.exp(-0.5 * (distances / sigma) ** 2)
-        kernel /= kernel.sum()
-
-        margins = [(reach, reach), (reach, reach), (0, 0)]
-        values = np.pad(pixels, margins, mode="reflect").astype(np.float32)
-        for axis in (0, 1):
-            windows = sliding_window_view(values, len(kernel), axis)
-            values = np.einsum("...k,k", windows, kernel)
-        return np.rint(values).astype(np.uint8)
+        return kernels().blurred(pixels, kernel / kernel.sum())
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         return UNMOVED

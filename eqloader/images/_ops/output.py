@@ -8,16 +8,16 @@ from jax.typing import DTypeLike
 
 from ..._core.checks import mean_and_std, one_of
 from .._draws import Draws
+from .._kernels import Table
 from .base import (
     UNMOVED,
     WHITE,
-    AbstractNumpyEdit,
+    AbstractEdit,
     DaliTools,
     FedParameters,
     Matrices,
     Node,
     Parameters,
-    Pixels,
     Size,
     Step,
     Traits,
@@ -27,7 +27,7 @@ from .base import (
 _HWC_TO_CHW = (2, 0, 1)
 
 
-class Normalize(AbstractNumpyEdit):
+class Normalize(AbstractEdit):
     """Gives `(pixel / 255 - mean) / std`, like `ToTensor` and then `Normalize`.
 
     Only `RandomErasing`, `Custom` and `ChannelsFirst` may follow it.
@@ -72,7 +72,6 @@ class Normalize(AbstractNumpyEdit):
             per_channel=(self.mean, self.std),
             new_dtype=self.dtype,
             writes_any_layout=True,
-            always_copies=True,
         )
 
     def _draw(self, draws: Draws, size: Size) -> Parameters:
@@ -96,17 +95,17 @@ class Normalize(AbstractNumpyEdit):
 
         return one_step(normalize)
 
-    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
-        line = np.full(pixels.shape[1:], WHITE, np.float32)  # so NumPy's loop is long
-        mean = line * np.array(self.mean, np.float32)
-        std = line * np.array(self.std, np.float32)
-        return ((pixels - mean) / std).astype(self.dtype, copy=False)
+    def _table(self, channels: int) -> Table:
+        """Its form on the host, where looking up is as fast for every dtype."""
+        levels = np.tile(np.arange(WHITE + 1) / WHITE, (channels, 1))
+        mean, std = (np.array(own)[:, None] for own in (self.mean, self.std))
+        return ((levels - mean) / std).astype(self.dtype)
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         return UNMOVED
 
 
-class ChannelsFirst(AbstractNumpyEdit):
+class ChannelsFirst(AbstractEdit):
     """Turns HWC into the CHW that Equinox's convolutions take. It comes last.
 
     Label maps have no channels, and stay as they are.
@@ -121,9 +120,6 @@ class ChannelsFirst(AbstractNumpyEdit):
 
     def _in_dali(self, dali: DaliTools, drawn: FedParameters) -> list[Step]:
         return one_step(lambda image: dali.fn.transpose(image, perm=_HWC_TO_CHW))
-
-    def _in_numpy(self, pixels: Pixels, drawn: Parameters, row: int) -> Pixels:
-        return pixels.transpose(_HWC_TO_CHW)
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         return UNMOVED

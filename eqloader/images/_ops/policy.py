@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
-from PIL import Image, ImageOps
 
 from ..._core.checks import one_of, whole_number
 from .._draws import Draws
+from .._kernels import kernels
 from . import colour_changes
 from .base import (
     WHITE,
@@ -98,7 +98,7 @@ class AbstractPolicy(AbstractNumpyEdit):
             name = BRANCHES[drawn["choice"][row, number]]
             if name == "warp":
                 matrix = drawn["matrix"][row, number]
-                pixels = _warp(pixels, matrix, self.interpolation, self.fill)
+                pixels = kernels().warped(pixels, matrix, self.interpolation, self.fill)
             else:
                 amount = drawn["amount"][row, number]
                 pixels = colour_changes.in_numpy(name, amount, pixels)
@@ -109,24 +109,6 @@ class AbstractPolicy(AbstractNumpyEdit):
             f"`{type(self).__name__}` moves pixels away from their annotations. "
             "Use `ColorJitter` here, and `transforms.RandomAffine` after."
         )
-
-
-def _warp(
-    pixels: Pixels, matrix: Float[np.ndarray, "2 3"], interpolation: str, fill: int
-) -> Pixels:
-    # With a border, the edge is blended with the fill, as in DALI and torchvision.
-    colour = (fill, fill, fill)
-    image = Image.fromarray(pixels)
-    bordered = ImageOps.expand(image, 1, colour)
-    shifted = matrix + np.array([0, 0, 1])
-    warped = bordered.transform(
-        image.size,
-        Image.Transform.AFFINE,
-        shifted.ravel().tolist(),
-        Image.Resampling[interpolation.upper()],
-        fillcolor=colour,
-    )
-    return np.asarray(warped)
 
 
 def checked_bins(count: int) -> int:

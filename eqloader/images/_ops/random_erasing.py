@@ -92,7 +92,7 @@ class RandomErasing(AbstractNumpyEdit):
         value = np.array(self.value)
         if pixels.dtype == np.uint8:
             value = value.astype(int)  # and then it wraps round, as in DALI
-        erased = pixels.copy()
+        erased = pixels.copy() if pixels.dtype == np.uint8 else pixels
         erased[top : top + height, left : left + width] = value
         return erased
 

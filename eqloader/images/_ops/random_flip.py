@@ -8,6 +8,7 @@ import numpy as np
 from ..._core.checks import number, one_of
 from ..._pixels.geometry import Pairs, checked_pairs
 from .._draws import Draws
+from .._kernels import kernels
 from .base import (
     UNMOVED,
     AbstractNumpyEdit,
@@ -55,7 +56,7 @@ class RandomFlip(AbstractNumpyEdit):
 
     @property
     def _traits(self) -> Traits:
-        return Traits(is_random=True, needs_bytes=True, always_copies=True)
+        return Traits(is_random=True, needs_bytes=True)
 
     def _draw(self, draws: Draws, size: Size) -> Parameters:
         flips = draws.uniform(1)[:, 0] < self.p
@@ -70,10 +71,7 @@ class RandomFlip(AbstractNumpyEdit):
             return pixels
         if self.axis == "vertical":
             return pixels[::-1]
-        flipped = np.empty_like(pixels)
-        for channel in range(pixels.shape[2]):  # NumPy is slow on a short last axis
-            flipped[..., channel] = pixels[:, ::-1, channel]
-        return flipped
+        return kernels().mirrored(pixels)
 
     def _move_coordinates(self, drawn: Parameters, size: Size) -> Matrices:
         height, width = size

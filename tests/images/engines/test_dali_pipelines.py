@@ -10,6 +10,7 @@ from nvidia.dali import Pipeline, fn
 import eqloader as eql
 from eqloader import images
 from eqloader.images._engines import dali_pipelines, device_names
+from eqloader.images._engines.render import Renderer
 
 
 def test_no_copy_on_the_way_in_or_out(tmp_path, monkeypatch):
@@ -24,18 +25,20 @@ def test_no_copy_on_the_way_in_or_out(tmp_path, monkeypatch):
     def spy(pipeline, images0, **feed):  # passes everything on to the real pipeline
         outputs = run(pipeline, images0=images0, **feed)
         pipelines.add(pipeline)
-        if images0.ndim() == 1:
-            offsets = [image.data_ptr() - file.ctypes.data for image in images0]
-            mapped.extend(0 <= offset < len(file) for offset in offsets)
-        else:
-            pointers.append(outputs[0].data_ptr())
+        offsets = [image.data_ptr() - file.ctypes.data for image in images0]
+        mapped.extend(0 <= offset < len(file) for offset in offsets)
         return outputs
 
+    def new_batch(renderer, rows, make=Renderer.new_batch):
+        pointers.append((batch := make(renderer, rows)).ctypes.data)
+        return batch
+
     monkeypatch.setattr(Pipeline, "run", spy)
+    monkeypatch.setattr(Renderer, "new_batch", new_batch)
     batches = list(loader.stream(epochs=2))
     assert mapped == [True] * 20
     assert len(set(pointers)) == 10
-    assert len(pipelines) == 2  # so the same pipelines served both epochs
+    assert len(pipelines) == 1  # it only decodes, and served both epochs
     if jax.default_backend() == "cpu":
         assert [batch.data.unsafe_buffer_pointer() for batch in batches] == pointers
 
