@@ -158,7 +158,7 @@ def as_png(image):
 
 
 def write_stores(paths):
-    """A label map is its photograph, blurred and cut into a few levels of brightness."""
+    """A label map is its photograph, blurred and cut into levels of brightness."""
     jpegs.link_and_pack(paths)
     if (paths.scratch / "small").exists():
         return

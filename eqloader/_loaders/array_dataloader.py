@@ -24,6 +24,7 @@ from .._order.keys import HostKey, Key, host_key
 from .._order.samplers import Sampler
 from .._sources.base import Source, check_reader, common_length
 from .._sources.fingerprints import Fingerprint
+from ..transforms._chain import informed
 from .agreement import check_agreement, check_types, fingerprint_to_compare
 from .collecting import Into, Known, collect
 from .gather import (
@@ -121,7 +122,8 @@ class ArrayDataloader(eqx.Module):
         self.data = jax.tree.map(self._replicate, data)
         self._skipped = jax.tree.map(self._replicate, skipped)
         self._indexer = Filtered(jax.tree.map(self._replicate, indexer))
-        self._transform = Filtered(transform)
+        meanings = {} if source is None else source._info.meanings
+        self._transform = Filtered(informed(transform, meanings))
         self._length = len(indexer)
         self._shuffle = None if shuffle is None else bool(shuffle)
         self._known = Known.of(source)

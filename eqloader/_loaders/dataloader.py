@@ -21,11 +21,12 @@ from .._order.choice import CheckDrawn, make_indexer, make_order
 from .._order.idx_dataloader import IdxDataloader, checked_key
 from .._order.keys import HostKey, host_key
 from .._order.samplers import Sampler
-from .._sources.base import FOR_BATCH, Request, check_reader
+from .._sources.base import FOR_BATCH, Request, Source, check_reader
 from .._workers.pool import MAX_PROCESSES
 from ..images._decode import Decode, decoder_for, image_fields
 from ..images._decoder import Decoder
 from ..images._stages import CollectImages, PlanImages, StartDecoding
+from ..transforms._chain import informed
 from .agreement import CheckTypes, check_agreement, fingerprint_to_compare
 from .blocks import CODE_BLOCK_STEPS, MAX_BLOCK_STEPS, Blocks, PaceOfCode, blocks_for
 from .collecting import Into, Known, collect
@@ -145,7 +146,7 @@ class Dataloader:
         self._pool_size = _pool_size(threads, self._prefetch)
         processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
         source = as_source(source)
-        pattern = _pattern(preprocess, collate, decode, threads)
+        pattern = _pattern(source, preprocess, collate, decode, threads)
         check_reader(source, pattern.reader)
         indexer = make_indexer(
             source._partitions(), batch_size, drop_last, shuffle, sampler
@@ -153,7 +154,8 @@ class Dataloader:
 
         rules = Rules(ragged)
         batch_sizes = rules.batch_sizes(indexer.batch_size)
-        self._transform = transform
+        meanings = source._info.meanings if preprocess is None else {}
+        self._transform = informed(transform, meanings)
         self._destinations = {
             size: destination(sharding, size, transformed=transform is not None)
             for size in batch_sizes
@@ -538,13 +540,19 @@ def _check_collate(collate: object, size: object, *others: object) -> None:
 
 
 def _pattern(
-    preprocess: object, collate: object, decode: Decode | None, threads: int | None
+    source: Source,
+    preprocess: object,
+    collate: object,
+    decode: Decode | None,
+    threads: int | None,
 ) -> Request:
     """How the loader asks for samples."""
     pattern = FOR_BATCH._replace(thread_safe=threads is not None and threads > 1)
     if preprocess is not None or collate is not None:
         return pattern._replace(reader="preprocess")
-    return pattern._replace(images=() if decode is None else image_fields(decode))
+    return pattern._replace(
+        images=() if decode is None else image_fields(decode, source)
+    )
 
 
 def _pool_size(threads: int | None, prefetch: int) -> int:

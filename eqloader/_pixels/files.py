@@ -294,3 +294,8 @@ def to_bitmap(pixels: np.ndarray) -> bytes:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "BMP")
     return file.getvalue()
+
+
+def is_label_map(image: Image.Image) -> bool:
+    """Whether it keeps exact grey levels or indices."""
+    return image.format != "JPEG" and len(image.getbands()) == 1

@@ -12,12 +12,17 @@ import numpy as np
 
 from .._core.batch import AnyArray, Padded
 from .._core.checks import whole_number
-from .._core.fields import Fields, Role, describe
+from .._core.fields import Fields, describe
+from .roles import Role, values_of
 
 _BOX_LENGTHS = (4,)  # x0, y0, x1, y1
 _KEYPOINT_LENGTHS = (2, 3)  # x, y, and perhaps a visibility
 _ROUNDING = 1e-3  # pixels, by which a point on the edge may seem to leave
 _LEFT = re.compile("left|(?<![a-z])l(?![a-z])")
+
+NOT_CORNERS = (
+    "is not (x0, y0, x1, y1). If it has a width and a height, add its corner to those"
+)
 
 T = TypeVar("T")
 Pairs = tuple[tuple[int, ...], ...]  # of joints that change sides in a mirror
@@ -57,6 +62,16 @@ def move(
     item_axes = tuple(range(first_item_axis, moved.ndim))
     was_padding = xp.expand_dims(field.padding, item_axes)
     return Padded(xp.where(was_padding, values, moved), field.padding | gone)
+
+
+def are_inverted(xp: ModuleType, boxes: AnyArray | Padded) -> AnyArray:
+    """Whether each real box ends before it starts."""
+    values = _as_floats(xp, "boxes", values_of(boxes))
+    is_inverted = xp.asarray((values[..., 2:] < values[..., :2]).any(axis=-1))
+    if not isinstance(boxes, Padded):
+        return is_inverted
+    inner = range(boxes.padding.ndim, is_inverted.ndim)
+    return is_inverted & ~xp.expand_dims(boxes.padding, tuple(inner))
 
 
 def _as_floats(xp: ModuleType, role: str, values: AnyArray) -> AnyArray:
@@ -136,8 +151,10 @@ def checked_pairs(pairs: Iterable[Sequence[int]] | None) -> Pairs | None:
     return tuple(found)
 
 
-def pairs_among(joints: Sequence[str]) -> Pairs | None:
-    """Those whose names differ as `left_eye` and `right_eye` do, if any do."""
+def pairs_for(given: Pairs | None, joints: Sequence[str] | None) -> Pairs | None:
+    """The user's, or those whose names differ as `left_eye` and `right_eye` do."""
+    if given is not None or joints is None:
+        return given
     places = {name.lower(): at for at, name in enumerate(joints)}
     others = {at: _LEFT.sub(_right, name) for name, at in places.items()}
     pairs = [(at, places.get(name, at)) for at, name in others.items()]
@@ -155,7 +172,7 @@ def with_sides_swapped(
 
     Unless `pairs` says so, a single point and points whose number varies have no sides.
     """
-    values = field.values if isinstance(field, Padded) else field
+    values = values_of(field)
     outer = field.padding.ndim if isinstance(field, Padded) else mirrored.ndim
     may_have_sides = values.ndim >= outer + 2 and values.shape[-2] > 1
     if not (may_have_sides or (pairs and values.ndim > mirrored.ndim + 1)):
@@ -197,12 +214,13 @@ def required_fill(label_fill: T | None) -> T:
 
 
 def owners(fields: Fields, roles: Sequence[Role | None]) -> dict[int, int]:
-    """For the place of each `"per_box"` field, the place of its boxes."""
+    """For the place of each field that loses entries with boxes, that of the boxes."""
     boxes = [at for at, role in enumerate(roles) if role == "boxes"]
     found = {}
     for at, role in enumerate(roles):
-        if role == "per_box":
-            found[at] = _owner(fields.names, at, boxes)
+        is_padded = isinstance(fields.values[at], Padded)
+        if role == "per_box" or (role == "instances" and is_padded and boxes):
+            found[at] = owner(fields.names, at, boxes)
             _check_padded_alike(fields, at, found[at])
     return found
 
@@ -212,7 +230,7 @@ def following(field: Padded, boxes: Padded) -> Padded:
     return Padded(field.values, field.padding | boxes.padding)
 
 
-def _owner(names: list[str], at: int, boxes: list[int]) -> int:
+def owner(names: list[str], at: int, boxes: list[int]) -> int:
     """The only boxes, or else those beside the field, or those of the same view."""
     parent, _, last = names[at].rpartition(".")
     beside = [other for other in boxes if names[other].rpartition(".")[0] == parent]
@@ -221,9 +239,9 @@ def _owner(names: list[str], at: int, boxes: list[int]) -> int:
         if len(candidates) == 1:
             return candidates[0]
     raise ValueError(
-        f"The role 'per_box' of {describe(names[at])} needs one field of boxes, but "
+        f"The role of {describe(names[at])} needs one field of boxes, but "
         f"there are {[names[other] for other in boxes]}. Give the boxes their role. If "
-        "there are several, nest each in a dict with its own 'per_box' fields."
+        "there are several, nest each in a dict with the fields that follow it."
     )
 
 

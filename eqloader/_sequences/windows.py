@@ -14,7 +14,7 @@ from .._sources import columns
 from .._sources.base import Indices, Request, Source
 from .._sources.cuts import Cuts
 from .._sources.gather import slide
-from .._sources.meanings import regiven
+from .._sources.meanings import changed, regiven
 from .._sources.view import PADDING, Route, View, batch_indices
 from .._sources.views.mapped import Mapped
 from .segments import RowMaker, Segments, counted_within
@@ -174,10 +174,14 @@ class RowWindows(Windows):
         self.too_short = self._first_rows[self._grid.too_short]
         fix = "A group is a run of equal values, so sort the table by its groups."
         report_too_short(self.too_short, len(sizes), "groups", length, fix)
+        meanings = regiven(info.meanings, dict.fromkeys(["lists"]))
+        for name, kind in Fields.of(info.types).items():
+            if kind == UNKNOWN_TYPE or len(kind.shape) > 1:  # it may hold pictures
+                meanings = changed(meanings, name, has_steps=True)
         super().__init__(
             [table],
             types=jax.tree.map(self._lengthened, info.types),
-            meanings=regiven(info.meanings, dict.fromkeys(["lists"])),
+            meanings=meanings,
             facts=[self._first_rows, length, *self._grid.facts()],
         )
 

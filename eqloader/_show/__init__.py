@@ -11,10 +11,11 @@ from PIL import Image
 from .._api.as_source import as_source
 from .._core.batch import Batch
 from .._core.checks import one_of, whole_number
-from .._core.fields import IMAGE_NAMES, Fields, Roles, freeze_roles, roles_of
+from .._core.fields import Fields
 from .._core.messages import option
 from .._pixels import files
 from .._pixels.headers import MAX_PIXELS, read_header
+from .._pixels.roles import IMAGE_NAMES, Roles, freeze_roles
 from .._sources import columns
 from .._sources.adapters.foreign import Data
 from .._sources.base import Indices
@@ -90,8 +91,8 @@ def show(
 
     sample_fields = [Fields.of(sample) for sample in samples]
     first = sample_fields[0]
-    if field is None and roles is not None:
-        named = zip(first.names, roles_of(first.names, roles), strict=True)
+    if field is None and roles.stated:
+        named = zip(first.names, roles.of_names(first.names), strict=True)
         field = next((name for name, role in named if role == "image"), None)
     name = _image_name(first.names, field)
     overlays = Overlays(first, roles, name)

@@ -11,11 +11,12 @@ from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageFont
 
 from .._core.batch import Padded
-from .._core.fields import USUAL_ROLES, Fields, FrozenRoles, Role, describe, roles_of
+from .._core.fields import Fields, describe
 from .._core.messages import printable, warn
 from .._pixels import files
 from .._pixels.files import UPRIGHT
 from .._pixels.headers import MAX_PIXELS, Header
+from .._pixels.roles import USUAL_ROLES, FrozenRoles, Role
 from ..images._maps import StoredMap, frame_told_by, read_map
 
 _DRAWN_ROLES = ("labels", "boxes", "keypoints")
@@ -66,11 +67,11 @@ class Overlays:
     """
 
     def __init__(self, first: Fields, given: FrozenRoles, image: str) -> None:
-        self._are_guesses = given is None
-        if given is None:
+        self._are_guesses = not given.stated
+        if self._are_guesses:
             self._roles = {n: role for n, role in USUAL_ROLES.items() if n in first}
             return
-        roles = zip(first.names, roles_of(first.names, given), strict=True)
+        roles = zip(first.names, given.of_names(first.names), strict=True)
         self._roles = {
             name: role
             for name, role in roles

@@ -27,6 +27,8 @@ class Meaning:
         role: What the field is to an augmentation.
         class_ids: The number that the original files give each class.
         joints: The name of each keypoint.
+        label_fill: The class of a label map that is to be ignored.
+        has_steps: Whether its first axis counts the steps of a window.
         given: How users' code gets the field, if not as a batch does.
     """
 
@@ -38,6 +40,8 @@ class Meaning:
     role: str | None = None
     class_ids: tuple[Any, ...] | None = None
     joints: tuple[str, ...] | None = None
+    label_fill: int | None = None
+    has_steps: bool | None = None
     given: Given | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -280,6 +284,8 @@ def of_metadata(
     joints = tuple(part("joints", list))
     if joints and all(isinstance(name, str) for name in joints):
         found["keypoints"] = Meaning(joints=joints)
+    if type(metadata.get("label_fill")) is int:
+        found["segments"] = Meaning(label_fill=metadata["label_fill"])
     own_classes = None if classes is None else tuple(classes)
     class_ids = tuple(part("category_ids", list)) or None
     return changed(found, "", classes=own_classes, class_ids=class_ids)
@@ -294,6 +300,7 @@ def as_metadata(meanings: Meanings) -> dict[str, Any]:
         "categories": {n: list(m.categories) for n, m in flat if m.categories},
         "time_units": {name: own.unit for name, own in flat if own.unit},
         "category_ids": list(meanings.get("", NOTHING).class_ids or ()),
+        "label_fill": meanings.get("segments", NOTHING).label_fill,
         "joints": list(meanings.get("keypoints", NOTHING).joints or ()),
     }
     return {key: value for key, value in metadata.items() if value}

@@ -143,7 +143,7 @@ def header_of(file: File) -> Header | None:
 def may_be_a_map(file: File) -> bool:
     """Whether an image keeps exact grey levels or indices, as a label map does."""
     image = _from_start(file, pixels.open_image)
-    return image is not None and image.format != "JPEG" and len(image.getbands()) == 1
+    return image is not None and pixels.is_label_map(image)
 
 
 class Stated(NamedTuple):

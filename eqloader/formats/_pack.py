@@ -23,6 +23,7 @@ from .._sources.base import Source
 from .._store.feed import Json, with_json_marked
 from .._store.reader import Store, temporary_store
 from .._store.writing import write
+from ..images._maps import read_map
 from ._containers.file import DamagedFileError
 from ._read import Reading, start_reading
 from ._stream import Record, Sample, SampleStream, Stream, contents
@@ -68,6 +69,10 @@ def checked_records(
             except Exception as error:  # each of Pillow's plugins has errors of its own
                 own = getattr(sample[field], "name", name)
                 return Broken(name=own or f"sample {number}", reason=str(error))
+        if "segments" in images:
+            _check_has_classes(
+                images["segments"], getattr(sample["segments"], "name", name)
+            )
         return name, sample | images
 
     records = enumerate(stream.records())
@@ -81,6 +86,17 @@ def checked_records(
                     broken.append(result)
     finally:
         pool.close()
+
+
+def _check_has_classes(data: bytes, name: str | None) -> None:
+    try:
+        if not files.is_label_map(files.open_image(data)):
+            read_map("labels", data, MAX_PIXELS, exif=False)
+    except ValueError as error:
+        raise ValueError(
+            f"{printable(str(name))} is no label map: {error}. To store it so, call "
+            "`eql.write_store(store, eql.as_source(folder), preprocess=to_classes)`."
+        ) from None
 
 
 def _check_has_no_coordinates(sample: Sample, stream: Stream, changing: str) -> None:

@@ -1,4 +1,4 @@
-"""Decoding and augmenting images with DALI, on the GPU where there is one.
+"""Decoding and augmenting images, on the GPU where there is one.
 
 ## Field roles
 
@@ -7,8 +7,8 @@ A field is named by its key or its position, with dots between nested ones. A ro
 is given to a dict or a tuple applies to all that it holds. Fields with no role pass
 through. Without `fields`, the image is the bare sample, the field `"image"` or a
 tuple's first item, and the fields that `pack` writes have their roles: `segments`,
-`boxes`, `keypoints`, `box_labels`, `crowd` and `difficult`. Another array of the
-image's height and width is then an error.
+`boxes`, `masks`, `keypoints`, `box_labels`, `crowd` and `difficult`. Another array of
+the image's height and width is then an error.
 
 One draw moves all the fields of a sample. With `Views`, each field that has a role
 becomes a tuple, with an item for each view.
@@ -17,6 +17,8 @@ becomes a tuple, with an item for each view.
   order. It is turned upright by its EXIF orientation, made RGB of 8 bits, and goes
   through every operation. At least one field has this role. Images that share
   annotations must have the same size.
+- `"frames"`: a stack or a list of such images, which get one draw. The image of a
+  window has this role by default. Maps and boxes may then have a step for each frame.
 - `"labels"`: a class for each pixel of the image, as an HW array or as a palette,
   greyscale or 16-bit PNG. It is resampled by nearest neighbour, and is the crop's
   `label_fill` where the image is padded. A file gives int32, and an array keeps its
@@ -28,6 +30,8 @@ becomes a tuple, with an item for each view.
   the output, so one that is cropped out has an area of 0.
 - `"per_box"`: an entry for each box, such as its class. Pad it as the boxes are, and it
   loses the entries that they lose.
+- `"instances"`: a mask for each box, as COCO's outlines or run lengths, or as an array
+  of `(boxes, height, width)`. They come out as bool, padded as their boxes are.
 - `"keypoints"`: `(x, y)` or `(x, y, visibility)` along the last axis. They are moved
   and not clipped, and are no longer visible outside. A flip swaps left and right
   joints, by their names or by its `pairs`.

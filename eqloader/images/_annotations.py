@@ -1,204 +1,34 @@
 """Moving all of a chunk's maps, boxes and keypoints with its images."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from .._core.batch import Padded
+from .._core.buffers import empty
 from .._core.checks import fill_value
-from .._core.fields import MAP_ROLES, Fields, Role, describe, left_behind
+from .._core.fields import Fields, describe
 from .._core.pool import Pool
 from .._pixels import geometry
-from .._pixels.files import UPRIGHT
-from .._pixels.geometry import following, owners
-from .._sources import columns
+from .._pixels.geometry import following, owner, owners
+from .._pixels.roles import (
+    IMAGE_ROLES,
+    MAP_ROLES,
+    Role,
+    has_size,
+    left_behind,
+    values_of,
+)
+from ._annotator import Annotator, Points, UnknownFrameError
 from ._column import ImageColumn
 from ._decoder import Decoder
 from ._faults import Faults
-from ._maps import (
-    LabelMap,
-    Matrix,
-    StoredMap,
-    frame_told_by,
-    nearest,
-    read_map,
-)
-from ._ops.base import Size
-from ._ops.random_flip import RandomFlip
-from ._recipe import Recipe
-
-Points = np.ndarray | Padded  # a column of boxes or of keypoints
-
-
-# Moving label maps, boxes and keypoints with their image. NumPy, on the host.
-#
-# DALI would expand a palette to colours and cannot resize int32, and these are small.
-
-
-class _Turn(NamedTuple):
-    """What makes an image upright, in the order of the attributes."""
-
-    swap_axes: bool = False
-    mirror_x: bool = False
-    mirror_y: bool = False
-
-
-_TURNS = {  # by EXIF orientation
-    1: _Turn(),
-    2: _Turn(mirror_x=True),
-    3: _Turn(mirror_x=True, mirror_y=True),
-    4: _Turn(mirror_y=True),
-    5: _Turn(swap_axes=True),
-    6: _Turn(swap_axes=True, mirror_x=True),
-    7: _Turn(swap_axes=True, mirror_x=True, mirror_y=True),
-    8: _Turn(swap_axes=True, mirror_y=True),
-}
-
-
-class UnknownFrameError(ValueError):
-    """It is not known which way up the rotated photograph in `row` was annotated."""
-
-    def __init__(self, row: int) -> None:
-        self.row = row
-
-
-class Annotator:
-    """Applies the plan of one column of images to the fields that describe them.
-
-    Args:
-        column: The images.
-        recipe: The operations that made their plan.
-        frame: Whether annotations match the photographs as `"stored"` or `"upright"`.
-            With `None`, a sample's label map may tell, so move those first.
-    """
-
-    def __init__(self, column: ImageColumn, recipe: Recipe, frame: str | None) -> None:
-        count = len(column.headers)
-        self._headers = [column.headers[row] for row in range(count)]
-        self._frames: list[str | None] = [frame] * count
-        sizes = [view.crop.size for view in recipe.views]
-        self._views = list(zip(recipe.matrices(column.plan), sizes, strict=True))
-        self._fills = [view.crop._traits.label_fill for view in recipe.views]
-        self._edits = [
-            (view.edits, plan.parameters)
-            for view, plan in zip(recipe.views, column.plan.views, strict=True)
-        ]
-
-    def with_sides_swapped(
-        self, views: list[Points], joints: Sequence[str]
-    ) -> list[Points]:
-        """Moved keypoints, whose left and right joints change places in a mirror."""
-        swapped = []
-        for points, (_, size), own in zip(views, self._views, self._edits, strict=True):
-            for edit, drawn in zip(*own, strict=True):
-                for flip in _flips_within(edit)[:1]:
-                    pairs = (
-                        geometry.pairs_among(joints)
-                        if flip.pairs is None
-                        else flip.pairs
-                    )
-                    matrices = type(edit)._move_coordinates(edit, drawn, size)
-                    mirrored = np.linalg.det(matrices) < 0
-                    points = geometry.with_sides_swapped(np, points, pairs, mirrored)
-            swapped.append(points)
-        return swapped
-
-    def moved_map(self, row: int, stored: StoredMap, role: str) -> list[LabelMap]:
-        """One sample's map of labels or of values, in each view.
-
-        Raises:
-            ValueError: If it is not of its image's size.
-            UnknownFrameError: If nothing tells which way up it is.
-        """
-        values, orientation = stored
-        if self._frames[row] is None:
-            self._frames[row] = frame_told_by(stored, self._headers[row])
-        if orientation == UPRIGHT:  # it has none of its own
-            orientation = self._orientation(row)
-        values = _turn_map(values, _TURNS[orientation])
-
-        image_size = self._headers[row].size
-        if values.shape[:2] != image_size:
-            raise ValueError(
-                f"its shape is {values.shape}, and its image's {image_size}"
-            )
-        moved = []
-        for (matrices, size), label_fill in zip(self._views, self._fills, strict=True):
-            fill = label_fill if role == "labels" else 0
-            fill = None if fill is None else np.array(fill).astype(values.dtype)
-            moved.append(nearest(values, matrices[row], size, fill))
-        return moved
-
-    def points(self, role: str, column: Points, broken: set[int]) -> list[Points]:
-        """A column of boxes or of keypoints, in each view.
-
-        Args:
-            role: `"boxes"` or `"keypoints"`.
-            column: Their coordinates.
-            broken: The rows whose images were skipped.
-
-        Raises:
-            ValueError: If the last axis does not suit the role.
-            UnknownFrameError: If nothing tells which way up a sample's points are.
-        """
-        values = column.values if isinstance(column, Padded) else column
-        turns = np.tile(np.eye(3), (len(values), 1, 1))
-        for row, header in enumerate(self._headers):
-            if header.orientation == UPRIGHT or row in broken:
-                continue
-            if isinstance(column, Padded) and column.padding[row].all():
-                continue
-            turns[row] = _turn_matrix(_TURNS[self._orientation(row)], header.size)
-
-        # A sample's matrix is broadcast over the axes between the batch and the last.
-        broadcast = [1] * (values.ndim - 2)
-        moved = []
-        for matrices, size in self._views:
-            combined = (matrices[:, :2] @ turns).reshape(-1, *broadcast, 2, 3)
-            moved.append(geometry.move(np, role, column, combined, size))
-        return moved
-
-    def _orientation(self, row: int) -> int:
-        """The orientation of a sample's annotations."""
-        orientation = self._headers[row].orientation
-        if orientation == UPRIGHT or self._frames[row] == "upright":
-            return UPRIGHT
-        if self._frames[row] is None:
-            raise UnknownFrameError(row)
-        return orientation
-
-
-def _flips_within(edit: object) -> list[RandomFlip]:
-    found = jax.tree.leaves(edit, is_leaf=lambda x: isinstance(x, RandomFlip))
-    return [own for own in found if isinstance(own, RandomFlip) and own.p > 0]
-
-
-def _turn_map(values: LabelMap, turn: _Turn) -> LabelMap:
-    if turn.swap_axes:
-        values = values.swapaxes(0, 1)
-    if turn.mirror_x:
-        values = values[:, ::-1]
-    if turn.mirror_y:
-        values = values[::-1]
-    return values
-
-
-def _turn_matrix(turn: _Turn, upright_size: Size) -> Matrix:
-    height, width = upright_size
-    matrix = np.eye(3)
-    if turn.swap_axes:
-        matrix = matrix[[1, 0, 2]]
-    if turn.mirror_x:
-        matrix[0] *= -1
-        matrix[0, 2] = width
-    if turn.mirror_y:
-        matrix[1] *= -1
-        matrix[1, 2] = height
-    return matrix
+from ._field import ImageField, steps_of
+from ._instances import draw_mask
+from ._maps import LabelMap, nearest, read_map
 
 
 def move_annotations(
@@ -208,33 +38,45 @@ def move_annotations(
     faults: Faults,
     pool: Pool,
 ) -> Fields:
-    """`fields`, whose images are `ImageColumn`s, with the other roles moved."""
-    if decoder.options.fields is None:
-        _check_none_left(fields, roles, faults)
-    if set(roles) <= {"image", None}:
+    """`fields`, whose images are `ImageField`s, with the other roles moved."""
+    images = {n: own for n, own in fields.items() if isinstance(own, ImageField)}
+    first_name, first = next(iter(images.items()))
+    if not decoder.roles.stated:
+        _check_none_left(fields, roles, first.columns[0], faults)
+    if set(roles) <= {*IMAGE_ROLES, None}:
         return fields
-    _check_sizes(fields, roles, faults)
+    _check_sizes(
+        first_name, [c for own in images.values() for c in own.columns], faults
+    )
     recipe = decoder.options.recipe
-    image = fields.values[roles.index("image")]
-    annotator = Annotator(image, recipe, decoder.options.annotations)
+    annotator = Annotator(first.columns[0], recipe, decoder.options.annotations)
+    mover = _Mover(annotator, decoder, faults, pool)
 
     by_view: dict[int, list[PyTree]] = {}
+    boxes = [at for at, role in enumerate(roles) if role == "boxes"]
     try:
         # Maps go first, since their shapes can tell which way up the boxes are.
         for at, (name, column) in enumerate(fields.items()):
             if (role := roles[at]) in MAP_ROLES:
-                maps = _MapColumn(name, role, column, decoder, faults)
-                by_view[at] = maps.moved(annotator, pool)
-        for at, role in enumerate(roles):
-            if role in ("boxes", "keypoints"):
-                column = fields.values[at]
+                is_stack = _is_stack(
+                    column, first, decoder.roles.meaning(name).has_steps
+                )
+                move = mover.stacks_of_maps if is_stack else mover.maps
+                by_view[at] = move(name, role, column)
+        for at, (name, column) in enumerate(fields.items()):
+            if (role := roles[at]) in ("boxes", "keypoints"):
                 by_view[at] = annotator.points(role, column, set(faults.skipped))
-                name = fields.names[at]
-                if role == "boxes":
-                    _check_corners(name, column, faults)
-                else:
-                    joints = decoder.joints.get(name, ())
-                    by_view[at] = annotator.with_sides_swapped(by_view[at], joints)
+            if role == "boxes":
+                _check_corners(name, column, faults)
+            elif role == "keypoints":
+                joints = decoder.roles.meaning(name).joints
+                by_view[at] = annotator.with_sides_swapped(by_view[at], joints)
+        for at, (name, column) in enumerate(fields.items()):
+            if roles[at] == "instances":
+                own = owner(fields.names, at, boxes)
+                by_view[at] = mover.masks(
+                    name, column, fields.values[own], by_view[own]
+                )
     except UnknownFrameError as error:
         raise ValueError(
             f"EXIF turns the photograph of {faults.sample(error.row)}, and nothing "
@@ -243,40 +85,47 @@ def move_annotations(
             "are stored, or 'upright' if they match what a viewer shows."
         ) from None
 
-    for at, boxes_at in owners(fields, roles).items():
+    for at, boxes_at in owners(
+        fields, [r if r != "instances" else None for r in roles]
+    ).items():
         _check_counts(fields, at, boxes_at, faults)
         column = fields.values[at]
-        by_view[at] = [following(column, boxes) for boxes in by_view[boxes_at]]
+        by_view[at] = [following(column, own) for own in by_view[boxes_at]]
     values = list(fields.values)
     for at, views in by_view.items():
         values[at] = recipe.pack(views)
     return fields.with_values(values)
 
 
+def _is_stack(
+    maps: np.ndarray | Padded, image: ImageField, has_steps: bool | None
+) -> bool:
+    """Whether each row has a map for each frame."""
+    values = values_of(maps)
+    if values.dtype == object:
+        is_list = isinstance(values[0], list)
+        return image.is_stack and (values.ndim > 1 or is_list or bool(has_steps))
+    sizes = image.columns[0].headers.sizes.tolist()
+    return image.is_stack and list(values.shape[2:4]) in sizes
+
+
 def _check_corners(name: str, boxes: Points, faults: Faults) -> None:
-    values = np.asarray(boxes.values if isinstance(boxes, Padded) else boxes)
-    is_inverted = np.asarray((values[..., 2:] < values[..., :2]).any(axis=-1))
-    if isinstance(boxes, Padded):
-        inner = range(boxes.padding.ndim, is_inverted.ndim)
-        is_inverted &= ~np.expand_dims(boxes.padding, tuple(inner))
+    is_inverted = geometry.are_inverted(np, boxes)
     for row in np.unique(np.nonzero(is_inverted)[0]).tolist():
-        box = values[row][is_inverted[row]][0].tolist()
-        fault = ValueError(
-            f"the box {box} is not (x0, y0, x1, y1). If it has a width and a height, "
-            "add its corner to those"
-        )
-        faults.report(name, row, fault)
+        box = values_of(boxes)[row][is_inverted[row]][0].tolist()
+        faults.report(name, row, ValueError(f"the box {box} {geometry.NOT_CORNERS}"))
 
 
-def _check_none_left(fields: Fields, roles: list[Role | None], faults: Faults) -> None:
-    sizes = fields.values[roles.index("image")].headers.sizes
+def _check_none_left(
+    fields: Fields, roles: list[Role | None], image: ImageColumn, faults: Faults
+) -> None:
+    sizes = image.headers.sizes
     row = next((row for row in range(len(sizes)) if row not in faults.skipped), None)
     if row is None:
         return
     size = tuple(sizes[row].tolist())
     for (name, column), role in zip(fields.items(), roles, strict=True):
-        is_array = role is None and isinstance(column, np.ndarray)
-        if is_array and getattr(column[row], "shape", ())[:2] == size:
+        if role is None and has_size(values_of(column)[row], size):
             raise left_behind(name)
 
 
@@ -288,77 +137,148 @@ def _check_counts(fields: Fields, at: int, boxes_at: int, faults: Faults) -> Non
         faults.report(fields.names[at], row, fault)
 
 
-def _check_sizes(fields: Fields, roles: list[Role | None], faults: Faults) -> None:
+def _check_sizes(name: str, images: list[ImageColumn], faults: Faults) -> None:
     """Annotations describe every image field, so those must share each row's size."""
-    places = [at for at, role in enumerate(roles) if role == "image"]
-    sizes = np.stack([fields.values[at].headers.sizes for at in places])
+    sizes = np.stack([column.headers.sizes for column in images])
     differs = (sizes != sizes[0]).any(axis=(0, 2))
     for row in np.flatnonzero(differs).tolist():
         if row in faults.skipped:
             continue
         found = sorted(set(map(tuple, sizes[:, row].tolist())))
         fault = ValueError(f"annotated images need one size, but these have {found}")
-        faults.report(fields.names[places[0]], row, fault)
+        faults.report(name, row, fault)
 
 
-class _MapColumn:
-    """One field of label maps, or of maps of values."""
+class _Mover:
+    """Moves columns of maps and of masks on the pool. A skipped row gets zeros."""
 
     def __init__(
-        self, name: str, role: str, column: np.ndarray, decoder: Decoder, faults: Faults
+        self, annotator: Annotator, decoder: Decoder, faults: Faults, pool: Pool
     ) -> None:
-        self._name = name
-        self._role = role
-        self._column = column
-        self._options = decoder.options
-        self._blanks = decoder.blank_maps
+        self._annotator = annotator
+        self._decoder = decoder
+        self._crops = [view.crop for view in decoder.options.recipe.views]
         self._faults = faults
+        self._pool = pool
 
-    def moved(self, annotator: Annotator, pool: Pool) -> list[np.ndarray]:
-        """The column in each view. A row that is skipped has zeros."""
-        rows = range(len(self._column))
-        by_row = pool.map(partial(self._moved_row, annotator), rows)
-        maps = [own or self._zeros(row) for row, own in enumerate(by_row)]
-        if len(shapes := {own[0].shape[2:] for own in maps}) > 1:
-            raise ValueError(
-                f"The maps of {describe(self._name)} differ in their channels, with "
-                f"{sorted(shapes)}. Pad that axis to one length in `preprocess`."
-            )
-        views = [columns.stack(view) for view in zip(*maps, strict=True)]
-        if self._role == "labels":
-            for view in self._options.recipe.views:
-                label_fill = view.crop._traits.label_fill or 0
-                dtype = maps[0][0].dtype
-                fill_value("`label_fill`", label_fill, dtype, describe(self._name))
+    def maps(self, name: str, role: Role, column: np.ndarray) -> list[np.ndarray]:
+        """A column of label maps or of maps of values, in each view."""
+        lock = threading.Lock()
+        views: list[np.ndarray] = []  # the first map gives them a dtype and channels
+        fills = [0] * len(self._crops)
+        if role == "labels":
+            given = (crop._traits.label_fill for crop in self._crops)
+            fills = [self._decoder.roles.label_fill(name, own) for own in given]
+
+        def move(row: int) -> bool:
+            options = self._decoder.options
+            stored = read_map(role, column[row], options.max_pixels, options.exif)
+            blank = np.empty((0, 0, *stored.values.shape[2:]), stored.dtype)
+            self._decoder.blank_maps.setdefault(name, blank)
+            if row in self._faults.skipped:
+                return False
+            values = self._annotator.upright_map(row, stored)
+            with lock:
+                views[:] = views or self._new_maps(name, len(column), blank, fills)
+            _check_alike(name, blank, views[0])
+            matrices = self._annotator.matrices(row)
+            for view, matrix, fill in zip(views, matrices, fills, strict=True):
+                nearest(values, matrix, fill, view[row])
+            return True
+
+        are_moved = self._each_row(name, move, len(column))
+        if not views:
+            is_decoded = isinstance(column[0], np.ndarray) and column[0].ndim > 1
+            like = column[0] if is_decoded else np.empty((0, 0), np.int32)
+            like = self._decoder.blank_maps.get(name, like)
+            like = like if role == "values" else np.empty((0, 0), like.dtype)
+            views = self._new_maps(name, len(column), like, fills)
+        for view in views:
+            view[~are_moved] = 0
         return views
 
-    def _moved_row(self, annotator: Annotator, row: int) -> list[LabelMap] | None:
-        is_skipped = row in self._faults.skipped
-        if is_skipped and self._name in self._blanks:
-            return None
-        options = self._options
-        try:
-            value = self._column[row]
-            stored = read_map(self._role, value, options.max_pixels, options.exif)
-            if is_skipped:
-                moved = None
-            else:
-                moved = annotator.moved_map(row, stored, self._role)
-        except (UnknownFrameError, geometry.NoFillError):  # no fault of this sample's
-            raise
-        except Exception as error:  # Pillow's plugins raise all kinds
-            self._faults.report(self._name, row, error)
-            return None
-        if self._name not in self._blanks:
-            self._blanks[self._name] = stored.values[:0, :0].copy()
-        return moved
+    def stacks_of_maps(
+        self, name: str, role: Role, column: np.ndarray | Padded
+    ) -> list[np.ndarray | Padded]:
+        by_step = [
+            self.maps(name, role, own) for own in steps_of(name, column).values()
+        ]
+        views = [np.stack(view, axis=1) for view in zip(*by_step, strict=True)]
+        return [_padded_like(column, view) for view in views]
 
-    def _zeros(self, row: int) -> list[LabelMap]:
-        value = self._column[row]
-        like = self._blanks.get(self._name)
-        if like is None:  # no map of this field has been good yet
-            is_decoded = isinstance(value, np.ndarray) and value.ndim > 1
-            like = value if is_decoded else np.empty((0, 0), np.int32)
-        channels = () if self._role == "labels" else like.shape[2:]
-        sizes = [view.crop.size for view in self._options.recipe.views]
-        return [np.zeros((*size, *channels), like.dtype) for size in sizes]
+    def masks(
+        self, name: str, column: np.ndarray | Padded, boxes: Points, moved: list[Points]
+    ) -> list[np.ndarray | Padded]:
+        """Each box's mask, in the place of its box and with its padding."""
+        shape = values_of(boxes).shape[:2]
+        views = [np.zeros((*shape, *crop.size), bool) for crop in self._crops]
+
+        def move(row: int) -> bool:
+            masks = _real_items(column, row)
+            places = np.arange(shape[1])[_real_places(boxes, row)]
+            if len(masks) != len(places):
+                raise ValueError(f"it has {len(masks)} masks for {len(places)} boxes")
+            if not len(masks) or row in self._faults.skipped:
+                return True
+            turn, size = self._annotator.turn(row)
+            for view, matrix in zip(views, self._annotator.matrices(row), strict=True):
+                for place, mask in zip(places, masks, strict=True):
+                    draw_mask(mask, size, matrix @ turn, view[row, place])
+            return True
+
+        self._each_row(name, move, shape[0])
+        return [_padded_like(*pair) for pair in zip(moved, views, strict=True)]
+
+    def _each_row(
+        self, name: str, move: Callable[[int], bool], rows: int
+    ) -> np.ndarray:
+        def attempt(row: int) -> bool:
+            try:
+                return move(row)
+            except (UnknownFrameError, geometry.NoFillError, _UnfitError):
+                raise  # these are no fault of one sample's
+            except Exception as error:  # Pillow's plugins raise all kinds
+                self._faults.report(name, row, error)
+                return False
+
+        return np.array(self._pool.map(attempt, range(rows)))
+
+    def _new_maps(
+        self, name: str, rows: int, like: LabelMap, fills: Sequence[int | None]
+    ) -> list[np.ndarray]:
+        try:
+            for fill in fills:
+                fill_value("`label_fill`", fill or 0, like.dtype, describe(name))
+        except ValueError as error:
+            raise _UnfitError(*error.args) from None
+        dtype = like.dtype.newbyteorder("=")
+        with self._decoder.buffers.lending():
+            shapes = [(rows, *crop.size, *like.shape[2:]) for crop in self._crops]
+            return [empty(shape, dtype, reuse=True) for shape in shapes]
+
+
+class _UnfitError(ValueError):
+    """A field's maps do not fit into one batch."""
+
+
+def _check_alike(name: str, blank: LabelMap, batch: np.ndarray) -> None:
+    kinds = {(blank.dtype.name, blank.shape[2:]), (batch.dtype.name, batch.shape[3:])}
+    if len(kinds) > 1:
+        raise _UnfitError(
+            f"The maps of {describe(name)} differ in their channels or dtypes, with "
+            f"{sorted(kinds)}. Make them alike in `preprocess`."
+        )
+
+
+def _real_places(column: np.ndarray | Padded, row: int) -> np.ndarray | slice:
+    return ~column.padding[row] if isinstance(column, Padded) else slice(None)
+
+
+def _real_items(column: np.ndarray | Padded, row: int) -> Any:
+    return values_of(column)[row][_real_places(column, row)]
+
+
+def _padded_like(
+    column: np.ndarray | Padded, values: np.ndarray
+) -> np.ndarray | Padded:
+    return Padded(values, column.padding) if isinstance(column, Padded) else values

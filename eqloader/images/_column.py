@@ -234,7 +234,8 @@ def _pixels(value: Any) -> np.ndarray:
         )
     if not is_image_shape(value.shape):
         raise NoImageError(
-            f"pixels must be in HW or HWC order, but have the shape {value.shape}"
+            f"pixels must be in HW or HWC order, but have the shape {value.shape}. "
+            "For a stack of them, use the role 'frames'"
         )
     pixels = np.asarray(value)
     white = white_of_dtype(pixels.dtype)

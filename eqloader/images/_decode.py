@@ -14,12 +14,13 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt8, UInt32
 
 from .._core.checks import flag, one_of, whole_number
 from .._core.chunk import Chunk
-from .._core.fields import IMAGE_NAMES, Fields, Roles, freeze_roles
+from .._core.fields import Fields
 from .._core.pool import ThreadPool, cpu_count
 from .._core.settings import Device
 from .._order import keys
 from .._order.keys import HostKey, sample_seeds
 from .._pixels.headers import MAX_PIXELS
+from .._pixels.roles import IMAGE_ROLES, FrozenRoles, Roles, freeze_roles
 from .._sources.base import Source
 from ._column import is_image_shape
 from ._decoder import DecodeOptions, Decoder
@@ -49,7 +50,7 @@ class ArrayDecoder:
     """Decodes each device's images on that device, and keeps its engines."""
 
     def __init__(self, options: DecodeOptions) -> None:
-        self._options = options._replace(fields=None, size_field=None)
+        self._options = options._replace(fields=FrozenRoles(), size_field=None)
         self._decoders: dict[tuple[int, Device], Decoder] = {}
 
     def __reduce__(self) -> tuple[type, tuple[DecodeOptions]]:
@@ -159,8 +160,8 @@ class Decode:
 
     Args:
         *operations: A crop, or `Views`, and then any others.
-        fields: The role of each field: `"image"`, `"labels"`, `"values"`, `"boxes"`,
-            `"per_box"` or `"keypoints"`, as `eqloader.images` describes them. One draw
+        fields: The role of each field, such as `"image"`, `"labels"` or `"boxes"`, as
+            `eqloader.images` describes them. One draw
             moves them all. By default the image is the bare sample, the field
             `"image"` or a tuple's first item, and the fields that `pack` writes
             have their roles.
@@ -224,9 +225,9 @@ class Decode:
         )
         self._on_arrays = ArrayDecoder(self._options)
         roles = set((fields or {"image": "image"}).values())
-        if "image" not in roles:
+        if roles.isdisjoint(IMAGE_ROLES):
             raise ValueError("`fields` must give some field the role 'image'.")
-        if len(roles) > 1:
+        if not roles.issubset(IMAGE_ROLES):
             self._options.recipe.check_annotations()
 
     def __repr__(self) -> str:
@@ -272,11 +273,9 @@ class Decode:
             return self._on_arrays(jnp.asarray(pixels), words)
 
 
-def image_fields(decode: Decode) -> Sequence[str]:
+def image_fields(decode: Decode, source: Source) -> Sequence[str]:
     """The names of the fields that `decode` may take for images."""
-    if decode._options.fields is None:
-        return IMAGE_NAMES
-    return [name for name, role in decode._options.fields if role == "image"]
+    return decode._options.fields.knowing(source._info.meanings).image_names()
 
 
 def decoder_for(

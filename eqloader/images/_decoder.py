@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.fields import FrozenRoles
+from .._core.buffers import Buffers
 from .._core.settings import Device, default_device
+from .._pixels.roles import FrozenRoles
 from .._sources.meanings import Meanings
 from .._sources.pictures import palette_of
 from ._column import HeaderReader
@@ -47,7 +48,8 @@ class Decoder:
 
     Attributes:
         palettes: The colours of each field that holds indices into a palette.
-        joints: The names of the keypoints in each field.
+        roles: What the user and the dataset say of the fields.
+        buffers: The memory for maps and masks.
         blank_maps: For each field of maps, an empty map of its dtype and channels.
     """
 
@@ -67,9 +69,10 @@ class Decoder:
             for name, own in (meanings or {}).items()
             if own.palette
         }
-        self.joints = {name: own.joints or () for name, own in (meanings or {}).items()}
+        self.roles = options.fields.knowing(meanings or {})
         self.options = options
         self.file_names = file_names
+        self.buffers = Buffers()
         self.blank_maps: dict[str, np.ndarray] = {}
         self._length = length
         self._header_readers: dict[str, HeaderReader] = {}

@@ -75,7 +75,7 @@ class Kernels:
     def warped(
         self, pixels: Pixels, matrix: Float[np.ndarray, "2 3"], method: str, fill: int
     ) -> Pixels:
-        """Give each pixel the colour at `matrix @ (x, y, 1)`, or `fill` from outside."""
+        """Give each pixel the colour at `matrix @ (x, y, 1)`, or else `fill`."""
         # With a border, the edge is blended with the fill, as in DALI and torchvision.
         colour = (fill, fill, fill)
         image = Image.fromarray(pixels)
@@ -115,7 +115,7 @@ class _OpenCv(Kernels):
     def look_up(self, pixels: Pixels, table: Table, out: Pixels) -> Pixels:
         bits = f"i{table.itemsize}"  # it has no bfloat16, and only copies the values
         table, target = table.view(bits), out.view(bits)
-        if len(table) > 1 and out.strides[2] == out.itemsize:
+        if len(table) > 1 and out.strides[1] > out.strides[2]:
             self._cv2.LUT(pixels, np.ascontiguousarray(table.T)[None], target)
         else:
             for channel, plane in enumerate(self._cv2.split(pixels)):

@@ -11,17 +11,17 @@ from .._pixels.files import UPRIGHT, Encoded, garbling, loss_in_reading
 from .._pixels.geometry import required_fill
 from .._pixels.headers import Header, read_header
 from .._sources.columns import to_array
-from ._ops.base import Size
 
 LabelMap = Shaped[np.ndarray, "height width *channels"]
 Matrix = Float[np.ndarray, "3 3"]
 
 
 class StoredMap(NamedTuple):
-    """A map as it is stored, and its own EXIF orientation."""
+    """A map as it is stored, its own EXIF orientation, and its dtype in a batch."""
 
     values: LabelMap
     orientation: int
+    dtype: np.dtype
 
 
 def read_map(
@@ -38,8 +38,9 @@ def read_map(
         _check_exact(data, role)
         image = files.load(data, UPRIGHT)
         if role == "labels":
-            return StoredMap(_classes(image), orientation)
-        return StoredMap(to_array(image), orientation)
+            return StoredMap(_classes(image), orientation, np.dtype(np.int32))
+        array = to_array(image)
+        return StoredMap(array, orientation, array.dtype)
     array = np.asarray(value)
     if role == "labels" and array.ndim != 2:
         raise ValueError(
@@ -48,7 +49,7 @@ def read_map(
         )
     if array.ndim not in (2, 3):
         raise ValueError(f"a map must be HW or HWC, but has shape {array.shape}")
-    return StoredMap(array, UPRIGHT)
+    return StoredMap(array, UPRIGHT, array.dtype)
 
 
 def frame_told_by(stored: StoredMap, photo: Header) -> str | None:
@@ -66,13 +67,14 @@ def _classes(image: Image.Image) -> LabelMap:
     if image.mode == "RGB" and image.format != "JPEG":
         pixels = np.asarray(image)
         if (pixels == pixels[..., :1]).all():  # grey levels that were saved as colours
-            return pixels[..., 0].astype(np.int32)
+            return pixels[..., 0]
     if len(image.getbands()) != 1 or image.mode == "F":
         raise ValueError(
             f"its mode is {image.mode}, and a label map needs class numbers: a "
-            "palette, greyscale or 16-bit PNG. For others, use the role 'values'"
+            "palette, greyscale or 16-bit PNG. Turn its colours into those in "
+            "`preprocess`, or use the role 'values'"
         )
-    return np.asarray(image).astype(np.int32)
+    return np.asarray(image)
 
 
 def _check_exact(data: Encoded, role: str) -> None:
@@ -91,47 +93,42 @@ def _check_exact(data: Encoded, role: str) -> None:
         )
 
 
-def nearest(
-    source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray | None
-) -> LabelMap:
-    """Move a map into an output of `size`. What comes from outside it is `fill`."""
+def nearest(source: LabelMap, matrix: Matrix, fill: int | None, out: LabelMap) -> None:
+    """Move a map into `out`. What comes from outside it is `fill`."""
     scale_x, x_from_y, shift_x = matrix[0].tolist()
     y_from_x, scale_y, shift_y = matrix[1].tolist()
     if x_from_y or y_from_x:
-        return _nearest_by_pixel(source, matrix, size, fill)
+        return _nearest_by_pixel(source, matrix, fill, out)
     # The axes do not mix, so whole lines can be taken, which is much faster.
-    height, width = size
-    source = _nearest_along(source, 0, scale_y, shift_y, height, fill)
-    return _nearest_along(source, 1, scale_x, shift_x, width, fill)
+    rows, above_or_below = _nearest_lines(len(source), scale_y, shift_y, len(out))
+    columns, beside = _nearest_lines(source.shape[1], scale_x, shift_x, out.shape[1])
+    top, bottom = rows.min(), rows.max() + 1
+    if bottom - top < len(rows):  # taking columns is the slow part
+        out[...] = source[top:bottom].take(columns, axis=1).take(rows - top, axis=0)
+    else:
+        out[...] = source.take(rows, axis=0).take(columns, axis=1)
+    if above_or_below.any() or beside.any():
+        out[above_or_below] = out[:, beside] = required_fill(fill)
 
 
-def _nearest_along(
-    source: LabelMap,
-    axis: int,
-    scale: float,
-    shift: float,
-    length: int,
-    fill: np.ndarray | None,
-) -> LabelMap:
+def _nearest_lines(
+    count: int, scale: float, shift: float, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The source of each line of the output, and whether that lies outside."""
     centres = (np.arange(length) + 0.5 - shift) / scale
-    outside = (centres < 0) | (centres >= source.shape[axis])
-    moved = source.take(centres.astype(np.intp), axis=axis, mode="clip")
-    if outside.any():
-        moved.swapaxes(0, axis)[outside] = required_fill(fill)
-    return moved
+    outside = (centres < 0) | (centres >= count)
+    return np.where(outside, 0, centres).astype(np.intp), outside
 
 
 def _nearest_by_pixel(
-    source: LabelMap, matrix: Matrix, size: Size, fill: np.ndarray | None
-) -> LabelMap:
-    centre_y, centre_x = np.indices(size) + 0.5
-    centres = np.stack([centre_x, centre_y, np.ones(size)])
+    source: LabelMap, matrix: Matrix, fill: int | None, out: LabelMap
+) -> None:
+    centre_y, centre_x = np.indices(out.shape[:2]) + 0.5
+    centres = np.stack([centre_x, centre_y, np.ones_like(centre_x)])
     places = np.tensordot(np.linalg.inv(matrix)[:2], centres, axes=1)
     x, y = np.floor(places).astype(np.intp)
     height, width = source.shape[:2]
     inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    moved = np.empty((*size, *source.shape[2:]), source.dtype)
     if not inside.all():
-        moved[~inside] = required_fill(fill)
-    moved[inside] = source[y[inside], x[inside]]
-    return moved
+        out[~inside] = required_fill(fill)
+    out[inside] = source[y[inside], x[inside]]

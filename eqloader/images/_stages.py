@@ -2,24 +2,27 @@
 
 from collections import Counter
 from collections.abc import Collection
-from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, PyTree
 
-from .._core.batch import Pieces
+from .._core.batch import Padded, Pieces
 from .._core.chunk import Chunk, Stage
-from .._core.fields import BY_NAME, Fields, usual_roles
+from .._core.fields import Fields
 from .._core.pool import Pool
 from .._core.settings import Settings
+from .._pixels.roles import BY_NAME, IMAGE_ROLES
 from .._sources.columns import objects
 from ._annotations import move_annotations
 from ._column import ImageColumn
 from ._decoder import Decoder
 from ._engines.base import Decoded, DeviceQueues
 from ._faults import Faults
+from ._field import ImageField, steps_of
 
 
 class Pairing(NamedTuple):
@@ -58,18 +61,11 @@ def _have_one_proportion(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return abs(crossed[:, 0] - crossed[:, 1]) < longest_sides
 
 
-class _Started(NamedTuple):
-    """A column of images that the engine is working on."""
-
-    images: ImageColumn
-    groups: list[Future[Decoded]]
-
-
 class PlanImages(Stage):
     """Reads the headers, draws the parameters, and moves the annotations.
 
-    Each image field becomes an `ImageColumn`. A file can still prove broken when it is
-    decoded, so the chunk's `broken` may grow until `CollectImages` is done.
+    Each field of images becomes an `ImageField`. A file can still prove broken when it
+    is decoded, so the chunk's `broken` may grow until `CollectImages` is done.
     """
 
     name = "read"
@@ -81,19 +77,22 @@ class PlanImages(Stage):
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         options = self._decoder.options
         indices = chunk.slots.to_read
-        roles = usual_roles(chunk.fields, options.fields, row_axes=1)
+        roles = self._decoder.roles.of(chunk.fields, row_axes=1)
         faults = Faults(indices, self._decoder.file_names, options.skip)
         values = []
         images: dict[str, ImageColumn] = {}
         for (name, column), role in zip(chunk.fields.items(), roles, strict=True):
-            if role == "image":
-                if (palette := self._decoder.palettes.get(name)) is not None:
-                    column = objects([palette[indices] for indices in column])
-                column = images[name] = ImageColumn(
-                    column,
-                    indices,
-                    self._decoder.header_reader(name),
-                    partial(faults.report, name),
+            if role in IMAGE_ROLES:
+                named = steps_of(name, column) if role == "frames" else {name: column}
+                for label, own in named.items():
+                    if (palette := self._decoder.palettes.get(name)) is not None:
+                        own = objects([palette[levels] for levels in own])
+                    reader = self._decoder.header_reader(label)
+                    report = partial(faults.report, label)
+                    images[label] = ImageColumn(own, indices, reader, report)
+                padding = column.padding if isinstance(column, Padded) else None
+                column = ImageField(
+                    [images[n] for n in named], role == "frames", padding
                 )
             values.append(column)
         self._plan(images, chunk, faults)
@@ -101,7 +100,7 @@ class PlanImages(Stage):
         try:
             fields = move_annotations(fields, roles, self._decoder, faults, pool)
         except ValueError as error:
-            if options.fields is None and set(roles) - {"image", None}:
+            if not options.fields.stated and set(roles) - {*IMAGE_ROLES, None}:
                 error.add_note(BY_NAME)
             raise
         if options.size_field is not None:
@@ -115,7 +114,12 @@ class PlanImages(Stage):
         recipe = self._decoder.options.recipe
         sizes = [column.headers.sizes for column in images.values()]
         leaders = [None] * len(images)
-        if len(images) > 1 and recipe.crops_at_random:
+        if all((own == sizes[0]).all() for own in sizes[1:]):
+            plan = recipe.plan(sizes[0], chunk.seeds)
+            for column in images.values():
+                column.plan = plan
+            return
+        if recipe.crops_at_random:
             leaders, odd_rows = pair_up(np.stack(sizes), faults.skipped)
             if odd_rows and not self._decoder.options.own_crops:
                 found = [tuple(own[odd_rows[0]].tolist()) for own in sizes]
@@ -156,13 +160,10 @@ class StartDecoding(Stage):
         self._queues = DeviceQueues(None if settings is None else settings.pinned)
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
-        values = []
-        for column in chunk.fields.values:
-            if isinstance(column, ImageColumn):
-                groups = self._engine.start(column, pool, self._queues)
-                column = _Started(column, groups)
-            values.append(column)
-        return chunk._replace(fields=chunk.fields.with_values(values))
+        for field in _image_fields(chunk):
+            for column in field.columns:
+                field.started.append(self._engine.start(column, pool, self._queues))
+        return chunk
 
     def close(self) -> None:
         self._queues.close()
@@ -180,22 +181,36 @@ class CollectImages(Stage):
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         values = []
         for column in chunk.fields.values:
-            if isinstance(column, _Started):
-                by_group = [future.result() for future in column.groups]
-                by_view = zip(*by_group, strict=True)
-                column = self._recipe.pack([Pieces(view) for view in by_view])
-            values.append(column)
-        # With `Views` a field has become a tuple, whose items are fields of their
-        # own.
+            values.append(
+                self._collected(column) if isinstance(column, ImageField) else column
+            )
+        # With `Views` a field has become a tuple, whose items are fields of their own.
         tree = chunk.fields.with_values(values).tree()
         return chunk._replace(fields=Fields.of(tree), decoded=_decoded(chunk))
+
+    def _collected(self, field: ImageField) -> PyTree:
+        by_step = [[future.result() for future in own] for own in field.started]
+        by_group = _stacked(by_step) if field.is_stack else by_step[0]
+        views = [Pieces(view) for view in zip(*by_group, strict=True)]
+        if field.padding is not None:
+            return self._recipe.pack([Padded(view, field.padding) for view in views])
+        return self._recipe.pack(views)
+
+
+def _stacked(by_step: list[list[Decoded]]) -> list[Decoded]:
+    with jax.set_mesh(None):
+        return jax.tree.map(lambda *steps: _stack(steps), *by_step)
+
+
+_stack = jax.jit(partial(jnp.stack, axis=1))
+
+
+def _image_fields(chunk: Chunk) -> list[ImageField]:
+    return [own for own in chunk.fields.values if isinstance(own, ImageField)]
 
 
 def _decoded(chunk: Chunk) -> Counter[str]:
     is_real = chunk.slots.indices >= 0
     is_real[list(chunk.broken)] = False
-    counts = Counter[str]()
-    for column in chunk.fields.values:
-        if isinstance(column, _Started):
-            counts += column.images.decoders(is_real)
-    return counts
+    columns = [own for field in _image_fields(chunk) for own in field.columns]
+    return sum((column.decoders(is_real) for column in columns), Counter[str]())

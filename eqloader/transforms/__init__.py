@@ -1,8 +1,8 @@
 """Augmentations in JAX, for any dtype. Each is called as `t(sample, *, key)`.
 
 A transform takes one sample, which is any pytree of arrays. Give it to a loader as
-`transform=`, and chain several with `eqx.nn.Sequential`. Only `Mixup` and `CutMix` take
-a whole `Batch`.
+`transform=`, and chain several with `Sequential` or Equinox's. Only `Mixup` and
+`CutMix` take a whole `Batch`.
 
 **Field roles.** The argument `fields` maps the names of fields to roles. A name is a
 dict's key or a tuple's position, and nested ones are joined with dots, as in
@@ -11,16 +11,19 @@ holds. A field with no role passes through.
 
 Without `fields`, the image is the bare sample, the field `"image"` or a tuple's first
 item, and the fields that `pack` writes have their roles: `segments`, `boxes`,
-`keypoints`, `box_labels`, `crowd` and `difficult`. Another field of the image's height
-and width is then an error. With `fields`, there is no default: name the image too.
+`masks`, `keypoints`, `box_labels`, `crowd` and `difficult`. Another field of the
+image's height and width is then an error. With `fields`, there is no default: name the
+image too.
 
 | Role | Format |
 |---|---|
 | `"image"` | HW or HWC, of any dtype. Moving a CHW image is an error. |
+| `"frames"` | A stack of images, which get one draw. Maps may then be stacks too. |
 | `"labels"` | A label map, such as a segmentation: HW or HWC. Not a sample's class. |
 | `"values"` | A map of any dtype, such as depth: HW or HWC. |
 | `"boxes"` | `(x0, y0, x1, y1)` on the last axis. |
 | `"per_box"` | An entry for each box, such as its class. Both must be `Padded`. |
+| `"instances"` | A stack of masks. If it is `Padded`, it loses what its boxes lose. |
 | `"keypoints"` | `(x, y)` on the last axis. A third value is the visibility. |
 
 Coordinates are in pixels, and the first pixel covers the square from 0 to 1. Boxes and
@@ -69,6 +72,7 @@ assert flipped["id"] == 7
 """
 
 from ._affine import RandomAffine
+from ._chain import Sequential
 from ._color_jitter import ColorJitter
 from ._crop import CenterCrop, RandomCrop
 from ._cutout import Cutout
@@ -92,5 +96,6 @@ __all__ = [
     "RandomFlip",
     "RandomResizedCrop",
     "Resize",
+    "Sequential",
     "ToFloat",
 ]

@@ -7,13 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.checks import interval, number, one_of
-from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
 from .._pixels import resampling
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from ._sample import (
     Changer,
+    Grid,
     between,
-    fill_for,
-    interpolation_for,
     required_key,
     uniform,
 )
@@ -105,9 +104,9 @@ class RandomAffine(eqx.Module):
         key = required_key(self, key)
         forward, inverse = self._matrices(parts.size, key)
 
-        def resample(grid: Array, role: Role) -> Array:
-            fill = fill_for(role, grid, self.fill, self.label_fill)
-            method = interpolation_for(role, self.interpolation)
+        def resample(kind: Grid, grid: Array) -> Array:
+            fill = kind.fill(grid, self.fill, self.label_fill)
+            method = kind.interpolation(self.interpolation)
             return resampling.warp(grid, inverse, fill, method)
 
         return parts.move(resample, forward, parts.size)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.checks import interval
-from .._core.fields import FrozenRoles, Roles, freeze_roles
 from .._pixels.resampling import as_float, to_dtype
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from ._sample import Changer, between, required_key, uniform, white_of
 
 _LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in grey

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Int32, PRNGKeyArray, PyTree
 
 from .._core.checks import height_and_width, whole_number
-from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
-from ._sample import Changer, Size, fill_for, required_key, scale_and_shift, uniform
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
+from ._sample import Changer, Grid, Size, required_key, scale_and_shift, uniform
 
 
 class RandomCrop(eqx.Module):
@@ -157,13 +157,13 @@ def _pad_and_cut(
 ) -> PyTree:
     """Pad y and x by `(before, after)`, and cut out the window at a `(y, x)` corner."""
 
-    def resample(grid: Array, role: Role) -> Array:
+    def resample(kind: Grid, grid: Array) -> Array:
         channels = grid.shape[2:]  # empty for an HW grid
         # The third number of `lax.pad` is the padding between pixels.
         widths = [(before, after, 0) for before, after in padding]
         widths += [(0, 0, 0)] * len(channels)
         label_fill = crop.label_fill if np.any(widths) else 0
-        fill = fill_for(role, grid, crop.fill, label_fill)
+        fill = kind.fill(grid, crop.fill, label_fill)
         padded = jax.lax.pad(grid, fill, widths)
         start = list(corner) + [jnp.int32(0)] * len(channels)
         return jax.lax.dynamic_slice(padded, start, crop.size + channels)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray, PyTree
 
 from .._core.checks import height_and_width, number
-from .._core.fields import FrozenRoles, Roles, freeze_roles
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from ._sample import Changer, fill_like, required_key, uniform
 
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from .._core.checks import number, one_of
-from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
 from .._pixels import resampling
-from .._pixels.geometry import Pairs, checked_pairs, with_sides_swapped
-from ._sample import Changer, required_key, scale_and_shift, uniform
+from .._pixels.geometry import Pairs, checked_pairs, pairs_for, with_sides_swapped
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
+from .._sources.meanings import Meaning
+from ._sample import Changer, Grid, required_key, scale_and_shift, uniform
 
 _REVERSED_AXIS = {"horizontal": 1, "vertical": 0}
 
@@ -27,7 +28,8 @@ class RandomFlip(eqx.Module):
     Args:
         p: The probability of a flip.
         axis: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
-        pairs: The joints that change sides, as in `[(1, 2)]`. Keypoints need it.
+        pairs: The joints that change sides, as in `[(1, 2)]`. In a loader, their names
+        in the dataset tell by default.
         fields: The role of each field, as `eqloader.transforms` describes.
 
     Raises:
@@ -79,12 +81,11 @@ class RandomFlip(eqx.Module):
         pixels = jnp.arange(parts.size[axis], dtype="int32")
         pixels = jnp.where(flip, pixels[::-1], pixels)
 
-        def resample(grid: Array, role: Role) -> Array:
+        def resample(kind: Grid, grid: Array) -> Array:
             return resampling.take(grid, pixels, axis)
 
-        def reorder(keypoints: PyTree) -> PyTree:
-            return with_sides_swapped(
-                jnp, keypoints, self.pairs if self.p else (), flip
-            )
+        def reorder(keypoints: PyTree, meaning: Meaning) -> PyTree:
+            pairs = pairs_for(self.pairs, meaning.joints) if self.p else ()
+            return with_sides_swapped(jnp, keypoints, pairs, flip)
 
         return parts.move(resample, scale_and_shift(scale, shift), parts.size, reorder)

@@ -9,8 +9,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from .._core.checks import mean_and_std
-from .._core.fields import FrozenRoles, Roles, freeze_roles
 from .._pixels.resampling import as_float
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from ._sample import Changer, white_of
 
 

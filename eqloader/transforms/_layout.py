@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from .._core.fields import FrozenRoles, Roles, freeze_roles
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from ._sample import Changer
 
 

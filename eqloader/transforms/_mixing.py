@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from .._core.batch import Batch
 from .._core.checks import number, one_of, whole_number
-from .._core.fields import Fields, FrozenRoles, Roles, freeze_roles, usual_roles
+from .._core.fields import Fields
 from .._pixels.resampling import as_float, to_dtype
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from ._cutout import rectangle
 from ._sample import required_key, uniform
 
@@ -91,7 +92,7 @@ def mix(
 
 def _image_places(fields: Fields, given: FrozenRoles) -> list[int]:
     """Where the images are among the fields."""
-    roles = usual_roles(fields, given, row_axes=1)
+    roles = given.of(fields, row_axes=1)
     if any(role not in ("image", None) for role in roles):
         raise ValueError(
             "Only images and class labels mix: give only the images a role in `fields`."

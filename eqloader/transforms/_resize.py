@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.checks import height_and_width, interval, one_of
-from .._core.fields import FrozenRoles, Role, Roles, freeze_roles
 from .._pixels import resampling
+from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from ._sample import (
     Changer,
+    Grid,
     Size,
     between,
-    interpolation_for,
     required_key,
     scale_and_shift,
     uniform,
@@ -182,8 +182,8 @@ def _stretch(
 ) -> PyTree:
     """Stretch the rectangle between two `(y, x)` corners to the transform's size."""
 
-    def resample(grid: Array, role: Role) -> Array:
-        method = interpolation_for(role, resize.interpolation)
+    def resample(kind: Grid, grid: Array) -> Array:
+        method = kind.interpolation(resize.interpolation)
         return resampling.resize_box(grid, low, high, resize.size, method)
 
     scale = jnp.array(resize.size, "float32") / (high - low)

@@ -4,33 +4,64 @@ A *grid* is a field made of pixels: an image, or a map of labels or of values.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import jax.random as jr
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from .._core.batch import Batch
+from .._core.batch import Batch, Padded
 from .._core.checks import fill_value
-from .._core.fields import (
-    BY_NAME,
-    MAP_ROLES,
-    Fields,
-    FrozenRoles,
-    Role,
-    describe,
-    left_behind,
-    usual_roles,
-)
+from .._core.fields import Fields, describe
 from .._pixels import geometry
 from .._pixels.geometry import following, owners
+from .._pixels.roles import (
+    BY_NAME,
+    IMAGE_ROLES,
+    MAP_ROLES,
+    FrozenRoles,
+    Role,
+    has_size,
+    left_behind,
+    values_of,
+)
+from .._sources.meanings import Meaning
 
-_GRID_ROLES = ("image", *MAP_ROLES)
+_GRID_ROLES = (*IMAGE_ROLES, *MAP_ROLES, "instances")
 _MAX_CHANNELS = 4
 Size = int | tuple[int, int]
 
 
+class Grid(NamedTuple):
+    """What a geometric change needs to know of a grid."""
+
+    role: Role
+    meaning: Meaning
+
+    def interpolation(self, of_images: str) -> str:
+        """An average of two labels would be no label."""
+        return of_images if self.role in IMAGE_ROLES else "nearest"
+
+    def fill(self, values: Array, fill: float, label_fill: int | None) -> Array:
+        """The value of the pixels that come from outside."""
+        if self.role in IMAGE_ROLES:
+            return fill_like(values, "fill", fill)
+        if self.role != "labels":
+            return jnp.zeros((), values.dtype)
+        if label_fill is None:
+            label_fill = self.meaning.label_fill
+        return fill_like(values, "label_fill", geometry.required_fill(label_fill))
+
+
 class Changer:
-    """Applies one change to all the fields that it concerns."""
+    """Applies one change to all the fields that it concerns.
+
+    A grid may be a stack, of frames or of masks. Each of its items gets the change.
+    """
 
     def __init__(self, sample: PyTree, roles: FrozenRoles) -> None:
         if isinstance(sample, Batch):
@@ -38,89 +69,119 @@ class Changer:
                 "A transform takes one sample, and not a Batch. Give it to the loader "
                 "as `transform=`, or `jax.vmap` it over `batch.data`."
             )
-        fields = Fields.of(sample)
-        self._roles = usual_roles(fields, roles)
-        self._are_stated = roles is not None
-        self._grid_sizes: dict[str, tuple[int, int]] = {}
-        values = []
-        for (name, value), role in zip(fields.items(), self._roles, strict=True):
-            if role in _GRID_ROLES:
-                value = jnp.asarray(value)
-                self._grid_sizes[name] = _grid_size(name, value)
-            values.append(value)
-        self._fields = fields.with_values(values)
+        self._fields = Fields.of(sample)
+        self._given = roles
+        self._roles = dict(zip(self._fields.names, roles.of(self._fields), strict=True))
+        shapes = {
+            name: np.shape(values_of(value))
+            for name, value in self._fields.items()
+            if self._roles[name] in _GRID_ROLES
+        }
+        frames = {own[1:3] for n, own in shapes.items() if self._roles[n] == "frames"}
+        self._stacks = {
+            name
+            for name, shape in shapes.items()
+            if self._roles[name] in ("frames", "instances")
+            or (self._roles[name] in MAP_ROLES and shape[1:3] in frames)
+        }
+        self._shapes = {n: own[n in self._stacks :] for n, own in shapes.items()}
+        for name, shape in self._shapes.items():
+            if len(shape) not in (2, 3):
+                raise ValueError(
+                    f"Expected one HW or HWC image, but {describe(name)} has shape "
+                    f"{shapes[name]}. For a batch, use `jax.vmap`. For a stack of "
+                    "frames, give it the role 'frames' in `fields=`."
+                )
 
     @property
     def size(self) -> tuple[int, int]:
         """The height and the width that the grids share."""
-        sizes = set(self._grid_sizes.values())
-        if len(sizes) != 1:
+        sizes = {name: shape[:2] for name, shape in self._shapes.items()}
+        if len(set(sizes.values())) != 1:
             raise ValueError(
                 "Fields that move together need an image or label map, and one height "
-                f"and width, but have {self._grid_sizes}. `ChannelsFirst` must come "
-                f"last. {BY_NAME}"
+                f"and width, but have {sizes}. `ChannelsFirst` must come last. "
+                f"{BY_NAME}"
             )
-        for (name, value), role in zip(self._fields.items(), self._roles, strict=True):
-            shape = value.shape if role == "image" else ()
-            if (
-                len(shape) == 3
-                and shape[0] in (1, 3)
-                and min(shape[1:]) > _MAX_CHANNELS
-            ):
+        for name, shape in self._shapes.items():
+            if self._roles[name] in IMAGE_ROLES and self._is_ambiguous(shape):
                 raise ValueError(
                     f"Images are HW or HWC here, but {describe(name)} has the shape "
-                    f"{shape}. Start with `ChannelsLast`, and end with `ChannelsFirst`."
+                    f"{shape}. If it is CHW, start with `ChannelsLast`, and end with "
+                    "`ChannelsFirst`. Otherwise give it a role in `fields=`: 'frames' "
+                    "for a stack of them, or 'image' if it has so many channels."
                 )
-        return sizes.pop()
+        height, width = sizes.popitem()[1]
+        return height, width
+
+    def _is_ambiguous(self, shape: tuple[int, ...]) -> bool:
+        if len(shape) == 2 or min(shape[1:]) <= _MAX_CHANNELS:
+            return False
+        return shape[0] in (1, 3) or (
+            shape[2] >= min(shape[:2]) and not self._given.stated
+        )
 
     def map_images(self, change: Callable[[Array], Array]) -> PyTree:
         """The sample, with `change` applied to each image."""
         values = []
-        for value, role in zip(self._fields.values, self._roles, strict=True):
-            if role == "image":
-                value = change(value)
+        for name, value in self._fields.items():
+            if self._roles[name] in IMAGE_ROLES:
+                value = self._changed(name, change)
             values.append(value)
         return self._fields.with_values(values).tree()
 
+    def _changed(self, name: str, change: Callable[[Array], Array]) -> Array | Padded:
+        value = self._fields[name]
+        if name not in self._stacks:
+            return change(jnp.asarray(value))
+        changed = jax.vmap(change)(jnp.asarray(values_of(value)))
+        return Padded(changed, value.padding) if isinstance(value, Padded) else changed
+
     def move(
         self,
-        resample: Callable[[Array, Role], Array],
+        resample: Callable[[Grid, Array], Array],
         matrix: Float[Array, "2 3"],
         size: tuple[int, int],
-        reorder: Callable[[PyTree], PyTree] = lambda keypoints: keypoints,
+        reorder: Callable[[PyTree, Meaning], PyTree] = lambda keypoints, _: keypoints,
     ) -> PyTree:
         """The sample after a geometric change.
 
         Args:
-            resample: Makes the change to a grid, given its role.
+            resample: Makes the change to a grid's values.
             matrix: The same change, as a map from `(x, y, 1)` to the new `(x, y)`.
             size: The height and the width afterwards.
             reorder: Changes the order of the moved keypoints.
         """
         values = []
         old_size = self.size
-        for (name, value), role in zip(self._fields.items(), self._roles, strict=True):
+        for name, value in self._fields.items():
+            role = self._roles[name]
+            meaning = self._given.meaning(name)
             if role in _GRID_ROLES:
-                value = resample(value, role)
-            elif role in ("boxes", "keypoints"):
-                value = geometry.move(jnp, role, value, matrix, size)
-                value = reorder(value) if role == "keypoints" else value
-            elif getattr(value, "shape", ())[:2] == old_size and not self._are_stated:
+                value = self._changed(name, partial(resample, Grid(role, meaning)))
+            elif role == "boxes":
+                value = geometry.move(jnp, role, _checked(name, value), matrix, size)
+            elif role == "keypoints":
+                value = reorder(geometry.move(jnp, role, value, matrix, size), meaning)
+            elif not (role or self._given.stated) and has_size(value, old_size):
                 raise left_behind(name)
             values.append(value)
-        for at, boxes_at in owners(self._fields, self._roles).items():
+        roles = list(self._roles.values())
+        for at, boxes_at in owners(self._fields, roles).items():
             values[at] = following(values[at], values[boxes_at])
         return self._fields.with_values(values).tree()
 
 
-def _grid_size(name: str, grid: Array) -> tuple[int, int]:
-    if grid.ndim not in (2, 3):
-        raise ValueError(
-            f"Expected one HW or HWC image, but {describe(name)} has shape "
-            f"{grid.shape}. For a batch, use `jax.vmap`."
-        )
-    height, width = grid.shape[:2]
-    return height, width
+def _checked(name: str, boxes: Array | Padded) -> Array | Padded:
+    is_inverted = geometry.are_inverted(jnp, boxes).any()
+    message = f"In {describe(name)}, a box {geometry.NOT_CORNERS}."
+    return eqx.error_if(
+        jax.tree.map(jnp.asarray, boxes, is_leaf=_is_list), is_inverted, message
+    )
+
+
+def _is_list(node: object) -> bool:
+    return isinstance(node, list)
 
 
 def required_key(transform: object, key: PRNGKeyArray | None) -> PRNGKeyArray:
@@ -166,19 +227,3 @@ def scale_and_shift(
 ) -> Float[Array, "2 3"]:
     """The `(x, y)` matrix of a scale and a shift that are given as `(y, x)`."""
     return jnp.column_stack([jnp.diag(scale[::-1]), shift[::-1]])
-
-
-def interpolation_for(role: Role, interpolation: str) -> str:
-    """How to resample a grid. An average of two labels would be no label."""
-    if role in MAP_ROLES:
-        return "nearest"
-    return interpolation
-
-
-def fill_for(role: Role, grid: Array, fill: float, label_fill: int | None) -> Array:
-    """The value of the pixels that come from outside a grid."""
-    if role == "labels":
-        return fill_like(grid, "label_fill", geometry.required_fill(label_fill))
-    if role == "values":
-        return jnp.zeros((), grid.dtype)
-    return fill_like(grid, "fill", fill)

@@ -99,7 +99,7 @@ def test_coco_s_names_pair_its_joints_and_its_labels_follow_its_boxes(tmp_path):
 
 
 def test_channels_first_is_not_flipped_upside_down():
-    with pytest.raises(ValueError, match="Start with `ChannelsLast`"):
+    with pytest.raises(ValueError, match="start with `ChannelsLast`"):
         first(np.zeros((3, 8, 8)), transform=transforms.RandomFlip())
 
 

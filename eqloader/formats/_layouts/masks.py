@@ -173,10 +173,15 @@ def by_stem(files: Iterable[File]) -> dict[str, File]:
 
 
 def segmentation_stream(
-    download: Download, images: Sequence[File], maps: Sequence[File]
+    download: Download,
+    images: Sequence[File],
+    maps: Sequence[File],
+    metadata: Mapping[str, object] | None = None,
 ) -> Stream:
     download.account.use(maps)
-    return image_stream(download, images, {"segments": maps}, download.given.classes)
+    return image_stream(
+        download, images, {"segments": maps}, download.given.classes, metadata
+    )
 
 
 LAYOUT = Layout("masks", _fit, _read, ["labels"])

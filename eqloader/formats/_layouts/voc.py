@@ -23,6 +23,7 @@ from .masks import by_stem, segmentation_stream
 _IMAGES = "JPEGImages"
 _MAPS = "SegmentationClass"
 _BOXES = "Annotations"
+_VOID = 255  # the class of the pixels that VOC does not judge
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -61,7 +62,8 @@ def _read_segmentation(download: Download) -> Stream:
     if not maps:
         raise nothing_to_read(download, f"folder {_MAPS}")
     pairs = _listed_pairs(download, by_stem(maps), "Segmentation", lambda _: True)
-    return segmentation_stream(download, list(pairs), list(pairs.values()))
+    void = {"label_fill": _VOID}
+    return segmentation_stream(download, list(pairs), list(pairs.values()), void)
 
 
 def _xml_files(download: Download) -> list[File]:

@@ -1,4 +1,4 @@
-"""The engine of the CPU with DALI as its decoder, which decodes only a crop's region."""
+"""The engine of the CPU with DALI's decoder, which can keep to a crop's region."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""From a decoded region to a row of the batch, on the host, while it is in the cache."""
+"""From a decoded region to a row of the batch, while the image is in the cache."""
 
 import numpy as np
 from PIL import Image
