@@ -144,11 +144,12 @@ def _with_sizes(fields: Fields, name: str, images: ImageColumn) -> Fields:
 
 
 class StartDecoding(Stage):
-    """Gives the images to the engine. A GPU works on after this has returned.
+    """Gives the images to the engine. It may work on after this has returned.
 
     Args:
         decoder: The loader's.
-        settings: Those of the threads that wait for the GPUs. With `None` there are no
+        settings: Those of the threads that wait for the engine. With `None` there are
+        no
             such threads, and this stage waits.
     """
 

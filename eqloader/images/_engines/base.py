@@ -97,5 +97,5 @@ class Engine(Protocol):
     def start(
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Decoded]]:
-        """Each group's pixels. Only a GPU's may still be unfinished on return."""
+        """Each group's pixels, which may still be unfinished on return."""
         ...

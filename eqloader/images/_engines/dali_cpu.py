@@ -12,13 +12,13 @@ from .._column import ImageColumn
 from .._recipe import Branch
 from .._region import Rgb, reductions
 from . import device_names
-from .base import Decoded, Setup
+from .base import IN_FLIGHT, Decoded, Setup
 from .blame import bad_images
 from .dali_pipelines import Pipelines
 from .hand_over import from_host
 from .host import HostEngine
 
-_PIXELS_OF_A_THREAD = 1 << 23  # it decodes so many, or one image, before they shrink
+_PIXELS_OF_A_THREAD = 1 << 22  # it decodes so many, or one image, before they shrink
 _MOST_PIXELS_FOR_PILLOW = 89_000_000  # it warns of more, and then refuses them
 
 
@@ -41,7 +41,7 @@ class CpuEngine(HostEngine):
             by_region=True,
             decoder_options={},
             threads=self._threads,
-            copies=1,
+            copies=IN_FLIGHT if self._overlaps else 1,
         )
 
     def _on_host(self, view: Branch) -> Branch:

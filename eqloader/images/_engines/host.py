@@ -28,6 +28,8 @@ class HostEngine:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._renderers = [Renderer(self._on_host(view)) for view in setup.recipe.views]
+        # A second group fills the time in which a first one waits for its last image.
+        self._overlaps = setup.overlap and setup.threads is None
         self._area = max(np.prod(view.crop.size) for view in setup.recipe.views)
 
     def _on_host(self, view: Branch) -> Branch:
@@ -42,12 +44,14 @@ class HostEngine:
     def start(
         self, column: ImageColumn, pool: Pool, queues: DeviceQueues
     ) -> list[Future[Decoded]]:
-        """Each group's pixels, which are finished on return."""
-        pixels = []
-        for rows, device in self._setup.groups:
-            batches = self._rendered(column, rows, pool)
-            pixels.append(finished(self._on_device(batches, column, rows, device)))
-        return pixels
+        def decode(rows: range, device: Device) -> Decoded:
+            views = self._rendered(column, rows, pool)
+            return self._on_device(views, column, rows, device)
+
+        if not self._overlaps:
+            return [finished(decode(*group)) for group in self._setup.groups]
+        jobs = (partial(decode, *group) for group in self._setup.groups)
+        return [queues.submit(None, job) for job in jobs]  # all share the host's cores
 
     def _rendered(
         self, column: ImageColumn, rows: range, pool: Pool

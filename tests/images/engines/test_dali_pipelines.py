@@ -38,9 +38,11 @@ def test_no_copy_on_the_way_in_or_out(tmp_path, monkeypatch):
     batches = list(loader.stream(epochs=2))
     assert mapped == [True] * 20
     assert len(set(pointers)) == 10
-    assert len(pipelines) == 1  # it only decodes, and served both epochs
+    assert len(pipelines) <= 2  # they only decode, and served both epochs
     if jax.default_backend() == "cpu":
-        assert [batch.data.unsafe_buffer_pointer() for batch in batches] == pointers
+        assert {batch.data.unsafe_buffer_pointer() for batch in batches} == set(
+            pointers
+        )
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
