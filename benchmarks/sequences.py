@@ -22,6 +22,8 @@ ROW = 2048
 DOCUMENTS = 50_000
 SERIES = 20_000
 WINDOW = 24
+EPISODES = 500
+OFFSETS = {"state": [-1, 0], "action": range(8)}
 
 
 def log_normal(count):
@@ -98,6 +100,82 @@ def windows_of(form, paths):
         return consuming(lambda n: ((b.data, b.indices) for b in loader(KEY(), n)))
 
     return build
+
+
+def robot_log():
+    """Episodes of 50 to 350 steps, with a state of 14 numbers and an action of 7."""
+    rng = np.random.default_rng(0)
+    ends = rng.integers(50, 351, EPISODES).cumsum()
+    return {
+        "state": rng.random((ends[-1], 14), np.float32),
+        "action": rng.random((ends[-1], 7), np.float32),
+        "done": np.isin(np.arange(ends[-1]), ends - 1),
+    }
+
+
+def our_episodes(paths):
+    log = robot_log()
+
+    def build():
+        view = eql.windows(log, offsets=OFFSETS, ends="done", pad="edge")
+        loader = eql.Dataloader(view.select(*OFFSETS), 256)
+        return consuming(
+            lambda n: ((b.data["state"], b.data["action"]) for b in loader(KEY(), n)),
+            consume_padded,
+        )
+
+    return build
+
+
+class EpisodesByHand:
+    """A torch `Dataset` that gives each field's steps, and their padding."""
+
+    def __init__(self, log):
+        self.log = log
+        ends = np.flatnonzero(log["done"])
+        lengths = np.diff(ends, prepend=-1)
+        self.firsts = np.repeat(ends - lengths + 1, lengths)
+        self.lasts = np.repeat(ends, lengths)
+        self.offsets = {name: np.array(own) for name, own in OFFSETS.items()}
+
+    def __len__(self):
+        return len(self.firsts)
+
+    def __getitem__(self, index):
+        first, last = self.firsts[index], self.lasts[index]
+        sample = []
+        for name, offsets in self.offsets.items():
+            wanted = index + offsets
+            rows = np.minimum(np.maximum(wanted, first), last)
+            sample.append((self.log[name][rows], rows != wanted))
+        return sample
+
+
+def torch_episodes(workers, paths):
+    from torch.utils.data import DataLoader
+
+    log = robot_log()
+
+    def build():
+        loader = DataLoader(
+            EpisodesByHand(log),
+            256,
+            shuffle=True,
+            drop_last=True,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+        )
+        return consuming(
+            lambda _: ([[x.numpy() for x in own] for own in b] for b in loader),
+            consume_padded,
+        )
+
+    return build
+
+
+@jax.jit
+def consume_padded(total, *fields):
+    return total + sum(own.max().astype("uint32") for own in jax.tree.leaves(fields))
 
 
 def planning(paths):
@@ -188,6 +266,7 @@ WITHIN = {
     "eqloader, a table's groups": partial(windows_of, "table"),
 }
 GRAIN = {f"Grain, first fit, {n:,} bins": partial(grain_packing, n) for n in (32, 1024)}
+TORCH = {f"torch, {n} workers": partial(torch_episodes, n) for n in (0, 2)}
 
 CASES = {
     "packing": Case(
@@ -203,6 +282,12 @@ CASES = {
         [Ratio(ours, ONE_ARRAY) for ours in WITHIN],
         write_series,
         rounds=7,
+    ),
+    "episodes": Case(
+        "Two states and eight actions around each of 100,000 steps, 256 a batch",
+        {"eqloader": our_episodes, **TORCH},
+        [Ratio("eqloader", peer) for peer in TORCH],
+        rounds=5,
     ),
 }
 MEASUREMENTS = {

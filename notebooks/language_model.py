@@ -24,7 +24,6 @@ from pydoc_data.topics import topics
 import command_line
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import jax.random as jr
 import matplotlib.pyplot as plt
 import numpy as np
@@ -67,12 +66,13 @@ print(f"{len(store):,} documents of {lengths.min()} to {lengths.max():,} tokens"
 # ## Pack
 #
 # `pack_sequences` plans from the lengths alone, and gives a view. We split first, so
-# that no document is on both sides.
+# that no document is on both sides. `shift` adds each token's target, and `weights`
+# that are 0 at the end of a document and on padding.
 
 # %%
 ROW = 128
 train, held_out = (
-    eql.pack_sequences(part, ROW, key=pack_key, too_long="split")
+    eql.pack_sequences(part, ROW, key=pack_key, too_long="split", shift="tokens")
     for part in eql.split(store, [0.95, 0.05], key=split_key)
 )
 packed = (train["segment_ids"] > 0).mean()
@@ -101,8 +101,7 @@ _ = right.set(xlabel="seen", ylabel="seeing", title=f"attention in row {busiest}
 # %% [markdown]
 # ## Train
 #
-# The model is in `transformer.py`. The loss is a mean over tokens, and `batch.sum`
-# leaves out the rows that pad an epoch's last batch.
+# The model is in `transformer.py`. The loss is a mean over the tokens that have weight.
 
 # %%
 schedule = optax.warmup_cosine_decay_schedule(0, 1e-2, STEPS // 10, STEPS)
@@ -110,26 +109,22 @@ optimiser = optax.adam(schedule, b2=0.95)
 
 
 @eqx.filter_jit
-def totals(model, batch):
-    """A batch's summed loss, and the number of tokens that it is summed over."""
-    losses, counts = jax.vmap(token_losses, in_axes=(None, 0))(model, batch.data)
-    return batch.sum(losses.sum(axis=1)), batch.sum(counts.sum(axis=1))
+def mean_loss(model, batch):
+    losses = jax.vmap(token_losses, in_axes=(None, 0))(model, batch.data)
+    return batch.mean(losses, where=batch.data["weights"])
 
 
 @eqx.filter_jit
 def train_step(model, state, batch):
-    def loss(model):
-        total, count = totals(model, batch)
-        return total / jnp.maximum(count, 1)
-
-    value, gradient = eqx.filter_value_and_grad(loss)(model)
+    value, gradient = eqx.filter_value_and_grad(mean_loss)(model, batch)
     updates, state = optimiser.update(gradient, state)
     return eqx.apply_updates(model, updates), state, value
 
 
 def held_out_loss(model):
-    total, count = np.sum([totals(model, b) for b in eql.Dataloader(held_out, 16)()], 0)
-    return total / count
+    batches = list(eql.Dataloader(held_out, 16)())
+    counts = [batch.data["weights"].sum() for batch in batches]
+    return np.average([mean_loss(model, batch) for batch in batches], weights=counts)
 
 
 model = Transformer(VOCABULARY, ROW, key=model_key)

@@ -62,14 +62,6 @@ def attention_mask(segment_ids):
 
 
 def token_losses(model, row):
-    """The loss of each prediction of a next token, and whether it counts.
-
-    It does not at the end of a segment, where the next token is another document's,
-    nor on padding.
-    """
-    ids = row["segment_ids"]
-    counts = (ids[:-1] == ids[1:]) & (ids[:-1] > 0)
-    logits = model(row)[:-1]
-    targets = row["tokens"][1:].astype(jnp.int32)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-    return jnp.where(counts, losses, 0), counts
+    """The loss of each of a row's predictions."""
+    targets = row["targets"].astype(jnp.int32)
+    return optax.softmax_cross_entropy_with_integer_labels(model(row), targets)

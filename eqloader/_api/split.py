@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from .._core.checks import has_fractions
 from .._order import keys
 from .._order.idx_dataloader import IdxDataloader
+from .._sequences.windows import extents_in
 from .._sources.adapters.foreign import Data
 from .._sources.base import Source
 from .._sources.views.renumbered import Subset
@@ -136,8 +137,8 @@ def split(
 
     Raises:
         ValueError: If `sizes` do not add up or leave a part empty, if `stratify` or
-            `groups` does not give one value for each sample, or if there are fewer
-            groups than parts.
+            `groups` does not give one value for each sample, if there are fewer
+            groups than parts, or if the parts would get windows that overlap.
         KeyError: If `stratify` or `groups` names no field.
     """
     source = as_source(data)
@@ -146,11 +147,30 @@ def split(
     labels = None if stratify is None else _labels(source, "stratify", stratify)
     if groups is not None:
         part_of = _by_groups(_labels(source, "groups", groups), labels, ends, key)
-        return [Subset(source, np.flatnonzero(part_of == n)) for n in range(len(ends))]
-    order = _shuffled(len(source), key)
-    if labels is not None:
-        order = _spread(order, labels[order], jr.fold_in(key, _PHASE_TAG))
-    return [Subset(source, np.sort(part)) for part in np.split(order, ends[:-1])]
+        parts = [np.flatnonzero(part_of == number) for number in range(len(ends))]
+    else:
+        order = _shuffled(len(source), key)
+        if labels is not None:
+            order = _spread(order, labels[order], jr.fold_in(key, _PHASE_TAG))
+        parts = [np.sort(part) for part in np.split(order, ends[:-1])]
+    _check_nothing_shared(source, parts)
+    return [Subset(source, part) for part in parts]
+
+
+def _check_nothing_shared(source: Source, parts: list[np.ndarray]) -> None:
+    if (extents := extents_in(source)) is None:
+        return
+    starts, stops = (own[np.concatenate(parts)] for own in extents)
+    order = np.argsort(starts, kind="stable")
+    part_of = np.repeat(np.arange(len(parts)), list(map(len, parts)))[order]
+    overlaps = starts[order][1:] < np.maximum.accumulate(stops[order])[:-1]
+    if np.diff(part_of)[overlaps].any():
+        raise ValueError(
+            "These windows overlap, so the parts would share items, and a test would "
+            "see the training data. Divide the data first, and take the windows of "
+            "each part: `eql.subset(data, slice(n))` for a stretch of time, or "
+            "`eql.split(data, ..., groups=...)` for whole series."
+        )
 
 
 def _part_ends(sizes: Sequence[float], length: int) -> Int[np.ndarray, " parts"]:

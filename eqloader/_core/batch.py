@@ -19,12 +19,16 @@ from .checks import whole_number
 AnyArray = Any
 
 
-def _sum_where(flags: Bool[Array, "batch ..."], values: ArrayLike) -> Array:
-    """The sum over all the axes of `flags`."""
+def _sum_where(weights: Shaped[Array, "batch ..."], values: ArrayLike) -> Array:
+    """The sum over all the axes of `weights`."""
     values = jnp.asarray(values)
-    _check_rows("values", values, flags.shape)
+    _check_rows("values", values, weights.shape)
     values = _at_least_32_bits(values)
-    return jnp.where(_spread(flags, values), values, 0).sum(axis=range(flags.ndim))
+    spread = _spread(weights, values)
+    counted = jnp.where(spread, values, 0)
+    if weights.dtype != bool:
+        counted *= spread
+    return counted.sum(axis=range(weights.ndim))
 
 
 def _check_rows(name: str, values: Array, shape: tuple[int, ...]) -> None:
@@ -118,7 +122,8 @@ class Batch:
     """One step's samples. It is a pytree: pass it to a jitted function whole.
 
     Padded rows hold real samples, so leave them out of losses and metrics with `mean`,
-    `sum` and `count`.
+    `sum` and `count`. In packed rows and windows, their `segment_ids`, `fresh` and
+    `weights` are 0.
 
     ```python
     batch = eql.ArrayDataloader(np.arange(6.0), 4).batch(None, step=1)
@@ -156,7 +161,7 @@ class Batch:
         self,
         values: PyTree[Shaped[ArrayLike, "batch ..."]],
         *,
-        where: Bool[ArrayLike, "batch ..."] | None = None,
+        where: Shaped[ArrayLike, "batch ..."] | None = None,
     ) -> PyTree[Array]:
         """The sum of per-row values over the real rows.
 
@@ -165,59 +170,56 @@ class Batch:
                 What it holds on padded rows does not matter, even if that is NaN.
             where: True on the items that count, such as tokens or pixels. Each array's
                 shape must start with its shape, and all those axes are summed over.
-                Integers count where they are not 0.
+                Integers count where they are not 0, and floats are weights.
 
         Returns:
             Each array's sum, with the axes that are left, in at least 32 bits.
 
         Raises:
-            TypeError: If `where` holds floats.
             ValueError: If an array does not have one value for each row or item.
         """
-        return jax.tree.map(partial(_sum_where, self._counted(where)), values)
+        return jax.tree.map(partial(_sum_where, self._weights(where)), values)
 
     def mean(
         self,
         values: PyTree[Shaped[ArrayLike, "batch ..."]],
         *,
-        where: Bool[ArrayLike, "batch ..."] | None = None,
+        where: Shaped[ArrayLike, "batch ..."] | None = None,
     ) -> PyTree[Array]:
         """The mean of per-row values over the real rows.
 
         Args:
             values: As for `sum`.
-            where: As for `sum`. Each item then has the same weight, whatever its row.
+            where: As for `sum`. The mean is then over the items, whatever their rows.
 
         Returns:
             Each array's mean, with the axes that are left, as floats of at least 32
             bits. It is 0 if nothing counts.
 
         Raises:
-            TypeError: If `where` holds floats.
             ValueError: If an array does not have one value for each row or item.
         """
-        counted = self._counted(where)
-        count = jnp.maximum(counted.sum(dtype=jnp.uint32), 1)
+        weights = self._weights(where)
+        count = weights.sum(dtype=jnp.uint32 if weights.dtype == bool else None)
+        count = jnp.where(count == 0, 1, count)
 
         def mean(own: ArrayLike) -> Array:
-            total = _sum_where(counted, own)
+            total = _sum_where(weights, own)
             dtype = jnp.result_type(total, float)
             return total.astype(dtype) / count.astype(dtype)
 
         return jax.tree.map(mean, values)
 
-    def _counted(self, where: ArrayLike | None) -> Bool[Array, "batch ..."]:
+    def _weights(self, where: ArrayLike | None) -> Shaped[Array, "batch ..."]:
+        """Flags or floats, which are 0 on padded rows."""
         valid = jnp.asarray(self.valid)  # it has more axes if batches are stacked
         if where is None:
             return valid
-        flags = jnp.asarray(where)
-        if jnp.issubdtype(flags.dtype, jnp.inexact):
-            raise TypeError(
-                f"`where` takes flags, not {flags.dtype}. Multiply the values by any "
-                "weights, and pass `where=weights > 0`."
-            )
-        _check_rows("where", flags, valid.shape)
-        return _spread(valid, flags) & flags.astype(bool)
+        weights = jnp.asarray(where)
+        _check_rows("where", weights, valid.shape)
+        if jnp.issubdtype(weights.dtype, jnp.inexact):
+            return jnp.where(_spread(valid, weights), _at_least_32_bits(weights), 0)
+        return _spread(valid, weights) & weights.astype(bool)
 
     def microbatches(self, count: int) -> "Batch":
         """Deal the rows into smaller batches, to accumulate gradients with `lax.scan`.

@@ -8,7 +8,7 @@ import numbers
 import operator
 import os
 from pathlib import Path
-from typing import SupportsIndex, TypeVar, cast
+from typing import Any, SupportsIndex, TypeVar, cast
 
 import numpy as np
 from jax.core import Tracer
@@ -126,6 +126,13 @@ def has_fractions(labels: np.ndarray) -> bool:
     if labels.dtype.kind != "f":
         return False
     return bool((labels != np.round(labels)).any())
+
+
+def pad_value(name: str, value: Any) -> Any:
+    """A number, or `"edge"`."""
+    if isinstance(value, str) and value != "edge":
+        raise ValueError(f"`{name}` must be a number or 'edge', not {value!r}.")
+    return value
 
 
 def fill_value(name: str, value: float, dtype: np.dtype, field: str) -> np.ndarray:

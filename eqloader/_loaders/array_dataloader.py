@@ -14,6 +14,7 @@ from .._api.as_source import as_source
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
 from .._core.chunk import Chunk, Slots
+from .._core.fields import Fields
 from .._core.pool import SERIAL
 from .._core.programs import Filtered
 from .._core.settings import Settings
@@ -24,7 +25,7 @@ from .._order.keys import HostKey, Key, host_key
 from .._order.samplers import Sampler
 from .._sources.base import Source, check_reader, common_length
 from .._sources.fingerprints import Fingerprint
-from ..transforms._chain import informed
+from ..transforms._chain import checked_boxes, informed
 from .agreement import check_agreement, check_types, fingerprint_to_compare
 from .collecting import Into, Known, collect
 from .gather import (
@@ -39,11 +40,10 @@ from .pipeline import Pipeline
 from .placement import Placement
 from .scanning import Carry, StepFunction, as_carry, number_of_steps
 from .stages.conform import jax_ready
-from .stages.examples import Examples
 from .stages.padder import Padder
 from .stages.ragged import RaggedRules, Rules
 from .stages.reading import WarnOfSkipped, reading_of
-from .stages.transform import BatchFunction, check_transform, is_traced
+from .stages.transform import BatchFunction, check_boxes, check_transform, is_traced
 from .stats import Meter
 
 
@@ -118,12 +118,17 @@ class ArrayDataloader(eqx.Module):
         self._fingerprint = fingerprint_to_compare(source, self._placement)
         skipped = None
         if source is not None:
-            data, skipped = _read_whole(source, Rules(ragged))
+            data, skipped = _read_whole(source, Rules(ragged, source._info.types))
         self.data = jax.tree.map(self._replicate, data)
         self._skipped = jax.tree.map(self._replicate, skipped)
         self._indexer = Filtered(jax.tree.map(self._replicate, indexer))
         meanings = {} if source is None else source._info.meanings
-        self._transform = Filtered(informed(transform, meanings))
+        transform = informed(transform, meanings)
+        if source is not None:
+            check_boxes(
+                checked_boxes(transform), Fields.of(data), np.arange(len(source))
+            )
+        self._transform = Filtered(transform)
         self._length = len(indexer)
         self._shuffle = None if shuffle is None else bool(shuffle)
         self._known = Known.of(source)
@@ -415,8 +420,8 @@ def _read_whole(
             "`Pad`, or a `Dataloader`."
         )
     indices = np.arange(len(source))
-    no_other_samples = Examples([], length=0)
-    stages = [*reading_of(source).stages, Padder(rules, no_other_samples)]
+    reading = reading_of(source)
+    stages = [*reading.stages, Padder(rules, reading.examples)]
     chunk = Chunk.of_samples(indices).through([*stages, WarnOfSkipped()], SERIAL)
     data = jax_ready(chunk.fields, chunk.slots.to_read).tree()
     return data, chunk.slots.indices < 0 if chunk.skipped else None

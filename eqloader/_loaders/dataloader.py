@@ -13,6 +13,7 @@ from .._api.as_source import as_source
 from .._core.batch import Batch
 from .._core.checks import not_iterable, whole_number
 from .._core.chunk import Stage
+from .._core.fields import UNKNOWN_TYPE
 from .._core.pool import SERIAL, cpu_count
 from .._core.settings import Settings
 from .._order.base import Order, chunks, rest_of_epoch, rest_of_run
@@ -21,12 +22,13 @@ from .._order.choice import CheckDrawn, make_indexer, make_order
 from .._order.idx_dataloader import IdxDataloader, checked_key
 from .._order.keys import HostKey, host_key
 from .._order.samplers import Sampler
-from .._sources.base import FOR_BATCH, Request, Source, check_reader
+from .._pixels.roles import IMAGE_ROLES, MAP_ROLES
+from .._sources.base import FOR_BATCH, Request, check_reader
 from .._workers.pool import MAX_PROCESSES
-from ..images._decode import Decode, decoder_for, image_fields
+from ..images._decode import Decode, decoder_for, roles_of
 from ..images._decoder import Decoder
 from ..images._stages import CollectImages, PlanImages, StartDecoding
-from ..transforms._chain import informed
+from ..transforms._chain import checked_boxes, informed
 from .agreement import CheckTypes, check_agreement, fingerprint_to_compare
 from .blocks import CODE_BLOCK_STEPS, MAX_BLOCK_STEPS, Blocks, PaceOfCode, blocks_for
 from .collecting import Into, Known, collect
@@ -41,7 +43,13 @@ from .stages.padder import Padder
 from .stages.ragged import RaggedRules, Rules
 from .stages.reading import WarnOfSkipped, reading_of
 from .stages.transfer import Transfer, TransferStacked, destination
-from .stages.transform import Transform, check_callable, check_transform, finished
+from .stages.transform import (
+    CheckBoxes,
+    Transform,
+    check_callable,
+    check_transform,
+    finished,
+)
 from .stats import Meter
 
 _MAX_PREFETCH = 1 << 16
@@ -146,16 +154,21 @@ class Dataloader:
         self._pool_size = _pool_size(threads, self._prefetch)
         processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
         source = as_source(source)
-        pattern = _pattern(source, preprocess, collate, decode, threads)
+        roles = roles_of(decode, source)
+        pictures = roles.names(*IMAGE_ROLES) if roles else []
+        maps = roles.names(*MAP_ROLES) if roles else []
+        masks = roles.names("instances") if roles else []
+        pattern = _pattern(preprocess, collate, pictures, threads)
         check_reader(source, pattern.reader)
         indexer = make_indexer(
             source._partitions(), batch_size, drop_last, shuffle, sampler
         )
 
-        rules = Rules(ragged)
+        types = source._info.types if preprocess is None else UNKNOWN_TYPE
+        rules = Rules(ragged, types, pictures + maps, masks)
         batch_sizes = rules.batch_sizes(indexer.batch_size)
         meanings = source._info.meanings if preprocess is None else {}
-        self._transform = informed(transform, meanings)
+        self._transform = informed(transform, meanings, roles)
         self._destinations = {
             size: destination(sharding, size, transformed=transform is not None)
             for size in batch_sizes
@@ -180,7 +193,7 @@ class Dataloader:
             collating.try_padding(indexer.pad)
         self._is_one_run = collate is not None and collate_size is None
         self._reading = reading_of(
-            source, pattern, preprocess, processes, bucket_of, collating
+            source, pattern, preprocess, processes, bucket_of, collating, masks
         )
         self._lifetime = Lifetime(self._reading.stages) if processes else None
         self._padder = Padder(rules, self._reading.examples)
@@ -272,6 +285,8 @@ class Dataloader:
                 CollectImages(decoder),
             ]
         stages += [self._conform, OnlyRun()] if self._is_one_run else [self._conform]
+        if boxes := checked_boxes(self._transform):
+            stages += [CheckBoxes(boxes)]
         with_seeds = self._transform is not None
         if run.is_stacked:
             return [
@@ -540,19 +555,13 @@ def _check_collate(collate: object, size: object, *others: object) -> None:
 
 
 def _pattern(
-    source: Source,
-    preprocess: object,
-    collate: object,
-    decode: Decode | None,
-    threads: int | None,
+    preprocess: object, collate: object, images: list[str], threads: int | None
 ) -> Request:
     """How the loader asks for samples."""
     pattern = FOR_BATCH._replace(thread_safe=threads is not None and threads > 1)
     if preprocess is not None or collate is not None:
         return pattern._replace(reader="preprocess")
-    return pattern._replace(
-        images=() if decode is None else image_fields(decode, source)
-    )
+    return pattern._replace(images=images)
 
 
 def _pool_size(threads: int | None, prefetch: int) -> int:

@@ -26,6 +26,7 @@ from .._order.base import (
 from .._order.idx_dataloader import IdxDataloader, slots
 from .._order.keys import HostKey, Key
 from .._pixels.resampling import take
+from .._sequences.segments import without_padded_rows
 from .placement import Placement
 from .scanning import StepFunction, scanned, with_arrays
 from .stages.transform import (
@@ -66,12 +67,14 @@ class Resident:
         ) -> tuple[PyTree[Array], Int32[Array, " rows"]]:
             mine = _own_rows(self.placement, wanted)
             data = jax.tree.map(lambda column: _take(column, mine.to_read), data)
+            indices = mine.indices
+            if skipped is not None:
+                indices = jnp.where(_take(skipped, mine.to_read), -1, indices)
+            data = without_padded_rows(jnp, data, indices < 0)
             if self.transform is not None:
                 transform = eqx.combine(arrays, rest)
                 data = transform_rows(transform, data, mine.seeds, keyed)
-            if skipped is None:
-                return data, mine.indices
-            return data, jnp.where(_take(skipped, mine.to_read), -1, mine.indices)
+            return data, indices
 
         whole = PartitionSpec()
         mapped = self.placement.map_rows(on_each_device, *[whole] * 4)

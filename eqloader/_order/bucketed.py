@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int32, UInt32
+from jaxtyping import Int, Int32, UInt32
 
 from .._core.chunk import Slots
 from . import keys
@@ -18,7 +18,7 @@ _BATCHES_TAG = 0  # folded into the key that shuffles the batches; buckets count
 class _Bucket(NamedTuple):
     tag: int  # folded into the key that shuffles its samples
     batch_size: int
-    members: range  # its part of `BucketedOrder._members`
+    members: range  # its part of an epoch's draws
     batches: range  # its batches' numbers in an epoch that is not shuffled
 
 
@@ -32,6 +32,7 @@ class BucketedOrder:
         drop_last: Leave out each bucket's incomplete batch.
         shuffle: With `False` nothing is shuffled, even with a key.
         seeded: Whether any stage needs the seeds.
+        draws: Those of each bucket in an epoch, if not one of each of its samples.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class BucketedOrder:
         drop_last: bool,
         shuffle: bool,
         seeded: bool,
+        draws: Sequence[int] | None = None,
     ) -> None:
         # The dataset's indices, bucket by bucket.
         self._members = np.argsort(bucket_of, kind="stable").astype(np.int32)
@@ -48,7 +50,7 @@ class BucketedOrder:
         self._turns: np.ndarray | None = None  # the batch of each step, if not in turn
         self._shuffle = shuffle
         self._seeded = seeded
-        sizes = np.bincount(bucket_of, minlength=len(batch_sizes)).tolist()
+        sizes = draws or np.bincount(bucket_of, minlength=len(batch_sizes)).tolist()
         self._buckets = _lay_out(sizes, batch_sizes, drop_last)
         tables = (bucket_of, np.array(batch_sizes))
         self.basis = Basis(len(bucket_of), max(batch_sizes), drop_last, tables=tables)
@@ -85,7 +87,7 @@ class BucketedOrder:
         members = np.empty((len(steps), width), np.uint32)
         positions = np.empty_like(members)
         padding = np.empty(members.shape, bool)
-        for bucket in self._buckets:
+        for number, bucket in enumerate(self._buckets):
             first = bucket.batches.start
             mine = ((numbers >= first) & (numbers < bucket.batches.stop))[:, 0]
             if not mine.any():
@@ -94,7 +96,7 @@ class BucketedOrder:
             places = (numbers[mine] - first) * np.uint32(bucket.batch_size) + rows
             padding[mine] = places >= size
             positions[mine] = bucket.members.start + places
-            if epoch_keys is None:
+            if key is None or epoch_keys is None:
                 # Padding holds the last sample, which `-1` names, once that has had
                 # its turn. Until then, it would not fit.
                 filler = min(self._place_of_last, bucket.members.stop - 1)
@@ -102,11 +104,21 @@ class BucketedOrder:
                 members[mine] = positions[mine]
             else:
                 shuffled = _shuffle(epoch_keys[mine], bucket.tag, places % size, size)
-                members[mine] = bucket.members.start + shuffled
+                members[mine] = self._drawn(key, number, epochs[mine], shuffled)
 
         to_read = self._members[members]
         seeds = keys.sample_seeds(key if self._seeded else None, epochs, positions)
         return Slots(np.where(padding, -1, to_read), to_read, seeds)
+
+    def _drawn(
+        self,
+        key: HostKey,
+        bucket: int,
+        epochs: Int32[np.ndarray, "steps 1"],
+        draws: UInt32[np.ndarray, "steps rows"],
+    ) -> Int[np.ndarray, "steps rows"]:
+        """The place in `_members` of some of a bucket's draws."""
+        return self._buckets[bucket].members.start + draws
 
 
 def _lay_out(

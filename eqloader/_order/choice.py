@@ -16,7 +16,8 @@ from .base import Basis, Order, repeat_last, steps_at_once
 from .bucketed import BucketedOrder
 from .idx_dataloader import IdxDataloader, slots
 from .keys import HostKey
-from .samplers import Sampler, check_drawn
+from .mixed_buckets import MixedBuckets
+from .samplers import Mixture, Sampler, check_drawn
 from .samplers.protocol import AbstractShippedSampler
 
 MAX_PADDING = 1 << 24  # rows in one batch
@@ -147,10 +148,14 @@ def make_order(
     With buckets, `bucket_of` has each sample's, and `batch_sizes` each one's size.
     """
     if bucket_of is not None:
-        if indexer.sampler is not None:
+        if isinstance(sampler := indexer.sampler, Mixture):
+            return MixedBuckets(
+                bucket_of, batch_sizes, indexer.drop_last, sampler, seeded
+            )
+        if sampler is not None:
             raise ValueError(
-                "Buckets set the order, so they take no `sampler`. With one, use `Pad` "
-                "or `pack_sequences`."
+                "Buckets set the order, so they take no `sampler` but a `Mixture`. "
+                "With another, use `Pad` or `pack_sequences`."
             )
         return BucketedOrder(bucket_of, batch_sizes, indexer.drop_last, shuffle, seeded)
     if indexer.sampler is not None:

@@ -298,4 +298,4 @@ def to_bitmap(pixels: np.ndarray) -> bytes:
 
 def is_label_map(image: Image.Image) -> bool:
     """Whether it keeps exact grey levels or indices."""
-    return image.format != "JPEG" and len(image.getbands()) == 1
+    return image.format != "JPEG" and len(image.getbands()) == 1 and image.mode != "F"

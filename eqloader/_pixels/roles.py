@@ -18,6 +18,7 @@ Roles = Mapping[str | int, Role]
 # Where the image is by default: the bare sample, a key of a dict, or first in a tuple.
 IMAGE_NAMES = ("", "image", "0")
 IMAGE_ROLES = ("image", "frames")
+MAX_CHANNELS = 4
 MAP_ROLES = ("labels", "values")  # a number for each pixel, which is never blended
 
 USUAL_ROLES: Mapping[str, Role] = {
@@ -64,12 +65,11 @@ class FrozenRoles:
         """What an operation with `label_fill=given` pads a label map with."""
         return self.meaning(name).label_fill if given is None else given
 
-    def image_names(self) -> list[str]:
-        """The fields that may be taken for images."""
-        if self.stated:
-            return [name for name, role in self.stated if role in IMAGE_ROLES]
-        known = [name for name, own in self.meanings if own.role in IMAGE_ROLES]
-        return [*IMAGE_NAMES, *known]
+    def names(self, *roles: Role) -> list[str]:
+        """The fields that may have one of these roles."""
+        known = [(name, own.role) for name, own in self.meanings]
+        usual = [*dict.fromkeys(IMAGE_NAMES, "image").items(), *USUAL_ROLES.items()]
+        return [name for name, role in self.stated or usual + known if role in roles]
 
     def of_names(self, names: list[str]) -> list[Role | None]:
         """The stated roles. That of a nested dict or tuple applies to all within it."""
@@ -92,7 +92,7 @@ class FrozenRoles:
             roles = self._of_the_data(fields, row_axes)
         for at, (name, value) in enumerate(fields.items()):
             has_steps = roles[at] == "image" and self.meaning(name).has_steps
-            if has_steps and _has_axes(value, row_axes + 2):
+            if has_steps and _has_pictures(value, row_axes):
                 roles[at] = "frames"
         return roles
 
@@ -153,6 +153,13 @@ def _has_axes(field: Any, more_than: int) -> bool:
     values = values_of(field)
     holds_others = getattr(values, "dtype", None) == np.dtype(object)  # such as files
     return holds_others or np.ndim(values) > more_than
+
+
+def _has_pictures(steps: Any, row_axes: int) -> bool:
+    """Steps that have a row of pixels each, as in a spectrogram, are one picture."""
+    values = values_of(steps)
+    is_grey = np.ndim(values) == row_axes + 3 and np.shape(values)[-1] > MAX_CHANNELS
+    return is_grey or _has_axes(steps, row_axes + 3)
 
 
 def left_behind(name: str) -> ValueError:

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from .._order.keys import HostKey
 from .._sources.base import Indices, Lengths, Request, Source
 from .._sources.view import PADDING, Route, View, batch_indices
 from .segments import RowMaker, Segments, counted_within
-from .survey import FieldNames, refuse_draws, surveyed
+from .survey import FieldNames, surveyed_documents
 
 _AT_ONCE = 1 << 18  # documents
 _DOCUMENTS_TAG = 0
@@ -268,17 +268,19 @@ class PackedRows(View):
         max_segments: int | None,
         too_long: str,
         key: HostKey | None,
+        shift: str | None,
+        fill: Mapping[str, float],
     ) -> None:
-        refuse_draws(documents)
-        survey, (lengths,) = surveyed(documents, sequences, smallest=[1])
+        survey, lengths = surveyed_documents(documents, sequences)
         _check_lengths(lengths, length, may_cut=too_long != "raise")
         self._plan = PackingPlan(
             lengths, length, max_segments or length, too_long == "split", key
         )
         whole_number("len(rows)", len(self._plan))
-        self._maker = RowMaker(survey, length, max_segments)
+        self._maker = RowMaker(survey, lengths, length, max_segments, shift, fill)
         self._width = max_segments or self._plan.most_segments
-        super().__init__([documents], **self._maker.known(), facts=self._plan.facts())
+        facts = [shift, fill, *self._plan.facts()]
+        super().__init__([documents], **self._maker.known(), facts=facts)
 
     def __len__(self) -> int:
         """The number of rows."""

@@ -20,9 +20,13 @@ from .._sources.base import (
     check_reader,
     read_shapes,
 )
-from .._sources.columns import Ragged, is_numeric
+from .._sources.columns import Ragged, flat, is_numeric
 from .._sources.cuts import Cuts
 from .._sources.meanings import Given, Meanings, regiven
+
+_MASK = "attention_mask"  # Hugging Face's, which is 0 on padding
+_OR_DROP_IT = "Rename it, or leave it out with `select`."
+_ITEMS_AT_ONCE = 1 << 22
 
 FieldNames = Sequence[str | int]
 Sides = Sequence[Lengths]  # for each axis that is cut, its length in every sample
@@ -96,16 +100,21 @@ class Survey(NamedTuple):
         source: The dataset.
         cut: The names of the fields that are cut. They agree in the axes that are cut.
         types: The type of each field. For those that are cut, it lacks these axes.
+        skipped: How many items of padding each sample starts with, if any does.
     """
 
     source: Source
     cut: list[str]
     types: Fields
+    skipped: Lengths | None = None
 
     def ask(
         self, request: Request, samples: Indices, cuts: Cuts
     ) -> tuple[Source, Request]:
         """What a view asks for. Whoever reads it, the fields come as for a batch."""
+        if self.skipped is not None:
+            skipped = self.skipped[samples, None]
+            cuts = Cuts(cuts.fields, cuts.starts + skipped, cuts.stops + skipped)
         return self.source, Request(
             samples, "batch", cuts, thread_safe=request.thread_safe
         )
@@ -114,7 +123,47 @@ class Survey(NamedTuple):
         return regiven(self.source._info.meanings, dict.fromkeys(get_args(Given)))
 
 
-def refuse_draws(documents: Source) -> None:
+def surveyed_documents(
+    documents: Source, sequences: FieldNames | None
+) -> tuple[Survey, Lengths]:
+    """`surveyed`, without what a tokeniser has marked as padding."""
+    _refuse_draws(documents)
+    survey, (lengths,) = surveyed(documents, sequences, smallest=[1])
+    if _MASK not in survey.types:
+        return survey, lengths
+    masks = documents.select(_MASK)
+    skipped = np.zeros(len(lengths), np.int64)
+    real = np.zeros_like(skipped)
+    ends = np.cumsum(lengths, dtype=np.int64)
+    edges = ends.searchsorted(np.arange(_ITEMS_AT_ONCE, ends[-1], _ITEMS_AT_ONCE))
+    for indices in filter(len, np.split(np.arange(len(lengths)), edges)):
+        flags = flat(masks._read(FOR_BATCH.at(indices), SERIAL)[_MASK]) != 0
+        skipped[indices], real[indices] = _real_part(flags, lengths[indices], indices)
+    return survey._replace(skipped=skipped if skipped.any() else None), real
+
+
+def _real_part(
+    flags: np.ndarray, lengths: Lengths, indices: Indices
+) -> tuple[Lengths, Lengths]:
+    """Where the true flags of each document start, and how many there are."""
+    ends = np.cumsum(lengths, dtype=np.int64)
+    if len(flags) != ends[-1]:
+        raise ValueError(f"{_MASK!r} must have a flag for each token. {_OR_DROP_IT}")
+    if flags.all():
+        return np.zeros_like(lengths), lengths
+    places = np.concatenate([np.flatnonzero(flags), [len(flags)]])
+    first, end = places.searchsorted([ends - lengths, ends])
+    counts = end - first
+    has_holes = (counts > 0) & (places[end - 1] - places[first] >= counts)
+    if has_holes.any():
+        raise ValueError(
+            f"In sample {indices[has_holes.argmax()]}, {_MASK!r} has zeros between its "
+            f"ones, which are no padding. {_OR_DROP_IT}"
+        )
+    return np.where(counts > 0, places[first] - (ends - lengths), 0), counts
+
+
+def _refuse_draws(documents: Source) -> None:
     """A document is read again for its length and for each piece, so it has to stay."""
     if not documents._code() or not len(documents):
         return

@@ -1,9 +1,10 @@
-"""Windows: of rows, across documents, and of the places in each sample."""
+"""What all windows share, and those across documents or within each sample."""
 
 import abc
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Int, PyTree
 from numpy.typing import ArrayLike
@@ -13,54 +14,21 @@ from .._core.messages import few, warn
 from .._sources import columns
 from .._sources.base import Indices, Request, Source
 from .._sources.cuts import Cuts
-from .._sources.gather import slide
-from .._sources.meanings import changed, regiven
-from .._sources.view import PADDING, Route, View, batch_indices
-from .._sources.views.mapped import Mapped
-from .segments import RowMaker, Segments, counted_within
-from .survey import FieldNames, Sides, refuse_draws, surveyed
+from .._sources.view import PADDING, Route, SameSamples, View, batch_indices
+from .._sources.views.renumbered import Renumbered
+from .grid import Corners, Grid, PadWith, pad_outside
+from .segments import (
+    BARE,
+    FRESH,
+    RowMaker,
+    Segments,
+    as_dict,
+    check_free,
+    counted_within,
+)
+from .survey import FieldNames, surveyed, surveyed_documents
 
-Corners = Int[np.ndarray, "*rows axes"]
-
-
-class Grid:
-    """Windows are counted array by array, and within one in C order of their corners.
-
-    Args:
-        sides: The arrays' sizes.
-        size: A window's length on each axis.
-        strides: The distance between windows on each axis.
-
-    Attributes:
-        too_short: The arrays in which no window fits.
-    """
-
-    def __init__(
-        self, sides: Sides, size: Sequence[int], strides: Sequence[int]
-    ) -> None:
-        self._strides = np.array(strides)
-        room = np.stack(sides, axis=1).astype(np.int64) - size
-        self._counts = np.maximum(room // self._strides + 1, 0)  # on each axis
-        totals = self._counts.prod(axis=1)
-        self._firsts = np.concatenate([[0], np.cumsum(totals)])
-        self.too_short = np.flatnonzero(totals == 0)
-
-    def __len__(self) -> int:
-        return int(self._firsts[-1])
-
-    def facts(self) -> list[object]:
-        """What decides the windows, for a fingerprint."""
-        return [self._strides, self._counts]
-
-    def locate(self, indices: Indices) -> tuple[Indices, Corners]:
-        """Each window's array, and its first corner there."""
-        owners = np.searchsorted(self._firsts, indices, side="right") - 1
-        numbers = indices - self._firsts[owners]
-        steps = np.empty((len(indices), len(self._strides)), np.int64)
-        for axis in range(len(self._strides) - 1, 0, -1):
-            numbers, steps[:, axis] = np.divmod(numbers, self._counts[owners, axis])
-        steps[:, 0] = numbers
-        return owners, steps * self._strides
+Extents = tuple[Indices, Indices]  # where each window starts and stops, along one line
 
 
 class Windows(View):
@@ -73,6 +41,15 @@ class Windows(View):
 
     too_short: Indices = np.zeros(0, np.int64)
     _keeps_fields = False
+    _grid: Grid
+
+    def __len__(self) -> int:
+        """The number of windows."""
+        return len(self._grid)
+
+    @abc.abstractmethod
+    def _extents(self) -> Extents | None:
+        """Windows that share an item overlap here. With `None`, none do."""
 
     @abc.abstractmethod
     def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
@@ -127,150 +104,99 @@ def report_too_short(
     if len(too_short) > 0:
         warn(
             f"No window of {size} fits in {len(too_short):,} of the {count:,} {kind}, "
-            f"so they are left out. The view's `too_short` has them: "
-            f"{few(too_short)}."
+            "so they are left out. `cover=True` pads them. The view's `too_short` has "
+            f"them: {few(too_short)}."
         )
 
 
-def _is_long_table(source: Source) -> bool:
-    """Whether its samples are consecutive rows of plain arrays."""
-    if isinstance(source, Mapped):
-        return _is_long_table(source._parents[0])
-    return source._info.is_plain and getattr(source, "_is_stretch", True)
+def with_fresh(tree: PyTree, fresh: object) -> dict[str, PyTree]:
+    """A window's fields, or their types, and that of `cover=True`."""
+    fields = as_dict(tree)
+    check_free(fields, [FRESH])
+    return {**fields, FRESH: fresh}
 
 
-class RowWindows(Windows):
-    """The windows that lie within one run of equal `groups`, or within all the rows."""
-
-    _keeps_fields = True
-
-    def __init__(
-        self,
-        table: Source,
-        length: int,
-        stride: int,
-        groups: str | int | ArrayLike | None,
-    ) -> None:
-        info = table._info
-        is_long = _is_long_table(table)
-        is_ragged = any(None in kind.shape for kind in jax.tree.leaves(info.types))
-        if is_ragged or (groups is None and not is_long):
-            raise _not_arrays()
-        if groups is None and length > len(table):
-            raise ValueError(
-                f"A window of {length} is longer than the {len(table)} rows. To cut "
-                "the sequences that each row holds, pass `across=True` or "
-                "`across=False`."
-            )
-        self._first_rows = np.zeros(1, np.int64)
-        if groups is not None:
-            labels = _labels(table, groups)
-            changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
-            self._first_rows = np.concatenate([[0], changes])
-        sizes = np.diff(self._first_rows, append=len(table))
-        self._grid = Grid([sizes], [length], [stride])
-        self._length = length
-        self._stride = stride
-        self.too_short = self._first_rows[self._grid.too_short]
-        fix = "A group is a run of equal values, so sort the table by its groups."
-        report_too_short(self.too_short, len(sizes), "groups", length, fix)
-        meanings = regiven(info.meanings, dict.fromkeys(["lists"]))
-        for name, kind in Fields.of(info.types).items():
-            if kind == UNKNOWN_TYPE or len(kind.shape) > 1:  # it may hold pictures
-                meanings = changed(meanings, name, has_steps=True)
-        super().__init__(
-            [table],
-            types=jax.tree.map(self._lengthened, info.types),
-            meanings=meanings,
-            facts=[self._first_rows, length, *self._grid.facts()],
-        )
-
-    def _lengthened(self, kind: FieldType) -> FieldType:
-        if kind == UNKNOWN_TYPE:
-            return kind
-        return FieldType(kind.dtype, (self._length, *kind.shape))
-
-    def __len__(self) -> int:
-        return len(self._grid)
-
-    def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
-        if len(self._first_rows) == 1:
-            starts = indices * np.int64(self._stride)
-            return starts, starts[:, None]
-        groups, corners = self._grid.locate(indices)
-        return self._first_rows[groups] + corners[:, 0], corners
-
-    def _route(self, request: Request) -> Route:
-        starts, _ = self._origins(request.indices)
-        own = request._replace(indices=starts, run=self._length, lists="array")
-        return Route([(self._parents[0], own)])
-
-    def _field(self, name: str) -> PyTree:
-        """A view of the table's field, where the windows are evenly spaced."""
-        rows = self._parents[0][name] if len(self._first_rows) == 1 else None
-        if not isinstance(rows, np.ndarray):
-            return super()._field(name)
-        return slide(rows, self._length)[:: self._stride]
+def known_with_fresh(known: dict[str, Any], grid: Grid) -> dict[str, Any]:
+    """The types and the meanings of some windows, with `fresh` if they have it."""
+    types, meanings = known["types"], known["meanings"]
+    if not grid.cover or types == UNKNOWN_TYPE:
+        return known
+    if isinstance(types, FieldType) and "" in meanings:
+        meanings = {**meanings, BARE: meanings[""]}
+    flags = FieldType(np.dtype(bool), grid.size)
+    return {"types": with_fresh(types, flags), "meanings": meanings}
 
 
-def _labels(source: Source, groups: str | int | ArrayLike) -> np.ndarray:
-    if isinstance(groups, int):
-        groups = source.select(groups)[:][0]
-    elif isinstance(groups, str):
-        groups = source[groups]
-    labels = np.asarray(groups)
-    if labels.shape != (len(source),):
-        raise ValueError(
-            f"`groups` needs one value for each of the {len(source):,} rows, but has "
-            f"shape {labels.shape}."
-        )
-    return labels
-
-
-def _not_arrays() -> TypeError:
-    return TypeError(
-        "These samples are not the rows of one long array or table. If each holds a "
-        "sequence, pass `across=True` for windows through all of them, or "
-        "`across=False` for windows within each. If they are rows of series, pass "
-        "`groups=`, or hold rows out with `subset(table, slice(n))`."
-    )
+def extents_in(source: Source) -> Extents | None:
+    """Those of a dataset's samples, if some are windows that may share items."""
+    if isinstance(source, Windows):
+        return source._extents()
+    if isinstance(source, SameSamples):
+        return extents_in(source._parents[0])
+    if not isinstance(source, Renumbered):
+        return None
+    origin = source._numbering.map
+    found = [extents_in(own) for own in origin.sources]
+    if not any(found):
+        return None
+    starts, stops = [], []
+    for own, extents in zip(origin.sources, found, strict=True):
+        first, end = extents or (np.arange(len(own)), np.arange(len(own)) + 1)
+        before = stops[-1].max(initial=0) if stops else 0
+        starts.append(first + before)
+        stops.append(end + before)
+    places = origin.places(np.arange(len(source)))
+    return np.concatenate(starts)[places], np.concatenate(stops)[places]
 
 
 class WindowsAcross(Windows):
     """Window `i` starts at item `i * stride`. It keeps 8 bytes for each document."""
 
     def __init__(
-        self, data: Source, sequences: FieldNames | None, length: int, stride: int
+        self,
+        data: Source,
+        sequences: FieldNames | None,
+        length: int,
+        stride: int,
+        cover: bool,
+        shift: str | None,
     ) -> None:
-        refuse_draws(data)
-        survey, (lengths,) = surveyed(data, sequences, smallest=[1])
-        self._maker = RowMaker(survey, length, max_segments=None)
+        survey, lengths = surveyed_documents(data, sequences)
+        self._maker = RowMaker(survey, lengths, length, shift=shift)
         self._offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=self._offsets[1:])
         self._length = length
-        self._stride = stride
-        facts = [self._offsets, length, stride]
-        super().__init__([data], **self._maker.known(), facts=facts)
-        if length > self._offsets[-1]:
+        self._grid = Grid([self._offsets[-1:]], [length], [stride], cover)
+        known = known_with_fresh(self._maker.known(), self._grid)
+        facts = [self._offsets, shift, *self._grid.facts()]
+        super().__init__([data], **known, facts=facts)
+        if not len(self):
             raise ValueError(
                 f"A window of {length} is longer than the {self._offsets[-1]:,} items "
                 "of all the samples together. Use a shorter one."
             )
 
-    def __len__(self) -> int:
-        return (int(self._offsets[-1]) - self._length) // self._stride + 1
+    def _starts(self, indices: Indices) -> Indices:
+        return self._grid.locate(indices)[1][:, 0]
+
+    def _extents(self) -> Extents | None:
+        if not self._grid.may_overlap:
+            return None
+        starts = self._starts(np.arange(len(self)))
+        return starts, starts + self._length
 
     def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
-        starts = indices * self._stride
+        starts = self._starts(indices)
         documents = self._documents_at(starts)
         return documents, (starts - self._offsets[documents])[:, None]
 
     def _route(self, request: Request) -> Route:
-        return self._maker.route(self._segments(request.indices), request)
+        fresh = self._grid.fresh(request.indices) if self._grid.cover else None
+        return self._maker.route(self._segments(request.indices), request, fresh)
 
     def _segments(self, indices: Indices) -> Segments:
-        starts = indices.astype(np.int64) * self._stride
-        stops = starts + self._length
+        starts = self._starts(indices)
+        stops = np.minimum(starts + self._length, self._offsets[-1])
         firsts = self._documents_at(starts)
         counts = self._documents_at(stops - 1) - firsts + 1
         rows = np.repeat(np.arange(len(indices)), counts)
@@ -293,41 +219,78 @@ class Patches(Windows):
         self,
         source: Source,
         sequences: FieldNames | None,
-        size: tuple[int, ...],
-        strides: tuple[int, ...],
+        size: Sequence[int],
+        strides: Sequence[int],
+        cover: bool,
+        pad: PadWith,
     ) -> None:
         self._survey, sides = surveyed(source, sequences, smallest=size)
         self._size = size
-        self._grid = Grid(sides, size, strides)
-        facts = [size, *self._grid.facts()]
-        meanings = self._survey.meanings()
-        super().__init__([source], types=self._types(), meanings=meanings, facts=facts)
+        self._grid = Grid(sides, size, strides, cover)
+        self._pad: PadWith = pad
+        known = {"types": self._types(), "meanings": self._survey.meanings()}
+        facts = [pad, *self._grid.facts()]
+        super().__init__([source], **known_with_fresh(known, self._grid), facts=facts)
         self.too_short = self._grid.too_short
         fix = f"Use smaller ones. They are cut on the first axes of {self._survey.cut}."
         shown = " by ".join(map(str, size))
         report_too_short(self.too_short, len(source), "samples", shown, fix)
 
-    def __len__(self) -> int:
-        return len(self._grid)
+    def _extents(self) -> Extents | None:
+        """Patches that are cut on several axes count as their whole sample."""
+        if not self._grid.may_overlap:
+            return None
+        samples, corners = self._grid.locate(np.arange(len(self)))
+        if len(self._size) > 1:
+            return samples, samples + 1
+        starts = samples * (self._grid.sides.max() + self._size[0]) + corners[:, 0]
+        return starts, starts + self._size[0]
 
     def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
         return self._grid.locate(indices)
 
     def _route(self, request: Request) -> Route:
         samples, corners = self._grid.locate(request.indices)
-        cuts = Cuts(self._survey.cut, corners, corners + self._size)
-        return Route([self._survey.ask(request, samples, cuts)], self._stacked)
+        stops = corners + self._size
+        if self._grid.may_overhang:
+            stops = np.minimum(stops, self._grid.sides[samples])
+        asked = self._survey.ask(
+            request, samples, Cuts(self._survey.cut, corners, stops)
+        )
+        return Route([asked], partial(self._stacked, request.indices, stops - corners))
 
-    def _stacked(self, tree: PyTree) -> PyTree:
-        _, cut, types = self._survey
+    def _stacked(self, indices: Indices, sizes: Corners, tree: PyTree) -> PyTree:
+        types = self._survey.types
         values = types.structure.flatten_up_to(tree)
+        is_whole = bool((sizes == self._size).all())
         for at, name in enumerate(types.names):
-            if name in cut and values[at].dtype == object:
-                values[at] = columns.stack(list(values[at]))
-        return types.with_values(values).tree()
+            if name in self._survey.cut and is_whole:
+                values[at] = columns.dense(values[at])
+            elif name in self._survey.cut:
+                values[at] = self._padded(name, values[at], indices, sizes)
+        tree = types.with_values(values).tree()
+        return with_fresh(tree, self._grid.fresh(indices)) if self._grid.cover else tree
+
+    def _padded(
+        self, name: str, pieces: np.ndarray, indices: Indices, sizes: Corners
+    ) -> np.ndarray:
+        """Each place takes the nearest item of its piece, until it is padded."""
+        item_shape = pieces[0].shape[len(self._size) :]
+        items = columns.flat(pieces).reshape(-1, *item_shape)
+        across = (-1, *[1] * len(self._size))
+        nearest = 0
+        for places, sides in zip(
+            np.indices(self._size, sparse=True), sizes.T, strict=True
+        ):
+            sides = sides.reshape(across)
+            nearest = nearest * sides + np.minimum(places, sides - 1)
+        counts = sizes.prod(axis=1)
+        values = items[(counts.cumsum() - counts).reshape(across) + nearest]
+        pad_outside(name, values, self._grid.real(indices), self._pad)
+        return values
 
     def _types(self) -> PyTree[FieldType]:
-        source, cut, types = self._survey
+        source, cut, types, _ = self._survey
         stated = dict(Fields.of(source._info.types).items())
         kinds = []
         for name, kind in types.items():

@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import json
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, cast
 
 import jax
@@ -238,6 +238,25 @@ def as_array(column: Any) -> Any:
     return column.objects() if isinstance(column, Ragged) else column
 
 
+def dense(column: np.ndarray | Ragged) -> np.ndarray:
+    """A column as one array, if its values are arrays of one shape."""
+    if not isinstance(column, Ragged):
+        are_arrays = column.dtype == object and type(column[0]) is np.ndarray
+        return stack(list(column)) if are_arrays else column
+    if column.shapes is None or (column.shapes != column.shapes[0]).any():
+        return column.objects()
+    return np.array(column.packed()).reshape(len(column), *column.shapes[0])
+
+
+def flat(column: np.ndarray | Ragged) -> np.ndarray:
+    """The numbers of all the arrays in a column, end to end."""
+    if isinstance(column, Ragged):
+        return column.packed()
+    if column.dtype != object:
+        return column.reshape(-1)
+    return np.concatenate([np.ravel(own) for own in column if len(own)] or [[]])
+
+
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One field of several samples as a column."""
     types = set(map(type, values))
@@ -294,15 +313,18 @@ def _in_one_dtype(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
 
 
 def collate(
-    samples: Sequence[PyTree], indices: SampleNumbers, keeps_lists: bool = False
+    samples: Sequence[PyTree], indices: SampleNumbers, lists: Collection[str] = ()
 ) -> PyTree[np.ndarray]:
-    """Samples as columns. Errors refer to the samples by `indices`."""
+    """Samples as columns, where only the fields `lists` keep their lists.
+
+    Errors refer to the samples by `indices`.
+    """
     first = Fields.of(samples[0])
     by_field = _flat_by_field(samples) or _by_field(samples, indices, first)
     columns = []
     for name, values in zip(first.names, by_field, strict=True):
         try:
-            is_kept = keeps_lists and isinstance(values[0], list)
+            is_kept = name in lists and isinstance(values[0], list)
             columns.append(objects(values) if is_kept else _stack_field(values))
         except ValueError as error:
             raise ValueError(

@@ -72,6 +72,10 @@ def move_annotations(
                 joints = decoder.roles.meaning(name).joints
                 by_view[at] = annotator.with_sides_swapped(by_view[at], joints)
         for at, (name, column) in enumerate(fields.items()):
+            if roles[at] == "instances" and first.is_stack:
+                raise ValueError(
+                    f"Instance masks do not go with frames, so leave {describe(name)} out with `select`, or make label maps of it."
+                )
             if roles[at] == "instances":
                 own = owner(fields.names, at, boxes)
                 by_view[at] = mover.masks(

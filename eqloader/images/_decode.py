@@ -273,9 +273,9 @@ class Decode:
             return self._on_arrays(jnp.asarray(pixels), words)
 
 
-def image_fields(decode: Decode, source: Source) -> Sequence[str]:
-    """The names of the fields that `decode` may take for images."""
-    return decode._options.fields.knowing(source._info.meanings).image_names()
+def roles_of(decode: Decode | None, source: Source) -> FrozenRoles | None:
+    """What `decode` takes the fields of `source` for."""
+    return decode and decode._options.fields.knowing(source._info.meanings)
 
 
 def decoder_for(

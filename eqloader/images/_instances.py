@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from .._sources.columns import TEXT
 from ._maps import Matrix, nearest
 from ._ops.base import Size
 
@@ -30,11 +31,19 @@ def draw_mask(mask: Any, annotated: Size, matrix: Matrix, out: Mask) -> None:
         mask = _from_runs(mask["counts"], mask["size"], annotated)
         height, width = np.divide(annotated, mask.shape)  # runs state their own size
         matrix = matrix @ np.diag([width, height, 1])
-    elif not isinstance(mask, np.ndarray):
+    elif isinstance(mask, TEXT):
+        raise ValueError("a mask is a file. Turn it into an array in `preprocess`")
+    elif isinstance(mask, list | tuple) and not _has_size(mask, annotated):
         return _draw_outlines(mask, matrix, out)
-    elif mask.shape != annotated:
+    elif (mask := np.asarray(mask)).shape != annotated:
         raise ValueError(f"a mask's shape is {mask.shape}, and its image's {annotated}")
+    elif mask.dtype.kind == "f" and (mask % 1).any():
+        raise ValueError("a mask has fractions. Turn them into flags in `preprocess`")
     nearest(mask, matrix, 0, out)
+
+
+def _has_size(rows: Sequence[Any], size: Size) -> bool:
+    return len(rows) == size[0] and all(len(row) == size[1] for row in rows)
 
 
 def _draw_outlines(outlines: Sequence[Any], matrix: Matrix, mask: Mask) -> None:

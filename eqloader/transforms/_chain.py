@@ -1,13 +1,14 @@
 """Several transforms that share their roles."""
 
 import copy
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 
-from .._pixels.roles import FrozenRoles, Roles, freeze_roles
+from .._pixels.roles import IMAGE_ROLES, FrozenRoles, Roles, freeze_roles
 from .._sources.meanings import Meaning, Meanings, filled
 from ._affine import RandomAffine
 from ._crop import CenterCrop, RandomCrop
@@ -52,23 +53,27 @@ class Sequential(eqx.nn.Sequential):
     ) -> None:
         shared = freeze_roles(fields)
         layers = _changed(
-            layers, lambda own: own.fields if own.fields.stated else shared
+            tuple(layers), lambda own: own.fields if own.fields.stated else shared
         )
         super().__init__(informed(layers, {}))
 
 
-def informed(transform: T, meanings: Meanings) -> T:
+def informed(transform: T, meanings: Meanings, decode: FrozenRoles | None = None) -> T:
     """A transform whose parts know what the dataset says of its fields.
 
-    What one part moves with the image, a part that has no `fields` moves too.
+    What one part or the loader's `Decode` moves with the usual image, a part that has
+    no `fields` moves too.
     """
+    parts = jax.tree.leaves(transform, _has_roles)
+    others = [own.fields for own in parts if isinstance(own, _GEOMETRIC)]
+    usual = FrozenRoles().knowing(meanings)
     roles = {
         name: Meaning(role=role)
-        for own in jax.tree.leaves(transform, _has_roles)
-        if isinstance(own, _GEOMETRIC)
-        for name, role in own.fields.stated
+        for own in filter(None, [decode, *others])
+        if set(own.names(*IMAGE_ROLES)) & set(usual.names(*IMAGE_ROLES))
+        for name, role in own.stated
     }
-    if not roles and FrozenRoles().knowing(meanings) == FrozenRoles():
+    if not roles and usual == FrozenRoles():
         return transform
     return _changed(
         transform,
@@ -76,6 +81,15 @@ def informed(transform: T, meanings: Meanings) -> T:
             filled(meanings, roles) if isinstance(own, _GEOMETRIC) else meanings
         ),
     )
+
+
+def checked_boxes(transform: object) -> list[str]:
+    """The fields that it moves as boxes, before any code of the user's has run."""
+    chains = (eqx.nn.Sequential, tuple)
+    parts = jax.tree.leaves(transform, lambda node: not isinstance(node, chains))
+    ours = itertools.takewhile(_has_roles, parts)
+    moving = [own.fields for own in ours if isinstance(own, _GEOMETRIC)]
+    return [name for own in moving for name in own.names("boxes")]
 
 
 def _has_roles(node: object) -> bool:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import jax.random as jr
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.batch import Batch, Padded
@@ -23,6 +23,7 @@ from .._pixels.roles import (
     BY_NAME,
     IMAGE_ROLES,
     MAP_ROLES,
+    MAX_CHANNELS,
     FrozenRoles,
     Role,
     has_size,
@@ -32,7 +33,6 @@ from .._pixels.roles import (
 from .._sources.meanings import Meaning
 
 _GRID_ROLES = (*IMAGE_ROLES, *MAP_ROLES, "instances")
-_MAX_CHANNELS = 4
 Size = int | tuple[int, int]
 
 
@@ -115,7 +115,7 @@ class Changer:
         return height, width
 
     def _is_ambiguous(self, shape: tuple[int, ...]) -> bool:
-        if len(shape) == 2 or min(shape[1:]) <= _MAX_CHANNELS:
+        if len(shape) == 2 or min(shape[1:]) <= MAX_CHANNELS:
             return False
         return shape[0] in (1, 3) or (
             shape[2] >= min(shape[:2]) and not self._given.stated
@@ -160,7 +160,7 @@ class Changer:
             if role in _GRID_ROLES:
                 value = self._changed(name, partial(resample, Grid(role, meaning)))
             elif role == "boxes":
-                value = geometry.move(jnp, role, _checked(name, value), matrix, size)
+                value = _moved_boxes(name, value, matrix, size)
             elif role == "keypoints":
                 value = reorder(geometry.move(jnp, role, value, matrix, size), meaning)
             elif not (role or self._given.stated) and has_size(value, old_size):
@@ -172,16 +172,16 @@ class Changer:
         return self._fields.with_values(values).tree()
 
 
-def _checked(name: str, boxes: Array | Padded) -> Array | Padded:
-    is_inverted = geometry.are_inverted(jnp, boxes).any()
-    message = f"In {describe(name)}, a box {geometry.NOT_CORNERS}."
-    return eqx.error_if(
-        jax.tree.map(jnp.asarray, boxes, is_leaf=_is_list), is_inverted, message
-    )
-
-
-def _is_list(node: object) -> bool:
-    return isinstance(node, list)
+def _moved_boxes(
+    name: str, boxes: Array | Padded, matrix: Float[Array, "2 3"], size: tuple[int, int]
+) -> Array | Padded:
+    """An inverted box is an error or, where it is traced and none can be raised, NaN."""
+    is_inverted = geometry.are_inverted(jnp, boxes)
+    if not isinstance(is_inverted, Tracer) and is_inverted.any():
+        raise ValueError(f"A box of {describe(name)} {geometry.NOT_CORNERS}.")
+    moved = geometry.move(jnp, "boxes", boxes, matrix, size)
+    values = jnp.where(is_inverted[..., None], jnp.nan, values_of(moved))
+    return Padded(values, moved.padding) if isinstance(moved, Padded) else values
 
 
 def required_key(transform: object, key: PRNGKeyArray | None) -> PRNGKeyArray:

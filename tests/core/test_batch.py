@@ -118,8 +118,10 @@ def test_where(sharded):
     assert total.tolist() == values[flags].sum(0).tolist()
     assert mean["a"].tolist() == values[flags].mean(0).tolist()
     assert batch.mean(batch.data[0], where=np.zeros((8, 3, 2), bool)) == 0
-    with pytest.raises(TypeError, match="weights"):
-        batch.mean(batch.data[0], where=batch.data[0])
+    weights = (flags * np.float32([0.5, 1, 2]))[:, :, None] + np.zeros(2, "f4")
+    padded = np.pad(weights, [(0, 8 - len(weights)), (0, 0), (0, 0)], constant_values=9)
+    expected = np.average(np.nan_to_num(values), weights=weights)
+    assert batch.mean(batch.data[0], where=padded) == pytest.approx(expected)
     with pytest.raises(ValueError, match=r"starts with \(8, 3\)"):
         batch.mean(batch.indices, where=batch.data[1])
 

@@ -80,6 +80,8 @@ train, _ = eql.split(numbers, [16, 5], key=key, stratify=numbers % 2)
 mixture = eql.Mixture([16, 21], [1, 3])
 weighted = eql.ArrayDataloader(numbers, 8, sampler=eql.Weighted(numbers), sharding=line)
 within = eql.windows(texts, 4, 1, across=False)
+shifted = eql.pack_sequences(texts, 8, key=key, shift="tokens")
+episodes = eql.windows({"x": numbers}, offsets={"x": [-1, 0, 2]}, ends=numbers % 5 == 0)
 
 
 def changed(draw):
@@ -140,7 +142,14 @@ same = {
     "across": run(load(eql.windows(texts, 5, 4, across=True))(key, 1, 1)),
     "within": run(load(within)(key, 1, 1)),
     "groups": run(load(eql.windows(numbers, 2, 1, groups=numbers // 7))(key, 1, 1)),
-    "packed": run(load(eql.pack_sequences(texts, 8, key=key), 4)(key, 1, 1)),
+    "packed": run(load(shifted)(key, 1, 1)),
+    "covered": run(load(eql.windows(texts, 4, 3, across=False, cover=True))(key, 1, 3)),
+    "episodes": run(load(episodes)(key, 1, 1)),
+    "mixed buckets": run(
+        load(texts, ragged=by_tokens([8, 4]), sampler=eql.Mixture([16, 5], [1, 1]))(
+            key, 1, 1
+        )
+    ),
     "changed": run(load(np.arange(37), sampler=changed(45))(key, 1, 1)),
     "batch sizes": run(load(texts, ragged=by_tokens([8, 4]))(key, 1, 1)),
     "drawn": run(load(preprocess=lambda n: np.random.randint(999))(key, 1)),

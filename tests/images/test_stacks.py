@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from downloads import DATASETS, JPEGS, save
-from helpers import assert_same, bounds, decoded, encode, photo
+from helpers import assert_same, bounds, by_rows, decoded, encode, photo
 
 import eqloader as eql
 from eqloader import formats, images, transforms
@@ -121,10 +121,46 @@ def test_roles_are_said_once(key):
     flip = transforms.RandomFlip(1)
     chain = transforms.Sequential([flip, transforms.ToFloat()], fields=fields)
     assert chain(sample, key=key)["corners"].tolist() == [13, 2, 15, 4]
+    sample["image"] = sample.pop("photo")
+    fields = {"image": "image", "corners": "boxes"}
     chain = eqx.nn.Sequential([transforms.Resize((12, 32), fields=fields), flip])
     for kind in (eql.Dataloader, eql.ArrayDataloader):
         batch = kind([sample], 1, transform=chain).batch(key, 0)
         assert batch.data["corners"].tolist() == [[26, 2, 30, 4]]
+    decode = images.Decode(images.Resize((12, 32)), fields=fields)
+    data = first_batch([sample], decode=decode, transform=flip)
+    assert data["corners"].tolist() == [[26, 2, 30, 4]]
+
+
+def test_the_roles_of_another_image_are_not_shared():
+    small = transforms.Resize(4, fields={"thumb": "image"})
+    chain = transforms.Sequential(iter([small, transforms.RandomFlip(1)]))
+    data = first_batch([{"image": FRAMES[0], "thumb": FRAMES[1]}], transform=chain)
+    assert_same(data["image"][0], FRAMES[0, :, ::-1])
+
+
+def test_a_window_of_rows_of_pixels_is_one_image():
+    view = eql.windows({"image": FRAMES[0]}, 12)
+    data = first_batch(view, transform=transforms.RandomFlip(1))
+    assert_same(data["image"][0], FRAMES[0, :, ::-1])
+
+
+@pytest.mark.parametrize("preprocess", [None, dict])
+@pytest.mark.parametrize("side, kept", [("right", [1, 4]), ("left", [4, 9])])
+@pytest.mark.parametrize("more", [[], [[0, 0, 0, 0, 0, 0]]])
+def test_outlines_survive_users_code_and_truncation(preprocess, side, kept, more):
+    sample = {
+        "image": FRAMES[0],
+        "boxes": np.float32([[0, 0, n, n] for n in (1, 2, 3)]),
+        "masks": [[[0, 0, n, 0, n, n, 0, n], *more] for n in (1, 2, 3)],
+    }
+    data = first_batch(
+        [sample],
+        preprocess=preprocess,
+        ragged={"boxes": eql.Pad(2, truncate=True, side=side)},
+        decode=images.Decode(images.Resize((12, 16))),
+    )
+    assert data["masks"].values.sum(axis=(2, 3)).tolist() == [kept]
 
 
 def test_transforms_know_a_store_s_joints_and_fill(tmp_path):
@@ -153,8 +189,19 @@ def test_voc_pads_with_its_void_class(tmp_path):
 
 def test_an_inverted_box_is_an_error_in_transforms(key):
     sample = {"image": FRAMES[0], "boxes": np.float32([[5, 5, 2, 3]])}
-    with pytest.raises(Exception, match=r"is not \(x0, y0, x1, y1\)"):
-        first_batch([sample], transform=transforms.RandomFlip())
+    flip = transforms.RandomFlip()
+    with pytest.raises(ValueError, match=r"is not \(x0, y0, x1, y1\)"):
+        flip(sample, key=key)
+    for kind in (eql.Dataloader, eql.ArrayDataloader):
+        with pytest.raises(ValueError, match="In sample 0, a box"):
+            kind([sample], 8, transform=flip, sharding=by_rows()).batch(key, 0)
+    assert np.isnan(jax.jit(flip)(sample, key=key)["boxes"]).all()
+
+    def to_corners(own):
+        return own | {"boxes": own["boxes"].at[:, 2:].add(own["boxes"][:, :2])}
+
+    chain = eqx.nn.Sequential([eqx.nn.Lambda(to_corners), transforms.RandomFlip(1)])
+    assert first_batch([sample], transform=chain)["boxes"].tolist() == [[[9, 5, 11, 8]]]
 
 
 @pytest.mark.parametrize("name, why", [("a.png", "mode is RGB"), ("a.jpg", "a JPEG")])

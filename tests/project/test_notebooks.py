@@ -89,20 +89,21 @@ def test_a_document_s_loss_is_the_same_packed_and_alone(monkeypatch, key):
     losses_of = eqx.filter_jit(partial(token_losses, Transformer(50, 16, key=key)))
     rng = np.random.default_rng(0)
     documents = [rng.integers(0, 50, length) for length in (7, 4, 2, 4, 11, 2)]
-    rows = eql.pack_sequences(documents, 16, key=key)
+    rows = eql.pack_sequences(documents, 16, key=key, shift="tokens")
     assert len(rows) == 2
     for row, numbers in zip(rows, rows.documents([0, 1]), strict=True):
-        losses, counts = losses_of(row)
+        losses, counts = losses_of(row), row["weights"]
         assert counts.sum() == sum(len(documents[n]) - 1 for n in numbers[numbers >= 0])
         for segment, number in enumerate(numbers[numbers >= 0], start=1):
             tokens = documents[number]
             alone = {
-                "tokens": tokens,
-                "segment_ids": np.ones_like(tokens),
-                "positions": np.arange(len(tokens)),
+                "tokens": tokens[:-1],
+                "targets": tokens[1:],
+                "segment_ids": np.ones_like(tokens[1:]),
+                "positions": np.arange(len(tokens) - 1),
             }
-            packed = losses[counts & (row["segment_ids"][:-1] == segment)]
-            np.testing.assert_allclose(packed, losses_of(alone)[0], rtol=1e-5)
+            packed = losses[counts & (row["segment_ids"] == segment)]
+            np.testing.assert_allclose(packed, losses_of(alone), rtol=1e-5)
 
 
 def test_the_language_model_learns_from_a_file(tmp_path):

@@ -5,6 +5,7 @@ to `SAME_FIELDS` or `NEW_FIELDS`, and to check a new source, add it to `SOURCES`
 """
 
 import dataclasses
+import itertools
 import os
 import pickle
 import shutil
@@ -228,15 +229,18 @@ def packed(source, old):
 def rows(source, old):
     labels = np.array([sample["label"] for sample in old.samples])
     samples = [{"label": labels[n : n + 3]} for n in range(len(labels) - 2)]
-    view = eql.windows(source.select("label"), 3, 1, groups=np.zeros(len(source)))
+    clock = {"time": np.arange(len(source)), "every": 1}  # the rows may be thinned
+    view = eql.windows(source.select("label"), 3, 1, **clock)
     return view, Expected(samples, None)
 
 
 SAME_FIELDS = [repeated, listed, sliced, backwards, split, joined, with_arrays]
 NEW_FIELDS = [selected, nested, patches, across, packed, rows]
+OVERLAPPING = [patches, across, rows]  # `split` refuses these
 ALONE = [(view,) for view in SAME_FIELDS + NEW_FIELDS]
 NESTED = [(inner, outer) for inner in SAME_FIELDS for (outer,) in ALONE]
 NESTED += [(inner, outer) for inner in NEW_FIELDS for outer in SAME_FIELDS]
+NESTED = [own for own in NESTED if own not in itertools.product(OVERLAPPING, [split])]
 
 
 @pytest.fixture(params=SOURCES)

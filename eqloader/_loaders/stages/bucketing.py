@@ -1,5 +1,6 @@
 """The stages of a loader with `Buckets`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -69,13 +70,14 @@ def _given(rules: Rules, count: int) -> list[_Measured]:
 
 
 def _measure(rules: Rules, source: Source) -> list[_Measured]:
-    stages = reading_of(source).stages
+    stages, examples, *_ = reading_of(source)
+    varying = functools.partial(examples.varying, SERIAL)
 
     def read(indices: np.ndarray) -> Chunk:
         return Chunk.of_samples(indices).through(stages, SERIAL)
 
     measured = []
-    for name, rule in rules.match(read(np.array([0])).fields).items():
+    for name, rule in rules.match(read(np.array([0])).fields, varying).items():
         if isinstance(rule, Buckets):
             lengths = source._lengths(name, 0) if rule.axis == 0 else None
             if lengths is None:

@@ -11,6 +11,7 @@ from ..._core.buffers import empty
 from ..._core.chunk import Chunk, Stage
 from ..._core.fields import Fields, FieldType, describe
 from ..._core.pool import Pool
+from ..._sequences.segments import without_padded_rows
 from ..._sources import columns
 from ..._sources.pictures import Picture
 from .ragged import pad_for
@@ -93,6 +94,9 @@ def _not_numbers(name: str, column: np.ndarray, names: list[str]) -> TypeError:
     if isinstance(odd, bytes | memoryview):
         held = "bytes"
         fix = "If they are images, pass `decode=images.Decode(...)`"
+    elif isinstance(odd, list):
+        held = "a list"
+        fix += ". If it has COCO's masks, give it the role 'instances' in `Decode`"
     elif isinstance(odd, str):
         held = "text"
     else:
@@ -147,6 +151,8 @@ class Conform(Stage):
 
         nbytes = sum(leaf.nbytes for leaf in jax.tree.leaves(ready.values))
         chunk = chunk.without(chunk.broken)
+        if (padding := chunk.slots.indices < 0).any():
+            ready = Fields.of(without_padded_rows(np, ready.tree(), padding))
         return chunk._replace(fields=ready, nbytes=nbytes // len(chunk.steps))
 
 

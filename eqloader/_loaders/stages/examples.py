@@ -1,11 +1,13 @@
 """Finding out what samples look like, where a batch has none that shows it."""
 
+import collections
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import PyTree
 
+from ..._core.batch import Padded
 from ..._core.chunk import Chunk, Stage
 from ..._core.fields import Fields
 from ..._core.pool import Pool
@@ -16,6 +18,7 @@ from ..._sources.snapshots import snapshot
 from .ragged import lengths_along
 
 _MAX_TRIES = 1000  # samples to look through, where the empty value has a type
+_COMPARED = 64  # samples, to see which fields are ragged
 _SHUFFLE_AT_ONCE = 1024
 _SEED = np.zeros((1, 2), np.uint32)
 
@@ -29,16 +32,23 @@ class Examples:
         stages: Those that make the columns or the samples.
         length: The number of samples to search.
         bucket_of: The number of each one's bucket, if there are buckets.
+        lists: The fields whose lists stay lists.
     """
 
     def __init__(
-        self, stages: Sequence[Stage], length: int, bucket_of: np.ndarray | None = None
+        self,
+        stages: Sequence[Stage],
+        length: int,
+        bucket_of: np.ndarray | None = None,
+        lists: Collection[str] = (),
     ) -> None:
         self._stages = stages
         self._length = length
+        self.lists = lists
         self._bucket_of = bucket_of
         self._found: dict[tuple[str, int | None], np.ndarray | None] = {}
         self._stand_ins: dict[int, tuple[int, PyTree]] = {}  # for each bucket
+        self._varying: list[str] | None = None
 
     def stand_in(self, chunk: Chunk, pool: Pool) -> tuple[int, PyTree]:
         """The index and the value of the sample for the chunk's skipped rows.
@@ -78,19 +88,34 @@ class Examples:
         value = self._found[name, limit]
         return empty if value is None else value
 
+    def varying(self, pool: Pool) -> list[str]:
+        """The fields whose shapes differ among some samples, which are always the same."""
+        if self._varying is None:
+            shapes = collections.defaultdict(set)
+            for fields in self._columns(_COMPARED, pool):
+                for name, column in fields.items():
+                    if not isinstance(column, Padded):
+                        shapes[name].add(getattr(column[0], "shape", None))
+            self._varying = [name for name, own in shapes.items() if len(own) > 1]
+        return self._varying
+
     def _search(
         self, name: str, axis: int, limit: int | None, pool: Pool
     ) -> np.ndarray | None:
-        for chunk in itertools.islice(self._every_chunk(pool), limit):
-            fields = chunk.fields
-            if chunk.samples is not None:
-                if isinstance(chunk.samples[0], Skipped):
-                    continue
-                fields = Fields.of(columns.collate(chunk.samples, chunk.slots.to_read))
+        for fields in self._columns(limit, pool):
             value = _first_filled(name, fields[name], axis)
             if value is not None:
                 return value
         return None
+
+    def _columns(self, limit: int | None, pool: Pool) -> Iterator[Fields]:
+        """Those of one sample at a time."""
+        for chunk in itertools.islice(self._every_chunk(pool), limit):
+            if chunk.samples is None:
+                yield chunk.fields
+            elif not isinstance(chunk.samples[0], Skipped):
+                indices = chunk.slots.to_read
+                yield Fields.of(columns.collate(chunk.samples, indices, self.lists))
 
     def _every_chunk(self, pool: Pool) -> Iterator[Chunk]:
         """Chunks of one sample, in an order that is shuffled and always the same."""

@@ -1,5 +1,6 @@
 """The stage that pads fields of varying length."""
 
+import functools
 import math
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..._core.chunk import Chunk, Stage
 from ..._core.fields import describe
 from ..._core.pool import Pool
 from ..._sources.base import Lengths
-from ..._sources.columns import Ragged, as_array
+from ..._sources.columns import Ragged, as_array, objects
 from ..._sources.gather import slide
 from .examples import Examples
 from .ragged import Pad, Rules, lengths_along, pad_in, too_long
@@ -37,7 +38,8 @@ class Padder(Stage):
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         indices = chunk.slots.to_read
         columns = list(chunk.fields.values)
-        rules = self._rules.match(chunk.fields) if self._rules else {}
+        varying = functools.partial(self._examples.varying, pool)
+        rules = self._rules.match(chunk.fields, varying) if self._rules else {}
         for at, name in enumerate(chunk.fields.names):
             if (rule := rules.get(name)) is None:
                 continue
@@ -51,9 +53,22 @@ class Padder(Stage):
                 raise too_long(
                     indices[longest], name, lengths[longest], rule, pad.length
                 )
+            if lengths[longest] > pad.length:
+                for own, mask_name in enumerate(chunk.fields.names):
+                    if mask_name in self._rules.masks and mask_name not in rules:
+                        columns[own] = _cut_alike(columns[own], lengths, pad)
             like = self._examples.typical(name, columns[at], rule.axis, pool)
             columns[at] = _pad(describe(name), columns[at], lengths, indices, like, pad)
+            if pad.value == "edge":
+                _repeat_edges(columns[at], pad)
         return chunk._replace(fields=chunk.fields.with_values(map(as_array, columns)))
+
+
+def _cut_alike(masks: np.ndarray | Ragged, boxes: Lengths, pad: Pad) -> np.ndarray:
+    """Instance masks, without those of the boxes that `pad` cuts off."""
+    kept = slice(pad.length) if pad.side == "right" else slice(-pad.length, None)
+    pairs = zip(as_array(masks), boxes, strict=True)
+    return objects([own[kept] if len(own) == count else own for own, count in pairs])
 
 
 def _pad(
@@ -72,7 +87,8 @@ def _pad(
     axis = pad.axis % like.ndim
     before = like.shape[:axis]
     after = like.shape[axis + 1 :]
-    fill = fill_value("The padding value", pad.value, like.dtype, field)
+    value = 0 if pad.value == "edge" else pad.value
+    fill = fill_value("The padding value", value, like.dtype, field)
     direction = 1 if pad.side == "right" else -1
     # Narrow integers are compared several times as fast.
     narrow = np.min_scalar_type(pad.length)
@@ -100,6 +116,15 @@ def _pad(
             raise _differs(f"In sample {indices[row]}, {field}", item, like, pad.axis)
         rows[row, :count] = turned[:length]
     return Padded(values, padding)
+
+
+def _repeat_edges(padded: Padded, pad: Pad) -> None:
+    direction = 1 if pad.side == "right" else -1
+    axis = pad.axis % (padded.values.ndim - 1)
+    rows = padded.values.swapaxes(1, axis + 1)[:, ::direction]
+    edges = rows[np.arange(len(rows)), padded.lengths - 1, None]
+    flags = padded.padding[:, ::direction]
+    np.copyto(rows, edges, where=flags.reshape(flags.shape + (1,) * (rows.ndim - 2)))
 
 
 def _is_like(column: Ragged, like: np.ndarray) -> bool:

@@ -1,20 +1,23 @@
 """`Pad` and `Buckets`, and which of them holds for each field."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import ArrayLike, Int
+from jaxtyping import ArrayLike, Int, PyTree
 
 from ..._core.batch import Padded
-from ..._core.checks import flag, one_of, whole_number
-from ..._core.fields import Fields, describe
+from ..._core.checks import flag, one_of, pad_value, whole_number
+from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, is_within
 from ..._core.messages import few
+from ..._sequences.grid import PadWith
+from ..._sequences.segments import IGNORED, LABELS
 from ..._sources.base import Lengths
 from ..._sources.columns import Ragged
 
 _MAX_AXES = 64  # NumPy's limit
+_TOKENISERS_PADDING = {LABELS: IGNORED, "attention_mask": 0, "token_type_ids": 0}
 
 
 class Pad(eqx.Module):
@@ -28,7 +31,8 @@ class Pad(eqx.Module):
 
     Args:
         length: The length after padding.
-        value: What to pad with. The field's dtype must hold it exactly.
+        value: What to pad with. The field's dtype must hold it exactly. `"edge"`
+            repeats the nearest item, and gives 0 in an empty sample.
         truncate: Cut a longer sample short. Without it, the batch that holds such a
             sample raises a `ValueError`.
         side: Where the padding goes, and where a longer sample is cut. With `"left"`,
@@ -42,7 +46,7 @@ class Pad(eqx.Module):
     """
 
     length: int
-    value: float
+    value: PadWith
     truncate: bool
     side: Literal["left", "right"] = eqx.field(static=True)
     axis: int = eqx.field(static=True)
@@ -50,14 +54,14 @@ class Pad(eqx.Module):
     def __init__(
         self,
         length: int,
-        value: float = 0,
+        value: PadWith = 0,
         *,
         truncate: bool = False,
         side: Literal["left", "right"] = "right",
         axis: int = 0,
     ) -> None:
         self.length = whole_number("length", length)
-        self.value = value
+        self.value = pad_value("value", value)
         self.truncate = flag("truncate", truncate)
         self.side = one_of("side", side, "left", "right")
         self.axis = whole_number("axis", axis, low=-_MAX_AXES, high=_MAX_AXES)
@@ -97,7 +101,7 @@ class Buckets(eqx.Module):
     """
 
     boundaries: tuple[int, ...]
-    value: float
+    value: PadWith
     truncate: bool
     lengths: np.ndarray | None
     batch_sizes: tuple[int, ...] | None = eqx.field(static=True)
@@ -107,7 +111,7 @@ class Buckets(eqx.Module):
     def __init__(
         self,
         boundaries: Sequence[int],
-        value: float = 0,
+        value: PadWith = 0,
         *,
         truncate: bool = False,
         lengths: Int[ArrayLike, " length"] | Sequence[int] | None = None,
@@ -118,7 +122,7 @@ class Buckets(eqx.Module):
         self.boundaries = tuple(whole_number("boundaries", n) for n in boundaries)
         if not self.boundaries or (np.diff(self.boundaries) <= 0).any():
             raise ValueError(f"`boundaries` must ascend, but are {list(boundaries)}.")
-        self.value = value
+        self.value = pad_value("value", value)
         self.truncate = flag("truncate", truncate)
         self.lengths = None if lengths is None else np.asarray(lengths)
         self.batch_sizes = _batch_sizes(batch_sizes, len(self.boundaries))
@@ -144,12 +148,27 @@ RaggedRules = Rule | Mapping[str | int, Rule] | None
 class Rules:
     """A loader's `ragged=` argument, checked.
 
+    Args:
+        ragged: The argument.
+        types: Those of the fields as they come to be padded, as far as they are known.
+        images: The fields that a `Decode` may take, which a bare rule leaves alone.
+        masks: The same for those with a mask for each box, which are cut with it.
+
     Attributes:
         buckets: Those of its rules that are `Buckets`, by field. They all have the same
             number of boundaries.
     """
 
-    def __init__(self, ragged: RaggedRules) -> None:
+    def __init__(
+        self,
+        ragged: RaggedRules,
+        types: PyTree = UNKNOWN_TYPE,
+        images: Collection[str] = (),
+        masks: Collection[str] = (),
+    ) -> None:
+        self._types = dict(Fields.of(types).items())
+        self._images = [*images, *masks]
+        self.masks = masks
         self._bare: Rule | None = None  # a rule that was given without a field's name
         self._named: dict[str, Rule] = {}
         if isinstance(ragged, Mapping):
@@ -203,8 +222,16 @@ class Rules:
         """The rule that applies to the field `name`, if that field has an axis."""
         return self._named.get(name, self._bare)
 
-    def match(self, fields: Fields) -> dict[str, Rule]:
-        """The rule for each of these columns that has one."""
+    def match(
+        self, fields: Fields, varying: Callable[[], Collection[str]]
+    ) -> dict[str, Rule]:
+        """The rule for each of these columns that has one.
+
+        Args:
+            fields: The columns.
+            varying: Finds the fields whose shapes differ between samples. A batch must
+                not decide that, or batches would differ in structure.
+        """
         if self._bare is None:
             if unknown := sorted(self._named.keys() - set(fields.names)):
                 raise ValueError(
@@ -213,13 +240,33 @@ class Rules:
                 )
             return self._named
         fitting = [name for name, column in fields.items() if _has_length(column)]
-        if len(fitting) != 1:
+        if len(fitting) == 1:
+            return {fitting[0]: self._bare}
+        ragged = [
+            name for name in fitting if self._varies(name, self._bare.axis, varying)
+        ]
+        if not ragged:
             raise ValueError(
-                f"A rule on its own needs one field with an axis, but there are "
-                f"{few(fitting)}. Name the fields, as in "
-                f"`ragged={{'tokens': eql.Pad(128)}}`."
+                "A rule on its own pads the fields whose length varies, and none of "
+                f"{few(fields.names)} seems to. Name the fields, as in "
+                "`ragged={'tokens': eql.Pad(128)}`."
             )
-        return {fitting[0]: self._bare}
+        rules = dict.fromkeys(ragged, self._bare)
+        if "input_ids" in rules:  # a tokeniser's other fields keep their meaning
+            for name in rules.keys() & _TOKENISERS_PADDING.keys():
+                value = _TOKENISERS_PADDING[name]
+                rules[name] = eqx.tree_at(lambda own: own.value, self._bare, value)
+        return rules
+
+    def _varies(
+        self, name: str, axis: int, varying: Callable[[], Collection[str]]
+    ) -> bool:
+        if any(is_within(name, image) for image in self._images):
+            return False
+        kind = self._types.get(name, UNKNOWN_TYPE)
+        if not isinstance(kind, FieldType) or kind == UNKNOWN_TYPE:
+            return name in varying()
+        return -len(kind.shape) <= axis < len(kind.shape) and kind.shape[axis] is None
 
 
 def _has_length(column: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -159,7 +159,9 @@ class Stack(Stage):
                 to_read[row], samples[row] = index, stand_in
             chunk = chunk._replace(slots=chunk.slots._replace(to_read=to_read))
         with self._buffers.lending():
-            fields = Fields.of(columns.collate(samples, chunk.slots.to_read))
+            fields = Fields.of(
+                columns.collate(samples, chunk.slots.to_read, self._examples.lists)
+            )
         return chunk._replace(samples=None, fields=fields)
 
 
@@ -245,6 +247,7 @@ def reading_of(
     processes: int = 0,
     bucket_of: np.ndarray | None = None,
     collate: Collate | None = None,
+    masks: Collection[str] = (),
 ) -> Reading:
     """The stages for these arguments of a loader."""
     if not source._info.is_python and preprocess is None and collate is None:
@@ -252,6 +255,6 @@ def reading_of(
         return Reading(stages, Examples(stages, len(source)))
     make = MakeSamples(source, pattern, preprocess, packs=collate is None)
     stages = [StartWorkers(make, processes), AwaitWorkers()] if processes else [make]
-    examples = Examples(stages, len(source), bucket_of)
+    examples = Examples(stages, len(source), bucket_of, lists=masks)
     stages = [*stages, collate or Stack(examples)]
     return Reading(stages, examples, None if processes else make.draws, True)

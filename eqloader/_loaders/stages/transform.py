@@ -5,16 +5,20 @@ from typing import Generic, TypeVar
 
 import equinox as eqx
 import jax
+import numpy as np
 from jax.core import Tracer
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
 
 from ..._core.batch import Batch
 from ..._core.chunk import Chunk, DeviceBatch, Stage
+from ..._core.fields import Fields, describe
 from ..._core.pool import Pool
 from ..._core.programs import Program
 from ..._core.settings import Settings
 from ..._order import keys
+from ..._pixels import geometry
+from ..._pixels.roles import values_of
 from ..._sources.base import blame
 from ..placement import Placement
 
@@ -79,6 +83,31 @@ class Transform(Stage):
     def _launch(self, moved: DeviceBatch) -> Batch:
         with self._settings.applied():
             return self._jitted(moved)
+
+
+class CheckBoxes(Stage):
+    """Checks on the host what a `transform` cannot, since it is traced."""
+
+    name = "read"
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
+        check_boxes(self._names, chunk.fields, chunk.slots.indices)
+        return chunk
+
+
+def check_boxes(names: list[str], columns: Fields, indices: np.ndarray) -> None:
+    """Raise if one of these fields has a box that ends before it starts."""
+    for name, column in columns.items():
+        shape = getattr(values_of(column), "shape", ())
+        if name in names and shape[1:][-1:] == (4,):
+            found = indices[np.nonzero(geometry.are_inverted(np, column))[0]]
+            if len(found := found[found >= 0]):
+                raise ValueError(
+                    f"In sample {found[0]}, a box of {describe(name)} {geometry.NOT_CORNERS}."
+                )
 
 
 def finished(

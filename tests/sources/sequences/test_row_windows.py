@@ -92,7 +92,7 @@ def test_golden_groups_on_devices_and_resumed(key):
 @pytest.mark.parametrize(
     "data, options, message",
     [
-        (TABLE, {"groups": np.arange(16) % 2}, "sort the table by its groups"),
+        (TABLE, {"groups": np.arange(16) % 2 + 2}, "sort the table by its groups"),
         (TABLE, {"groups": [1, 2]}, "one value for each of the 16 rows"),
         (TABLE, {"groups": "station", "across": False}, "Pass one of them"),
         (TABLE, {"across": True}, "without `across`"),
