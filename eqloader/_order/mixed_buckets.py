@@ -9,7 +9,7 @@ from . import keys
 from .bijection import permute
 from .bucketed import BucketedOrder
 from .keys import HostKey
-from .samplers import Mixture
+from .samplers.mixture import Mixture, steady_counts
 
 
 class MixedBuckets(BucketedOrder):
@@ -27,8 +27,7 @@ class MixedBuckets(BucketedOrder):
         mixture: Mixture,
         seeded: bool,
     ) -> None:
-        stage, *later = mixture._stages
-        if later:
+        if (counts := steady_counts(mixture)) is None:
             raise ValueError(
                 "With `Buckets`, other proportions would change the number of batches "
                 "in an epoch, so a `Mixture` takes no `changes`. Use `Pad` or "
@@ -36,7 +35,7 @@ class MixedBuckets(BucketedOrder):
             )
         parts = np.split(bucket_of, np.cumsum(mixture._lengths)[:-1])
         sizes = [np.bincount(own, minlength=len(batch_sizes)) for own in parts]
-        draws = map(_shared_out, stage.counts, sizes)
+        draws = map(_shared_out, counts, sizes)
         # These have a row for each bucket, and a column for each part.
         self._cell_sizes = np.transpose(sizes)
         self._cell_draws = np.transpose(list(draws))

@@ -14,7 +14,7 @@ from .._sources.base import Indices, Source, first_sample
 from .._sources.meanings import NOTHING
 from .._sources.view import SameSamples
 from .._sources.views.numbering import IndexMap
-from .._sources.views.renumbered import Concatenation, Renumbered
+from .._sources.views.renumbered import Concatenation, Renumbered, origin_of
 
 Column = str | int | ArrayLike  # a field's name or position, or a value for each row
 Interval = np.timedelta64 | datetime.timedelta | float
@@ -164,7 +164,7 @@ def _thinned(table: Source) -> IndexMap | None:
         table = table._parents[0]
     if not isinstance(table, Renumbered):
         return None
-    origin = table._numbering.map
+    origin = origin_of(table)
     return origin if (origin.is_listed | (origin.steps != 1)).any() else None
 
 

@@ -15,7 +15,7 @@ from .._sources import columns
 from .._sources.base import Indices, Request, Source
 from .._sources.cuts import Cuts
 from .._sources.view import PADDING, Route, SameSamples, View, batch_indices
-from .._sources.views.renumbered import Renumbered
+from .._sources.views.renumbered import Renumbered, origin_of
 from .grid import Corners, Grid, PadWith, pad_outside
 from .segments import (
     BARE,
@@ -135,7 +135,7 @@ def extents_in(source: Source) -> Extents | None:
         return extents_in(source._parents[0])
     if not isinstance(source, Renumbered):
         return None
-    origin = source._numbering.map
+    origin = origin_of(source)
     found = [extents_in(own) for own in origin.sources]
     if not any(found):
         return None

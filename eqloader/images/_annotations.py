@@ -74,7 +74,8 @@ def move_annotations(
         for at, (name, column) in enumerate(fields.items()):
             if roles[at] == "instances" and first.is_stack:
                 raise ValueError(
-                    f"Instance masks do not go with frames, so leave {describe(name)} out with `select`, or make label maps of it."
+                    f"Instance masks do not go with frames, so leave {describe(name)} "
+                    "out with `select`, or make label maps of it."
                 )
             if roles[at] == "instances":
                 own = owner(fields.names, at, boxes)

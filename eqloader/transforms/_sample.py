@@ -175,7 +175,7 @@ class Changer:
 def _moved_boxes(
     name: str, boxes: Array | Padded, matrix: Float[Array, "2 3"], size: tuple[int, int]
 ) -> Array | Padded:
-    """An inverted box is an error or, where it is traced and none can be raised, NaN."""
+    """An inverted box is an error. Where it is traced, it becomes NaN instead."""
     is_inverted = geometry.are_inverted(jnp, boxes)
     if not isinstance(is_inverted, Tracer) and is_inverted.any():
         raise ValueError(f"A box of {describe(name)} {geometry.NOT_CORNERS}.")

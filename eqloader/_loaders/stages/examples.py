@@ -89,7 +89,7 @@ class Examples:
         return empty if value is None else value
 
     def varying(self, pool: Pool) -> list[str]:
-        """The fields whose shapes differ among some samples, which are always the same."""
+        """The fields whose shapes differ among a fixed choice of samples."""
         if self._varying is None:
             shapes = collections.defaultdict(set)
             for fields in self._columns(_COMPARED, pool):

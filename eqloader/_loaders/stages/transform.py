@@ -106,7 +106,8 @@ def check_boxes(names: list[str], columns: Fields, indices: np.ndarray) -> None:
             found = indices[np.nonzero(geometry.are_inverted(np, column))[0]]
             if len(found := found[found >= 0]):
                 raise ValueError(
-                    f"In sample {found[0]}, a box of {describe(name)} {geometry.NOT_CORNERS}."
+                    f"In sample {found[0]}, a box of {describe(name)} "
+                    f"{geometry.NOT_CORNERS}."
                 )
 
 

@@ -268,3 +268,9 @@ def _leads(
         drawn = leads[-1] + draws_before(before.counts, stage.first_draw)
         leads.append(drawn - draws_before(stage.counts, stage.first_draw))
     return np.stack(np.divmod(leads, lengths), axis=-1).astype(np.uint32)
+
+
+def steady_counts(mixture: Mixture) -> Sequence[int] | None:
+    """Each part's draws in an epoch, unless the proportions change."""
+    first, *later = mixture._stages
+    return None if later else first.counts

@@ -66,9 +66,8 @@ class MappedInBatches(Mapped):
         if not rows:
             return samples
         kept = request.at(request.indices[rows])
-        given = columns.collate(
-            [samples[n] for n in rows], kept.indices, own.wants_lists
-        )
+        lists = Fields.of(samples[rows[0]]).names if own.wants_lists else ()
+        given = columns.collate([samples[n] for n in rows], kept.indices, lists)
         made = self._made(given, kept, pool)
         if len(rows) == len(samples):
             return made

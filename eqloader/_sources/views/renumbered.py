@@ -146,6 +146,11 @@ class Renumbered(View):
         return [source._info for source in own.sources]
 
 
+def origin_of(view: Renumbered) -> IndexMap:
+    """Where a view's samples lie in the sources that it reads."""
+    return view._numbering.map
+
+
 def numbering_of(source: Source, whole: Meanings) -> Numbering:
     """That of all of `source`, as a part of something with these meanings."""
     meanings = filled(source._info.meanings, whole)

@@ -179,4 +179,4 @@ def test_the_order_of_mixed_buckets_stays():
     documents = numbered([1, 4, 2, 3, 1, 4, 2, 2, 3])
     loader = eql.Dataloader(documents, 3, ragged=eql.Buckets([2, 4]), sampler=sampler)
     found = [batch.indices.tolist() for batch in loader.stream(jax.random.key(7), 2)]
-    assert found == GOLD
+    assert found == [[6, 0, 7], [5, 8, 3], [1, 8, 1], [6, 7, 2]]
