@@ -12,7 +12,7 @@ from .._core.checks import INT32_MAX, flag, one_of, pad_value, whole_number
 from .._order import keys
 from .._sequences.packing import PackedRows
 from .._sequences.row_windows import Anchored, Offsets, RowWindows
-from .._sequences.series import Series
+from .._sequences.series import Series, with_index_as_clock
 from .._sequences.windows import Patches, Windows, WindowsAcross
 from .._sources.adapters.as_columns import with_array_lists
 from .._sources.adapters.foreign import Data
@@ -167,6 +167,8 @@ def windows(
             one long array or table and `across` is missing.
     """
     series = Series(groups, ends, time, every)
+    if across is None:
+        series = with_index_as_clock(series, data)
     cover = flag("cover", cover)
     pad = pad_value("pad", pad)
     if across is not None:

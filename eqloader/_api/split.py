@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any, cast
 
 import jax.numpy as jnp
 import jax.random as jr
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 from .._core.checks import has_fractions
 from .._order import keys
 from .._order.idx_dataloader import IdxDataloader
+from .._sequences.series import distinct_rows, field_names
 from .._sequences.windows import extents_in
 from .._sources.adapters.foreign import Data
 from .._sources.base import Source
@@ -111,7 +113,7 @@ def split(
     *,
     key: PRNGKeyArray,
     stratify: str | int | ArrayLike | None = None,
-    groups: str | int | ArrayLike | None = None,
+    groups: str | int | Sequence[str] | ArrayLike | None = None,
 ) -> list[Subset]:
     """Deal the samples out at random, into disjoint views that cover the dataset.
 
@@ -128,9 +130,9 @@ def split(
         key: Decides which sample goes where.
         stratify: A field's name or position, or each sample's class. Every part then
             has close to the whole dataset's mix of classes.
-        groups: A field's name or position, or each sample's group, such as its
-            patient. A group is never divided, so `sizes` and `stratify` are then met
-            only as nearly as whole groups allow.
+        groups: A field's name or position, a list of names, or each sample's group,
+            such as its patient. A group is never divided, so `sizes` and `stratify`
+            are then met only as nearly as whole groups allow.
 
     Returns:
         One view for each of `sizes`, with no copy of the data.
@@ -209,6 +211,8 @@ def _shuffled(length: int, key: PRNGKeyArray) -> _Order:
 
 def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
     """What the argument `name` says of each sample."""
+    if _are_fields(given, source):
+        return distinct_rows([_labels(source, name, x) for x in cast(Any, given)])[1]
     if isinstance(given, int):
         column = source.select(given)[:][0]
     elif isinstance(given, str):
@@ -235,6 +239,15 @@ def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
                     "the sample out."
                 )
     return labels
+
+
+def _are_fields(given: object, source: Source) -> bool:
+    is_list = isinstance(given, list | tuple) and 0 < len(given) < len(source)
+    return (
+        is_list
+        and all(isinstance(own, str) for own in cast(Any, given))
+        and (set(cast(Any, given)) <= set(field_names(source)))
+    )
 
 
 def _by_groups(

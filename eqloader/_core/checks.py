@@ -130,7 +130,7 @@ def has_fractions(labels: np.ndarray) -> bool:
 
 def pad_value(name: str, value: Any) -> Any:
     """A number, or `"edge"`."""
-    if isinstance(value, str) and value != "edge":
+    if np.asarray(value).dtype.kind in "OUS" and value != "edge":
         raise ValueError(f"`{name}` must be a number or 'edge', not {value!r}.")
     return value
 

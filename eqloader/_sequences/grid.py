@@ -46,7 +46,8 @@ class Grid:
         self._firsts = np.concatenate([[0], np.cumsum(totals)])
         self.too_short = np.flatnonzero((totals == 0) & (not cover))
         self.may_overhang = cover and bool((room < 0).any())
-        self.may_overlap = cover or bool((self._strides < size).any())
+        is_uneven = cover and bool((room % self._strides).any())
+        self.may_overlap = is_uneven or bool((self._strides < size).any())
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -97,5 +98,7 @@ class Grid:
 
 def pad_outside(name: str, values: np.ndarray, is_real: Flags, pad: PadWith) -> None:
     """Overwrite the items that are not real, which repeat the edge so far."""
+    if pad != pad and values.dtype.kind in "biu":  # NaN is meant for the floats
+        pad = 0
     if pad != "edge" and values.dtype.kind not in "OUSMm":
         values[~is_real] = fill_value("`pad`", pad, values.dtype, describe(name))

@@ -12,7 +12,7 @@ from .._core.batch import Padded
 from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, is_within
 from .._core.messages import few
 from .._sources import columns
-from .._sources.base import Indices, Info, Request, Source, pick
+from .._sources.base import Indices, Info, Request, Source, first_sample, pick
 from .._sources.gather import slide
 from .._sources.meanings import Meanings, changed, regiven
 from .._sources.view import Route
@@ -83,7 +83,7 @@ class RowWindows(_OfSeries):
         self.too_short = self._first_rows[self._grid.too_short]
         fix = "A group is a run of equal values, so sort the table by its groups."
         report_too_short(self.too_short, len(self._first_rows), "groups", length, fix)
-        meanings = _with_steps(table._info.meanings, types, Fields.of(types).names)
+        meanings = _with_steps(table, types)
         known = {"types": _lengthened(types, length), "meanings": meanings}
         facts = [self._first_rows, pad, *self._grid.facts()]
         super().__init__([table], **known_with_fresh(known, self._grid), facts=facts)
@@ -149,7 +149,7 @@ class Anchored(_OfSeries):
             min(0, *map(min, offsets.values())),
             max(0, *map(max, offsets.values())),
         ]
-        meanings = _with_steps(table._info.meanings, types, list(offsets))
+        meanings = _with_steps(table, types, list(offsets))
         if types != UNKNOWN_TYPE:
             types = {
                 name: _padded_type(types[name], offsets.get(name)) for name in names
@@ -237,13 +237,21 @@ def _padded_type(types: PyTree[FieldType], offsets: Offsets | None) -> PyTree:
     )
 
 
-def _with_steps(meanings: Meanings, types: PyTree, stepped: list[str]) -> Meanings:
-    """Fields that may hold pictures are known as frames."""
-    meanings = regiven(meanings, dict.fromkeys(["lists"]))
-    kinds = dict(Fields.of(types).items())
-    for name, kind in kinds.items():
-        may_be_pictures = kind == UNKNOWN_TYPE or len(kind.shape) > 1
-        if may_be_pictures and any(is_within(name, own) for own in stepped):
+def _with_steps(
+    table: Source, types: PyTree, stepped: list[str] | None = None
+) -> Meanings:
+    """Fields that may hold pictures are known as frames. By default, all have steps."""
+    meanings = regiven(table._info.meanings, dict.fromkeys(["lists"]))
+    kinds = Fields.of(types).items()
+    pictures = [n for n, own in kinds if own == UNKNOWN_TYPE or len(own.shape) > 1]
+    if types == UNKNOWN_TYPE and isinstance(first := first_sample(table), dict):
+        pictures = [
+            str(name)
+            for name, own in first.items()
+            if isinstance(own, bytes | dict) or getattr(own, "ndim", 0) > 1
+        ]
+    for name in pictures:
+        if stepped is None or any(is_within(name, own) for own in stepped):
             meanings = changed(meanings, name, has_steps=True)
     return meanings
 

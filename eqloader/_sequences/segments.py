@@ -81,6 +81,12 @@ class RowMaker:
         shift: str | None = None,
         fill: Mapping[str, float] = MappingProxyType({}),
     ) -> None:
+        has_labels = LABELS in survey.types and survey.types[LABELS].shape
+        if shift and has_labels and LABELS not in survey.cut:
+            raise ValueError(
+                f"{LABELS!r} says which targets count. Name it in `sequences=` too, or "
+                "leave it out with `select`."
+            )
         self._survey = survey
         self._length = length
         self._is_bare = survey.types.names == [""]
@@ -240,7 +246,9 @@ def check_free(fields: Mapping[str, Any], added: Sequence[str]) -> None:
 
 def without_padded_rows(xp: ModuleType, data: PyTree, padding: AnyArray) -> PyTree:
     """A batch's data, where a row of padding has no segments, and nothing to count."""
-    if not isinstance(data, dict) or data.keys().isdisjoint(["segment_ids", FRESH]):
+    if not isinstance(data, dict):
+        return data
+    if "segment_ids" not in data and getattr(data.get(FRESH), "ndim", 0) < 2:
         return data
     blanks = {"segment_ids": 0, FRESH: 0, WEIGHTS: 0}
     if "input_ids" in data:

@@ -1,8 +1,9 @@
 """Finding the series in a table of steps, and checking their order."""
 
 import datetime
+import itertools
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from .._core.fields import UNKNOWN_TYPE, Fields
 from .._core.messages import few
+from .._sources.adapters.foreign import is_a
 from .._sources.base import Indices, Source, first_sample
 from .._sources.meanings import NOTHING
-from .._sources.view import SameSamples
+from .._sources.view import SameSamples, View
 from .._sources.views.numbering import IndexMap
 from .._sources.views.renumbered import Concatenation, Renumbered, origin_of
 
@@ -38,17 +40,26 @@ class Series(NamedTuple):
             ValueError: If a series' rows are out of order, or some have been left out.
         """
         labels = self._labels(table)
-        is_whole = _thinned(table) is None
+        origin = _origin(table)
+        is_whole = origin is None or not _is_thinned(origin)
         if is_whole and not labels and self.every is None and not self.has_clock(table):
-            return np.zeros(1, np.int64)  # and a huge array costs no memory
+            return np.concatenate([[0], _seams(origin)])  # a huge array costs no memory
         continues = _continues(labels, len(table))
+        _check_not_interleaved(labels, continues)
+        continues[_seams(origin) - 1] = False
         clock = self._clock(table, continues)
         if self.every is None:
             self._check_whole(table, continues, clock)
         elif clock is None:
             raise ValueError("`every` needs a clock. Name its field in `time=`.")
         else:
-            continues &= _steps(_times(table, clock), self.every) < _GAP
+            are_close = _steps(_times(table, clock), self.every) < _GAP
+            if continues.any() and not are_close[continues].any():
+                raise ValueError(
+                    f"No two rows of a series are as close as `every={self.every!r}`. "
+                    "Give the clock's own step."
+                )
+            continues &= are_close
         return np.concatenate([[0], np.flatnonzero(~continues) + 1])
 
     def has_clock(self, table: Source) -> bool:
@@ -74,6 +85,10 @@ class Series(NamedTuple):
         if len(groups) == len(table) > 1 and set(groups) - set(field_names(table)):
             groups = [self.groups]  # a short table's own values
         labels = [values_of(table, own, "groups") for own in groups]
+        if any(pa.array(own, from_pandas=True).null_count for own in labels):
+            raise ValueError(
+                "`groups` has missing values. Fill them in, or leave their rows out."
+            )
         if len(labels) == 1:
             _check_not_flags(labels[0], groups[0])
         if self.ends is not None:
@@ -89,11 +104,20 @@ class Series(NamedTuple):
     def _clock(self, table: Source, continues: np.ndarray) -> Column | None:
         """The column of times, once it has proved to rise."""
         clocks = self._clocks(table)
-        falls = [_first_fall(_times(table, own), continues) for own in clocks]
-        rising = [own for own, row in zip(clocks, falls, strict=True) if row is None]
-        if clocks and not rising:
-            raise self._out_of_order(clocks[0], falls[0] or 0)
-        return rising[0] if len(rising) == 1 else None
+        times = [_times(table, own) for own in clocks]
+        if len(clocks) > 1:  # one that stands still, as a date of birth does, is none
+            moves = [(own[1:] != own[:-1])[continues].any() for own in times]
+            clocks = list(itertools.compress(clocks, moves))
+            times = list(itertools.compress(times, moves))
+        for clock, own in zip(clocks, times, strict=True):
+            if (own != own).any():
+                raise ValueError(
+                    f"The clock has no time in row {(own != own).argmax()}. Fill it in "
+                    "or leave such rows out, or name another field in `time=`."
+                )
+            if (row := _first_fall(own, continues)) is not None:
+                raise self._out_of_order(clock, row)
+        return clocks[0] if len(clocks) == 1 else None
 
     def _out_of_order(self, clock: Column, row: int) -> ValueError:
         keys = [own for own in (*self._groups(), clock) if isinstance(own, str)]
@@ -111,7 +135,11 @@ class Series(NamedTuple):
         self, table: Source, continues: np.ndarray, clock: Column | None
     ) -> None:
         """Raise if a subset has left out rows from the middle of a series."""
-        if (origin := _thinned(table)) is None:
+        has_order = clock is not None or self.time is False
+        rows = None if has_order else _foreign_places(table)
+        if rows is not None and (np.diff(rows)[continues] != 1).any():
+            raise _out_of_step()
+        if (origin := _origin(table)) is None or not _is_thinned(origin):
             return
         rows = origin.places(np.arange(len(table)))
         if (np.diff(rows)[continues] == 1).all():
@@ -134,6 +162,31 @@ class Series(NamedTuple):
                 "`eql.split(table, ..., groups=...)`, or their ends with `eql.subset`. "
                 "If the gaps are meant, pass `time=` and `every=`."
             )
+        if not has_order and (np.diff(rows)[continues] < 0).any():
+            raise _out_of_step()
+
+
+def _out_of_step() -> ValueError:
+    return ValueError(
+        "The rows of a series have been shuffled, sorted or thinned, and no clock "
+        "shows that they are in order. Hold whole series out with `eql.split(table, "
+        "..., groups=...)`, or name the clock in `time=`. If they are right, pass "
+        "`time=False`."
+    )
+
+
+def with_index_as_clock(series: Series, data: Any) -> Series:
+    """A pandas frame's index is no field, but may hold its times."""
+    if not is_a(data, "pandas", "DataFrame"):
+        return series
+    for level, name in enumerate(data.index.names):
+        values = data.index.get_level_values(level)
+        if is_a(values, "pandas", "PeriodIndex"):
+            values = values.to_timestamp()
+        is_named = isinstance(series.time, str) and series.time == name
+        if is_named or (series.time is None and values.dtype.kind == "M"):
+            return series._replace(time=values.values)
+    return series
 
 
 def field_names(table: Source) -> list[Any]:
@@ -158,14 +211,53 @@ def values_of(table: Source, given: Any, argument: str) -> np.ndarray:
     return values
 
 
-def _thinned(table: Source) -> IndexMap | None:
-    """Where a table's rows come from, if it is a subset that may have gaps."""
+def _origin(table: Source) -> IndexMap | None:
+    """Where a table's rows come from, if it is a subset or a concatenation."""
     while isinstance(table, SameSamples):
         table = table._parents[0]
-    if not isinstance(table, Renumbered):
-        return None
-    origin = origin_of(table)
-    return origin if (origin.is_listed | (origin.steps != 1)).any() else None
+    return origin_of(table) if isinstance(table, Renumbered) else None
+
+
+def _is_thinned(origin: IndexMap) -> bool:
+    return bool((origin.is_listed | (origin.steps != 1)).any())
+
+
+def _seams(origin: IndexMap | None) -> Indices:
+    """The rows at which slices are joined, with something cut out between them."""
+    if origin is None or origin.is_identity or _is_thinned(origin):
+        return np.zeros(0, np.int64)
+    rows = np.unique(origin.edges)[1:-1]
+    ends, starts = origin.places(rows - 1) + 1, origin.places(rows)
+    are_whole = np.isin(ends, origin.starts) & np.isin(starts, origin.starts)
+    return rows[(ends != starts) & ~are_whole]
+
+
+def _foreign_places(table: Source) -> Indices | None:
+    """Where the rows of Hugging Face's or torch's subset lie in its dataset."""
+    while isinstance(table, SameSamples):
+        table = table._parents[0]
+    for dataset in [] if isinstance(table, View) else table._code():
+        if is_a(dataset, "torch", "Subset"):
+            return np.asarray(cast(Any, dataset).indices)
+    return getattr(table, "places", None)
+
+
+def _check_not_interleaved(labels: list[np.ndarray], continues: np.ndarray) -> None:
+    """In a table that is sorted by time, the series take turns."""
+    runs = np.count_nonzero(~continues) + 1
+    if runs <= max(len(continues) // 2, 3) or not labels:
+        return
+    if 2 * len(distinct_rows(labels)[0]) <= runs:
+        raise ValueError(
+            "The `groups` take turns from row to row. A series is a run of equal "
+            "values, so sort the table by its groups, and then by time."
+        )
+
+
+def distinct_rows(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, Indices]:
+    """`np.unique` with its inverse, for the rows of several columns."""
+    codes = [np.unique(_sortable(own), return_inverse=True)[1] for own in columns]
+    return np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
 
 
 def _is_among(column: object, names: list[Any]) -> bool:
@@ -222,6 +314,8 @@ def _time_fields(table: Source) -> list[Column]:
 def _times(table: Source, clock: Any) -> np.ndarray:
     """A clock's values, as NumPy's times or as plain numbers."""
     values = values_of(table, clock, "time")
+    if values.dtype == object and is_a(values[0], "pandas", "Period"):
+        values = np.array([own.start_time for own in values])
     if values.dtype == object:
         values = pa.array(values, from_pandas=True).to_numpy(zero_copy_only=False)
     if values.dtype.kind not in "iufMm":
@@ -248,6 +342,7 @@ def _steps(times: np.ndarray, every: Any) -> np.ndarray:
         kind = "a number" if is_span else "a span, as in `np.timedelta64(1, 'D')`"
         raise TypeError(f"For a clock of {times.dtype}, `every` must be {kind}.")
     if is_span:
+        every = getattr(every, "asm8", every)  # pandas' spans may have nanoseconds
         steps, every = _seconds(steps), _seconds(np.array(np.timedelta64(every)))
     if not every > 0:
         raise ValueError("`every` must be more than 0.")

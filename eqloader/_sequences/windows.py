@@ -20,6 +20,8 @@ from .grid import Corners, Grid, PadWith, pad_outside
 from .segments import (
     BARE,
     FRESH,
+    IGNORED,
+    LABELS,
     RowMaker,
     Segments,
     as_dict,
@@ -286,7 +288,9 @@ class Patches(Windows):
             nearest = nearest * sides + np.minimum(places, sides - 1)
         counts = sizes.prod(axis=1)
         values = items[(counts.cumsum() - counts).reshape(across) + nearest]
-        pad_outside(name, values, self._grid.real(indices), self._pad)
+        is_ignored = name == LABELS and "input_ids" in self._survey.cut
+        pad = IGNORED if is_ignored else self._pad
+        pad_outside(name, values, self._grid.real(indices), pad)
         return values
 
     def _types(self) -> PyTree[FieldType]:

@@ -89,6 +89,11 @@ class HuggingFaceSource(Source):
     def __len__(self) -> int:
         return len(self._dataset)
 
+    @property
+    def places(self) -> Indices | None:
+        """Where each sample lies in its table, after a shuffle, a filter or a split."""
+        return _order_of(self._dataset)
+
     def select(self, *fields: str | int) -> Source:
         if self._form["type"] == "custom":  # its transform makes the fields
             return super().select(*fields)

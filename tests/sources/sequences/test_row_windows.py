@@ -99,7 +99,7 @@ def test_golden_groups_on_devices_and_resumed(key):
         (TABLE, {"stride": (1, 1)}, "one for each axis"),
         ({"x": [[1], [1, 2], []]}, {}, "pass `across=True`"),
         ([np.ones(1), np.ones(2)], {}, "pass `across=True`"),
-        (eql.subset(TABLE, [3, 1, 2]), {}, "hold rows out"),
+        (eql.subset(TABLE, [3, 1, 2]), {}, "have been shuffled"),
     ],
 )
 def test_mistakes(data, options, message):

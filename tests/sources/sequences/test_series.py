@@ -190,3 +190,87 @@ def test_episodes_come_the_same_from_worker_processes(key):
 def test_mistakes(options, message):
     with pytest.raises((KeyError, TypeError, ValueError), match=message):
         eql.windows(STEPS, **options)
+
+
+LOG = {"episode": np.repeat([0, 1, 2], 10), "x": np.arange(30)}
+
+
+def test_frames_of_hugging_face_s_images_are_decoded(key):
+    import datasets
+    from PIL import Image
+
+    frames = [Image.new("RGB", (20, 20), (20 * step, 0, 0)) for step in range(6)]
+    table = datasets.Dataset.from_dict({"image": frames, "episode": [3] * 6})
+    decode = images.Decode(images.Resize(4))
+    around = eql.windows(table, offsets={"image": [-1, 0]}, groups="episode")
+    batch = eql.Dataloader(around, 6, decode=decode, shuffle=False).batch(key, 0)
+    assert batch.data["image"].values[2, :, 0, 0, 0].tolist() == [20, 40]
+    runs = eql.windows(table, 3, groups="episode")
+    batch = eql.Dataloader(runs, 2, decode=decode, shuffle=False).batch(key, 0)
+    assert batch.data["image"][1, :, 0, 0, 0].tolist() == [60, 80, 100]
+
+
+def test_series_that_take_turns_are_refused():
+    with pytest.raises(ValueError, match="sort the table"):
+        eql.windows(SALES.sort_values("date"), offsets={"day": [0, 1]}, groups=KEYS)
+
+
+def test_no_window_spans_what_was_cut_from_between_slices():
+    joined = eql.concatenate([eql.subset(LOG, s) for s in (slice(4), slice(7, 10))])
+    found = eql.windows(joined, 3, 1, groups="episode")["x"]
+    assert found.tolist() == [[0, 1, 2], [1, 2, 3], [7, 8, 9]]
+
+
+@pytest.mark.parametrize("period", [False, True])
+def test_a_frame_s_index_is_its_clock(period):
+    frame = SALES.set_index("date")
+    frame = frame.to_period("D") if period else frame
+    every = pd.Timedelta(1, "D")
+    for time in (None, "date"):
+        assert len(eql.windows(frame, 3, 1, groups=KEYS, time=time, every=every)) == 9
+    with pytest.raises(ValueError, match="does not rise"):
+        eql.windows(frame[::-1], 3, groups=KEYS)
+
+
+def test_rows_in_another_order_need_a_clock():
+    import datasets
+
+    shuffled = eql.subset(LOG, np.arange(10)[::-1])
+    thinned = datasets.Dataset.from_dict(LOG).select([0, 1, 4, 5])
+    for table in (shuffled, thinned):
+        with pytest.raises(ValueError, match="time=False"):
+            eql.windows(table, 2, groups="episode")
+        assert (
+            len(eql.windows(table, 2, groups="episode", time=False)) == len(table) // 2
+        )
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"sent": SALES.date.to_numpy()[::-1]}, {}, "'sent' does not rise"),
+        ({"date": SALES.date.where(SALES.index != 4)}, {}, "no time in row 4"),
+        ({"item": SALES["item"].where(SALES.index != 4)}, {}, "missing values"),
+        ({}, {"every": np.timedelta64(1, "h")}, "clock's own step"),
+        ({}, {"pad": None}, "a number or 'edge'"),
+    ],
+)
+def test_errors_name_their_cause(changes, options, message):
+    with pytest.raises(ValueError, match=message):
+        eql.windows(SALES.assign(**changes), 3, groups=KEYS, **options)
+
+
+def test_a_split_holds_out_series_of_several_columns(key):
+    parts = eql.split(SALES, [14, 7], key=key, groups=KEYS)
+    assert [len(eql.windows(part, 7, groups=KEYS)) for part in parts] == [2, 1]
+
+
+def test_labels_are_not_left_behind_by_a_shift():
+    documents = {
+        "input_ids": [[5, 6, 7], [8, 9]],
+        "labels": [[-100, -100, 7], [-100, 9]],
+    }
+    with pytest.raises(ValueError, match="which targets count"):
+        eql.pack_sequences(documents, 5, shift="input_ids", sequences=["input_ids"])
+    within = eql.windows(documents, 3, across=False, cover=True)
+    assert within[1]["labels"].tolist() == [-100, 9, -100]
