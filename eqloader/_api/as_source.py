@@ -1,7 +1,7 @@
 """Turning what users have into a `Source`: an object, or a path."""
 
 import os
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from .._sources.base import Source
 from .._sources.columns import is_numeric
 from .._sources.view import with_lists
 from .._store.opening import needs_no_layout, open_in_place, wrap
-from .._store.reader import open_store
+from .._store.remote.cache import Cache
 
 
 def as_source(
@@ -22,6 +22,9 @@ def as_source(
     *,
     lists: Literal["array", "list"] | None = None,
     dtype: DTypeLike | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Source:
     """Wrap a dataset, in place, so that it can be indexed and selected from.
@@ -40,13 +43,17 @@ def as_source(
             store, a folder from mmap-ninja, Zarr or `save_to_disk`, or anything that
             `eqloader pack` reads.
             A pattern of `.npy` or `.bin` files gives a sample for each file, and
-            Megatron's `.bin` and `.idx` pairs give one for each document. A store may
-            be at a URL. Tables, WebDataset and compressed tars are read once, into
-            temporary files.
+            Megatron's `.bin` and `.idx` pairs give one for each document. Stores, and
+            what `pack` reads, may be at a URL. Compressed archives and tables, but for
+            large Parquet, are read once, into temporary files.
         lists: How your code gets a column that holds lists of numbers: as a `"list"`,
             or as an `"array"`, which is quicker. By default `preprocess`, `map` and
             `collate` get lists, and indexing gives arrays.
         dtype: What the numbers are, in raw files that have no header to say so.
+        cache: The local folder for indexes of shards and for what is fetched from a
+            URL, as in `open_store`.
+        cache_size: The most bytes to keep of a URL's files, and of Parquet's rows.
+        storage_options: fsspec's options for a URL, such as credentials.
         **options: For a path, those of `formats.read`, such as `split` or `files`.
 
     Returns:
@@ -67,18 +74,20 @@ def as_source(
             "`dtype` says what numbers raw files hold, as in "
             "`as_source('shards/*.bin', dtype='uint16')`. It converts nothing."
         )
-    if is_path:
-        source = _at_path(local_path(data), dtype, options)
-    elif options:
-        raise TypeError(f"`{min(options)}=` says how to read files. Pass their path.")
+    if not is_path and not is_url(data):
+        if options:
+            raise TypeError(
+                f"`{min(options)}=` says how to read files. Pass their path."
+            )
+        source = wrap(data)
+    elif dtype is not None:
+        source = open_in_place(local_path(data), np.dtype(dtype))
+    elif is_path and not options and needs_no_layout(local_path(data)):
+        source = open_in_place(local_path(data))
     else:
-        source = open_store(data) if is_url(data) else wrap(data)
+        from ..formats._containers.remote import Access  # these import pyarrow
+        from ..formats._pack import open_files
+
+        access = Access(Cache(cache, cache_size), storage_options, in_place=True)
+        source = open_files(data, options, access)
     return source if lists is None else with_lists(source, lists)
-
-
-def _at_path(path: Path, dtype: DTypeLike | None, options: dict[str, Any]) -> Source:
-    if dtype is not None or (not options and needs_no_layout(path)):
-        return open_in_place(path, None if dtype is None else np.dtype(dtype))
-    from ..formats._pack import open_files  # it imports pyarrow
-
-    return open_files(path, options)

@@ -30,7 +30,8 @@ from . import manifest
 from .reader import open_store
 
 _LAYOUT_SUFFIX = re.compile(
-    r"\.(csv|tsv|jsonl?|ndjson|parquet|tar|tgz|zip|npz|h5|hdf5|nc)(\.(gz|bz2|xz|zst))?$",
+    r"\.(csv|tsv|jsonl?|ndjson|parquet|tar|tgz|zip|npz|h5|hdf5|nc)(\.(gz|bz2|xz|zst))?$"
+    r"|\.(tfrec|record|array_?record)[^/]*$",
     re.IGNORECASE,
 )
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")

@@ -57,7 +57,7 @@ def write(
     if isinstance(data, Source):
         check_reader(data, "store" if preprocess is None else "preprocess")
     # What `preprocess` makes of a field may mean anything.
-    known = _meanings_of(data) if preprocess is None else {}
+    known = stored_meanings(data) if preprocess is None else {}
     own_metadata = _checked_metadata(metadata, data, known)
     stated = own_metadata if preprocess is not None else metadata or {}
     meanings = {**known, **of_metadata(stated, None)}
@@ -173,7 +173,7 @@ def _checked_classes(classes: Sequence[str] | None) -> tuple[str, ...] | None:
     raise TypeError(f"`classes` must be a list of strings, not {few(classes)}.")
 
 
-def _meanings_of(data: object) -> Meanings:
+def stored_meanings(data: object) -> Meanings:
     """Those of the numbers that are stored."""
     if isinstance(data, Feed):
         return data._meanings()

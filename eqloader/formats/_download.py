@@ -157,7 +157,7 @@ class Download:
         if labels is None:
             return []
         try:
-            tree = locate(labels, self.given.encoding)
+            tree = locate(labels, self.given.encoding, self.given.access)
         except FileNotFoundError:
             has_images = any(has_image_suffix(file.name) for file in self.files)
             if any(map(is_archive, self.files)) and not has_images:

@@ -15,6 +15,7 @@ from .._sources.base import Source
 from .._sources.meanings import as_metadata
 from .._store.opening import open_in_place
 from ._containers.file import file_on_disk
+from ._containers.remote import Access
 from ._tables.text import names_in
 
 Classes = Sequence[str] | str | os.PathLike[str] | Source | None
@@ -82,6 +83,7 @@ class Options:
     header: bool | None = None
     unknown: str | None = None
     like: Like | None = None
+    access: Access = dataclasses.field(default_factory=Access)
 
     def __post_init__(self) -> None:
         one_of("decimal", self.decimal, None, ".", ",")

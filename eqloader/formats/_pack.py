@@ -22,9 +22,10 @@ from .._pixels.headers import MAX_PIXELS, read_header
 from .._sources.base import Source
 from .._store.feed import Json, with_json_marked
 from .._store.reader import Store, temporary_store
-from .._store.writing import write
+from .._store.writing import stored_meanings, write
 from ..images._maps import read_map
 from ._containers.file import DamagedFileError
+from ._containers.remote import Access
 from ._read import Reading, start_reading
 from ._stream import Record, Sample, SampleStream, Stream, contents
 
@@ -219,9 +220,9 @@ def pack_and_report(
     return write(dest, data, overwrite, metadata), reading
 
 
-def open_files(path: Path, options: dict[str, Any]) -> Source:
+def open_files(path: Path | str, options: dict[str, Any], access: Access) -> Source:
     """`as_source`, for files that need `read`. A stream gets a temporary store."""
-    data = start_reading(path, **options).data
+    data = start_reading(path, **options, access=access).data
     if isinstance(data, Source):
         return data
     if data.in_place is not None:
@@ -291,4 +292,5 @@ def _as_stream(source: Source) -> Stream | None:
 
     metadata = getattr(source, "metadata", {})
     named = source.names is not None
-    return Stream(records, len(source), source.classes, metadata, ["image"], named)
+    stream = Stream(records, len(source), source.classes, metadata, ["image"], named)
+    return dataclasses.replace(stream, meanings=stored_meanings(source))

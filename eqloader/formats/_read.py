@@ -3,15 +3,22 @@
 import dataclasses
 import os
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._core.checks import local_path, one_of
 from .._core.messages import option, printable
+from .._core.urls import as_shown, is_url
 from .._sources.base import Source
+from .._sources.file_kinds import DATA_SUFFIXES, suffix_of
+from .._store import manifest
 from .._store.opening import describes_itself, open_in_place
+from .._store.parts import opened_parts
+from .._store.places import RemotePlace, remote_manifest
+from .._store.reader import Store
+from .._store.remote.server import Server
 from ._choosing import check_guess, choose_layout
 from ._containers.locate import locate
+from ._containers.remote import Access, is_pattern, split_url
 from ._download import Download
 from ._layouts import LAYOUTS
 from ._options import Classes, Options
@@ -19,7 +26,7 @@ from ._stream import SampleStream, Stream
 from ._training import read_as_training_is
 
 _STORE = "store"
-_FOR_EVERY_LAYOUT = ("classes", "fields", "layout", "encoding", "like")
+_FOR_EVERY_LAYOUT = ("classes", "fields", "layout", "encoding", "like", "access")
 
 
 class Reading(NamedTuple):
@@ -68,7 +75,7 @@ def read(
 
     Args:
         source: A file, a folder, a zip or a tar, a path inside one of those, or a
-            pattern such as `"shard-{000..009}.tar"`.
+            pattern such as `"shard-{000..009}.tar"`. It may be at a URL.
         labels: What goes with some images: a table, COCO's JSON, or a folder of label
             maps or of VOC's XML. For an IDX or `.npy` file, the labels' file. It is
             looked for on the disk, and then inside `source`.
@@ -151,13 +158,15 @@ def start_reading(
         given.label_column = str(label_column)
     given.take_classes(classes)
 
-    path = local_path(source)
-    if describes_itself(path):
-        _check_options(given, [], _STORE, printable(path))
-        return Reading(_open_store(path, given), _STORE, None)
-    if path.suffix in (".yaml", ".yml") and path.is_file():  # as YOLO's tools take it
-        source = path.parent
-    download, layout = choose_layout(locate(source, given.encoding), given)
+    if (store := _store_at(source, given.access)) is not None:
+        _check_options(given, [], _STORE, printable(as_shown(str(source))))
+        return Reading(_with_options(store, given), _STORE, None)
+    if not is_url(source):
+        path = local_path(source)
+        if path.suffix in (".yaml", ".yml") and path.is_file():  # as YOLO's tools do
+            source = path.parent
+    tree = locate(source, given.encoding, given.access)
+    download, layout = choose_layout(tree, given)
     _check_options(given, ["split", *layout.options], layout.name, download.where)
     download, data = read_as_training_is(download, layout)
     check_guess(download, layout, data)
@@ -176,14 +185,28 @@ def _check_options(
             )
 
 
-def _open_store(path: Path, given: Options) -> Source:
-    source = open_in_place(path)
+def _store_at(source: str | os.PathLike[str], access: Access) -> Source | None:
+    """A store, or another library's like of one."""
+    if not is_url(source):
+        path = local_path(source)
+        return open_in_place(path) if describes_itself(path) else None
+    if is_pattern(str(source)):
+        return None
+    place = RemotePlace(Server(str(source), access.storage_options), access.cache)
+    is_file = suffix_of(split_url(str(source))[1]) in DATA_SUFFIXES
+    text = None if is_file else remote_manifest(place.server)
+    if text is None or not manifest.is_manifest(text):
+        return None
+    return Store(opened_parts(place, place.contents()))
+
+
+def _with_options(source: Source, given: Options) -> Source:
     if given.fields is not None:
         source = source.select(*given.fields)
     if given.classes is not None:
         if source.classes is not None and list(source.classes) != given.classes:
             raise ValueError(
-                f"{printable(path)} has other classes, and its labels are numbered. "
+                "The store has other classes, and its labels are numbered. "
                 f"Leave {option('classes')} out."
             )
         source.classes = given.classes

@@ -30,6 +30,7 @@ class Stream:
         in_place: Gives the same samples by index, if their files can be read at random.
         types: Those of a table's fields.
         proved: The options that a table's cells have settled, such as `decimal`.
+        meanings: Those that the classes and the metadata do not give.
     """
 
     records: Callable[[], Iterator[Record]]
@@ -43,6 +44,7 @@ class Stream:
     in_place: Callable[[], Source] | None = None
     types: Mapping[str, FieldType] = dataclasses.field(default_factory=dict)
     proved: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    meanings: Meanings = dataclasses.field(default_factory=dict)
 
 
 class SampleStream(Feed):
@@ -69,7 +71,8 @@ class SampleStream(Feed):
         return self._stream.length or 0
 
     def _meanings(self) -> Meanings:
-        return of_metadata(self._stream.metadata, self.classes)
+        stream = self._stream
+        return {**of_metadata(stream.metadata, self.classes), **stream.meanings}
 
     def _to_store(self) -> Iterator[Sample | Block]:
         if self._stream.blocks is not None:

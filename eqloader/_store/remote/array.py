@@ -63,6 +63,9 @@ class RemoteFile:
         size: Its number of bytes.
         version: With `name`, this tells it from every other file.
         checker: Gives a check for each of some spans of whole pages.
+
+    Attributes:
+        key: It changes with the file.
     """
 
     def __init__(
@@ -78,7 +81,7 @@ class RemoteFile:
         self._cache = cache
         self._name = name
         self._size = size
-        self._key = digest([name, version, PAGE_BYTES])[:_KEY_DIGITS]
+        self.key = digest([name, version, PAGE_BYTES])[:_KEY_DIGITS]
         self._checker = checker
         self._held: _HeldPages | None = None
 
@@ -149,7 +152,7 @@ class RemoteFile:
         firsts, ends = runs_of(pages, CELL_BYTES // PAGE_BYTES)
         starts = (firsts * PAGE_BYTES).tolist()
         stops = np.minimum(ends * PAGE_BYTES, self._size).tolist()
-        return self._cache.pieces(self._key, zip(starts, stops, strict=True))
+        return self._cache.pieces(self.key, zip(starts, stops, strict=True))
 
     def _download(
         self,
@@ -171,7 +174,7 @@ class RemoteFile:
 
             run.raise_if_stopped()
             reply = self._server.read_as(checked, self._name, spans[number], run)
-            self._cache.put(self._key, spans[number][0], *reply)
+            self._cache.put(self.key, spans[number][0], *reply)
             if keep is not None:
                 keep(number, *reply)
 

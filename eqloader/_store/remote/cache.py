@@ -70,17 +70,17 @@ class Cache:
         if size is None:
             size = DEFAULT_SIZE
         self.size = whole_number("cache_size", size, low=_LEAST_SIZE, high=2**63)
-        self._folder = local_path(folder).absolute()
-        if self._folder.is_file():
+        self.folder = local_path(folder).absolute()
+        if self.folder.is_file():
             raise NotADirectoryError(
                 f"`cache` must be a folder, but {folder} is a file."
             )
-        self._root = self._folder / _OWN_FOLDER
+        self._root = self.folder / _OWN_FOLDER
         self._listings: dict[str, list[Extent]] = {}  # sorted, by the cell's folder
         self._writing = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Path, int]]:
-        return Cache, (self._folder, self.size)
+        return Cache, (self.folder, self.size)
 
     def pieces(self, key: str, spans: Iterable[tuple[int, int]]) -> list[Piece]:
         """Cut ranges of the file `key`, each within a cell, into extents and gaps."""

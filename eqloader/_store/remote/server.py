@@ -1,6 +1,7 @@
 """A folder at a URL. Every request is retried, and no error shows a credential."""
 
 import contextlib
+import glob
 import itertools
 import random
 import time
@@ -126,6 +127,25 @@ class Server:
         return [
             path.rpartition("/")[2] for path in paths if path != self._root
         ] or paths
+
+    def files(self, pattern: str) -> dict[str, dict[str, Any]]:
+        """fsspec's facts of each file that a name, a folder or a pattern stands for."""
+
+        def attempt() -> dict[str, dict[str, Any]]:
+            path = self._path(pattern)
+            if self.is_http:  # a web server lists nothing
+                return {pattern: self._system.info(path)}
+            if glob.has_magic(pattern):
+                found = self._system.glob(path, detail=True)
+            else:
+                found = self._system.find(path.rstrip("/"), detail=True)
+            return {
+                name.removeprefix(self._root).lstrip("/"): facts
+                for name, facts in found.items()
+                if facts["type"] == "file" and not name.endswith("/")
+            }
+
+        return self._retried("list", pattern, SERIAL, attempt)
 
     def put(
         self, name: str, contents: bytes, condition: StorageOptions | None = None

@@ -1,1 +1,1 @@
-"""What lists and opens files: a folder, a zip or a tar."""
+"""What lists and opens files: a folder, a zip, a tar or a URL."""

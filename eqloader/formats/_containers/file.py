@@ -15,6 +15,7 @@ from xopen import xopen
 
 from ..._core.messages import printable
 from ..._sources.file_kinds import open_file, suffix_of, walk
+from ..._store.remote.array import RemoteFile
 
 MAX_FILE_BYTES = 1 << 31  # for a file that is read into memory whole
 
@@ -36,6 +37,7 @@ class File:
         is_seekable: Whether reading it out of order is quick.
         origin: Its own path, where `name` has gained a folder in a larger tree.
         is_copy: Whether it is read from a temporary file of this process alone.
+        remote: Its cached ranges, if it is at a URL.
         suffix: In lower case, and under any compression: `.csv` for `a.CSV.gz`.
     """
 
@@ -47,6 +49,7 @@ class File:
     is_seekable: bool = True
     origin: str | None = None
     is_copy: bool = False
+    remote: RemoteFile | None = None
     suffix: str = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -75,6 +78,13 @@ class File:
 
     def byte_count(self) -> int:
         return self.size if self.path is None else self.path.stat().st_size
+
+    def version(self) -> str | None:
+        """What changes with its contents, unless it is in an archive."""
+        if self.path is None:
+            return self.remote and self.remote.key
+        status = self.path.stat()
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     def read(self) -> bytes:
         """All its bytes, as they are."""

@@ -15,6 +15,7 @@ from braceexpand import braceexpand
 
 from ..._core.checks import local_path
 from ..._core.messages import option, printable
+from ..._core.urls import is_url
 from ..._sources.file_kinds import is_clutter
 from .file import (
     COMPRESSIONS,
@@ -26,6 +27,7 @@ from .file import (
     file_on_disk,
     folder_tree,
 )
+from .remote import Access, split_url, url_tree
 from .spool import ReadAt, Spool, random_access, window
 from .tar import tar_tree
 
@@ -97,11 +99,16 @@ def is_archive(file: File) -> bool:
     return file.suffix in (".tar", ".zip")
 
 
-def locate(given: str | os.PathLike[str], encoding: str | None) -> Tree:
+def locate(
+    given: str | os.PathLike[str], encoding: str | None, access: Access | None = None
+) -> Tree:
     """A folder's files, those of a pattern, or a path inside an archive.
 
     An archive that `given` names is a file like any other, until it is mounted.
     """
+    if is_url(given):
+        patterns = _without_braces(split_url(str(given))[1])
+        return url_tree(str(given), patterns, access or Access())
     path = local_path(given)
     where = printable(path)
     if path.is_dir():
@@ -128,8 +135,7 @@ def locate(given: str | os.PathLike[str], encoding: str | None) -> Tree:
     return Tree(where, files, is_named=True)
 
 
-def _expand(pattern: str) -> list[Path]:
-    """The files of `shard-{000..009}.tar` or of `shard-*.tar`."""
+def _without_braces(pattern: str) -> list[str]:
     spans = [abs(int(last) - int(first)) + 1 for first, last in _RANGE.findall(pattern)]
     if math.prod(spans) > MAX_PATTERN_NAMES:
         raise ValueError(
@@ -137,11 +143,15 @@ def _expand(pattern: str) -> list[Path]:
             "Narrow its range."
         )
     try:
-        names = braceexpand(pattern, escape=False)
+        return list(braceexpand(pattern, escape=False))
     except ValueError:  # the braces do not match
         raise _nothing_at(pattern) from None
+
+
+def _expand(pattern: str) -> list[Path]:
+    """The files of `shard-{000..009}.tar` or of `shard-*.tar`."""
     paths = []
-    for name in names:
+    for name in _without_braces(pattern):
         found = [name] if os.path.exists(name) else sorted(glob.glob(name))
         if not found:
             raise _nothing_at(name)

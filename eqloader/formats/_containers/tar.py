@@ -22,10 +22,13 @@ _STREAMED = (".csv", ".tsv", ".jsonl", ".parquet", ".npy", ".npz", ".tar", ".zip
 TarEntry = tuple[tarfile.TarInfo, Callable[[], IO[bytes]]]
 
 
-def members(file: File) -> Iterator[TarEntry]:
-    """Each member, with an opener that works until the next is asked for."""
-    with file.decompressed() as stream:
-        yield from _scan(_Position(stream, can_seek=False), file.where)
+def members(file: File, seeks: bool = False) -> Iterator[TarEntry]:
+    """Each member, with an opener that works until the next is asked for.
+
+    With `seeks`, the tar is plain, and what is not opened is not read.
+    """
+    with file.open() if seeks else file.decompressed() as stream:
+        yield from _scan(_Position(stream, seeks), file.where)
 
 
 def tar_tree(file: File, spool: Spool) -> Tree:
@@ -34,9 +37,8 @@ def tar_tree(file: File, spool: Spool) -> Tree:
     is_plain = file.is_seekable and not file.is_compressed()
     if is_plain:
         read_at, _ = random_access(file, spool)
-        with file.open() as stream:
-            for member, _ in _scan(_Position(stream, can_seek=True), file.where):
-                listed.append(_entry(file, member, read_at, member.offset_data))
+        for member, _ in members(file, seeks=True):
+            listed.append(_entry(file, member, read_at, member.offset_data))
     else:
         for member, opener in members(file):
             entry = _entry(file, member, spool.read_at, spool.size)

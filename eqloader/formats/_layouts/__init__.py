@@ -9,6 +9,7 @@ from . import (
     image_table,
     masks,
     numpy,
+    records,
     tables,
     voc,
     webdataset,
@@ -34,6 +35,9 @@ LAYOUTS = {
         tables.JSONL,
         tables.PARQUET,
         webdataset.LAYOUT,
+        records.TFDS,
+        records.TFRECORD,
+        records.ARRAY_RECORD,
         files.LAYOUT,
     )
 }

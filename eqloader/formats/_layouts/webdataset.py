@@ -4,27 +4,34 @@ import collections
 import itertools
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import IO, Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.messages import option, printable, some_of
-from ..._sources.adapters.numpy_files import load_npy_bytes
-from ..._sources.file_kinds import has_image_suffix, is_clutter, is_document
+from ..._sources.base import Source
 from .._arrangement import NO_SPLIT, is_bare_split
-from .._containers.file import File, check_size, clean_name, pieces
-from .._containers.tar import members
+from .._containers.file import File
 from .._download import Download
+from .._records.index import indexes
+from .._records.shards import compressed
+from .._records.tar_members import (
+    ReadMember,
+    is_image_extension,
+    is_no_data,
+    members_of,
+    read_parts,
+    value_of,
+)
+from .._records.tars import Tars, index_of, slots_of
 from .._shards import chosen_shards
 from .._splits import ALL, choose_splits, files_by_split, matching_splits
 from .._stream import Record, Stream
 from .base import Fit, Layout, lies_among_images, nothing_to_read
 from .numpy import names_a_field
 
-_NAMES = {"cls": "label", "txt": "text", "text": "text"}
-_TEXT = ("txt", "text", "json")
-_ABOUT_THE_SHARD = re.compile(r"__[^/]*__($|/)")
 _MEMBERS_LOOKED_AT = 1000
 _MORE_THAN_FIELDS = 10  # so many files of one kind are samples, whatever their names
 _OF_OTHER_LAYOUTS = re.compile(
@@ -34,115 +41,6 @@ _NUMBERED_EXTENSION = re.compile(r"[0-9]+\.")  # cat.0.jpg and cat.1.jpg are two
 _NUMBERED_NAME = re.compile(r"[0-9]\.")
 _CLASS = re.compile(r"n[0-9]|class|label", re.IGNORECASE)
 _FOLDERS_REMEMBERED = 10
-
-
-class Member(NamedTuple):
-    """A file of a sample. `open` works until the next member is asked for."""
-
-    key: str
-    extension: str
-    size: int
-    open: Callable[[], IO[bytes]]
-
-
-class ReadMember(NamedTuple):
-    """A file of a sample, once it has been read."""
-
-    extension: str
-    contents: bytes
-
-
-def members_of(shard: File, pass_over: Callable[[str], object]) -> Iterator[Member]:
-    """As the `webdataset` library has them, without hidden files and readmes."""
-    for member, opener in members(shard):
-        if member.isdir():
-            continue
-        name = clean_name(member.name)
-        folder, slash, base = name.rpartition("/")
-        stem, dot, extension = base.partition(".")
-        is_ordinary = member.isreg() and not member.issparse()
-        if is_no_data(name) or not dot or not is_ordinary:
-            pass_over(name)
-        else:
-            yield Member(folder + slash + stem, extension, member.size, opener)
-
-
-def is_no_data(name: str) -> bool:
-    if _ABOUT_THE_SHARD.match(name):
-        return True
-    return is_document(name) or is_clutter(name)
-
-
-def is_image_extension(extension: str) -> bool:
-    return has_image_suffix(f"key.{extension}")
-
-
-def read_parts(
-    group: Iterable[Member], asked: Collection[str] | None, where: str
-) -> dict[str, ReadMember]:
-    """One sample's files by field. Those that are not `asked` for are left empty."""
-    parts: dict[str, ReadMember] = {}
-    for member in group:
-        extension = member.extension
-        if extension.lower() in parts:
-            raise ValueError(
-                f"{where} has two files that end in {extension!r}. Remove one."
-            )
-        contents = b""
-        if (
-            asked is None
-            or _field_name(extension) in asked
-            or extension.lower() in asked
-        ):
-            check_size(member.size, where)
-            with member.open() as stream:  # memory follows the data, not the header
-                contents = b"".join(pieces(stream, where))
-        parts[extension.lower()] = ReadMember(extension, contents)
-    names = _field_names([part.extension for part in parts.values()])
-    return {names[part.extension]: part for part in parts.values()}
-
-
-def _field_name(extension: str) -> str:
-    """`jpg` gives `image`, `cls` gives `label`, and `seg.png` gives `seg`."""
-    name, dot, _ = extension.rpartition(".")
-    if dot:
-        return name
-    if is_image_extension(extension):
-        return "image"
-    return _NAMES.get(extension.lower(), extension.lower())
-
-
-def _field_names(extensions: list[str]) -> dict[str, str]:
-    """Where two would get one name, they keep their whole extensions."""
-    extensions = sorted(extensions, key=str.lower)
-    names = {extension: _field_name(extension) for extension in extensions}
-    images = [x for x in extensions if "." not in x and names[x] == "image"]
-    to_rename = images[1:]
-    while True:
-        names |= {extension: extension.lower() for extension in to_rename}
-        counts = collections.Counter(names.values())
-        shared = [extension for extension in names if counts[names[extension]] > 1]
-        to_rename = [x for x in shared if names[x] != x.lower()]
-        if not to_rename:
-            return names
-
-
-def value_of(part: ReadMember, where: str) -> Any:
-    kind = part.extension.rpartition(".")[2].lower()
-    where = f"The {printable(part.extension)} file of {where}"
-    if kind == "npy":
-        return load_npy_bytes(part.contents, where)
-    if kind != "cls" and kind not in _TEXT:
-        return part.contents
-    try:
-        text = part.contents.decode("utf-8-sig")
-        return np.int32(int(text)) if kind == "cls" else text
-    except (ValueError, OverflowError):
-        expected = "a class number" if kind == "cls" else "UTF-8 text"
-        raise ValueError(
-            f"{where} must be {expected}, but starts {part.contents[:20]!r}. Correct "
-            f"it, or leave it out with {option('fields')}."
-        ) from None
 
 
 def look_like_shards(tars: Sequence[File]) -> bool:
@@ -237,7 +135,10 @@ def _read(download: Download) -> Stream:
 
     images = [x for x in fields if is_image_extension(first.parts[x].extension)]
     classes = download.given.classes
-    return Stream(records, classes=classes, image_fields=images, named=True)
+    stream = Stream(records, classes=classes, image_fields=images, named=True)
+    if download.given.access.in_place and all(file.is_seekable for file in shards):
+        stream.in_place = partial(samples.in_place, fields, "label" in first.parts)
+    return stream
 
 
 class _Samples:
@@ -265,6 +166,39 @@ class _Samples:
                     where = printable(key) + in_shard
                     yield _Group(key, where, read_parts(group, asked, where))
         self._check_split()
+
+    def in_place(self, fields: Sequence[str], has_labels: bool) -> Source:
+        """The same samples by index. The indexes show what reading them all would."""
+        given = self._download.given
+        shards = self._shards
+        if shards[0].is_compressed():
+            raise compressed(self._download, shards[0])
+        found = indexes(shards, index_of, "webdataset 1", given.access.cache.folder)
+        slots, wanted = [], []
+        for shard, (_, facts) in zip(shards, found, strict=True):
+            self._passed_over |= dict.fromkeys(facts["passed_over"])
+            for key in facts["keys"]:
+                self._is_wanted(key)
+            slots.append([])
+            wanted.append([self._is_wanted(key) for key, _ in facts["kinds"]])
+            for (key, extensions), is_wanted in zip(
+                facts["kinds"], wanted[-1], strict=True
+            ):
+                where = f"{printable(key)} in {shard.where}"
+                own = slots_of(extensions, where) if is_wanted else {}
+                kept = own.keys() & (given.fields or own)
+                if is_wanted and kept != set(fields):
+                    raise _other_fields(where, kept, fields)
+                slots[-1].append(own)
+        self._check_split()
+        self.check_for_losses(has_labels)
+        tables = [index.table for index in found]
+        if not all(map(all, wanted)):
+            pairs = zip(tables, wanted, strict=True)
+            tables = [x[np.array(own, bool)[x["kind"]]] for x, own in pairs]
+        source = Tars(shards, tables, slots, fields)
+        source.classes = given.classes
+        return source
 
     def _is_wanted(self, key: str) -> bool:
         folders = key.split("/")[:-1]

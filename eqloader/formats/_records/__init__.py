@@ -1,0 +1,1 @@
+"""Shards that are read where they lie: TFRecord, ArrayRecord and plain tars."""
