@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 from jaxtyping import PyTree
@@ -24,6 +25,8 @@ def write_store(
     processes: int = 0,
     append: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
+    resume: bool = False,
 ) -> Store:
     """Write a memory-mapped store, and return it opened.
 
@@ -56,6 +59,10 @@ def write_store(
             fields. `metadata` updates its own. A dataset's classes, categories and
             columns are joined by name. Any number of processes may append at once.
         storage_options: fsspec's options for a URL, such as credentials.
+        executor: Its workers each read some samples of a dataset, and write them to
+            `path`, which they must all reach. The samples are those of one process.
+        resume: Keep the parts that the same write, with an `executor`, had finished
+            when it failed or was killed.
 
     Returns:
         The new store, as `open_store` gives it.
@@ -81,4 +88,6 @@ def write_store(
         processes=processes,
         append=append,
         storage_options=storage_options,
+        executor=executor,
+        resume=resume,
     )

@@ -32,7 +32,7 @@ from ..transforms._chain import checked_boxes, informed
 from .agreement import CheckTypes, check_agreement, fingerprint_to_compare
 from .blocks import CODE_BLOCK_STEPS, MAX_BLOCK_STEPS, Blocks, PaceOfCode, blocks_for
 from .collecting import Into, Known, collect
-from .fetching import FetchAhead, in_windows
+from .fetching import FetchAhead, advice_on_order, in_windows
 from .iterator import BatchIterator
 from .pipeline import Lifetime, Pipeline
 from .scanning import Carry, StepFunction, as_carry, number_of_steps, scan_blocks
@@ -240,6 +240,8 @@ class Dataloader:
         """What runs through the same order ahead of the chunks, for data at a URL."""
         if self._remote is None:
             return []
+        shuffles = run.key is not None and self._shuffle is not False
+        meter.advice = advice_on_order(self._remote, run.order, shuffles)
         entering = self._entering_stages()
         coming = chunks(run.order, run.key, run.steps, lambda: 1, rows)
         entered = (chunk.through(entering, SERIAL) for chunk in coming)

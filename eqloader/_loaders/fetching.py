@@ -12,6 +12,7 @@ import numpy as np
 from .._core.chunk import Chunk, Stage
 from .._core.pool import Pool, ThreadPool, user_code
 from .._order.base import Order
+from .._order.samplers import BlockShuffle
 from .._order.samplers.protocol import AbstractShippedSampler
 from .._sources.base import Indices, Request, Source
 from .._store.remote.services import PARALLEL_REQUESTS
@@ -60,6 +61,21 @@ def in_windows(
 
 def _merged(rounds: list[Round]) -> Round:
     return Round(rounds[0].first_step, np.concatenate([own.indices for own in rounds]))
+
+
+def advice_on_order(source: Source, order: Order, shuffle: bool) -> str | None:
+    """What `stats()` says of a shuffle that reads each row group again and again."""
+    groups = source._info.row_groups
+    sampler = order.basis.sampler
+    is_scattered = (shuffle or sampler is not None) and not isinstance(sampler, BlockShuffle)
+    if groups is None or groups.share >= 1 or not is_scattered:
+        return None
+    rows = groups.edges[-1] / (len(groups.edges) - 1)
+    return (
+        f"Memory holds {groups.share:.0%} of the table's row groups, so this order "
+        f"reads it up to {max(rows * (1 - groups.share), 2):,.0f} times an epoch. Pass "
+        "`sampler=eql.BlockShuffle(source)`, or pack the table."
+    )
 
 
 class FetchAhead(Stage):
@@ -127,7 +143,7 @@ class FetchAhead(Stage):
             return 0.0  # reading tries again, and raises at the step that is at fault
         if share <= _SMALL and time.perf_counter() - start < _QUICK_SECONDS:
             self._least_rows = min(2 * len(wanted.indices), _MAX_ROUND_ROWS)
-        if share > _LEAVES_ROOM:
+        if share > _LEAVES_ROOM and self._meter.advice is None:
             self._meter.advice = (
                 f"The samples that are read together fill {share:.0%} of the cache, so "
                 "the next ones cannot be fetched ahead. Raise `cache_size`, or lower "

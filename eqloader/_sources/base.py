@@ -31,6 +31,20 @@ Reader = Literal["user", "preprocess", "batch", "store"]
 WHOLE_AT_ONCE = 64  # samples that are read together, where little of each is kept
 
 
+class RowGroups(NamedTuple):
+    """Stretches of samples that can only be read whole, as in Parquet.
+
+    Attributes:
+        edges: The first index of each, and then the number of samples.
+        window: How many of them to mix. It does not depend on the machine.
+        share: How much of them all is kept in memory.
+    """
+
+    edges: tuple[int, ...]
+    window: int
+    share: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Info:
     """All that is known of a source without reading a sample.
@@ -45,7 +59,9 @@ class Info:
             `Skipped`, and worker processes have something to do.
         sees_batches: Whether that code gets many samples at once, and may take them
             for a batch. It is then never given those of several steps.
-        is_remote: Whether any samples are at a URL, so that fetching ahead pays.
+        is_remote: Whether any samples are at a URL or in row groups, so that fetching
+            ahead pays.
+        row_groups: Those of its files. A view may number their samples otherwise.
         fingerprint: Gives that of the files that it is read from.
         is_edited: Whether a user has changed any of this since the source was made.
     """
@@ -57,6 +73,7 @@ class Info:
     is_python: bool = False
     sees_batches: bool = False
     is_remote: bool = False
+    row_groups: RowGroups | None = None
     fingerprint: Callable[[], Fingerprint] | None = None
     is_edited: bool = False
 

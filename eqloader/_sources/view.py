@@ -155,6 +155,7 @@ def inherited(parents: Sequence[Info], types: PyTree, meanings: Meanings) -> Inf
         is_python=any(parent.is_python for parent in parents),
         sees_batches=any(parent.sees_batches for parent in parents),
         is_remote=any(parent.is_remote for parent in parents),
+        row_groups=next(filter(None, (parent.row_groups for parent in parents)), None),
     )
 
 

@@ -18,6 +18,9 @@ It is safe for these reasons, and needs neither locks nor clocks:
 - An attempt that has lost never uses its name again.
 
 So a killed writer holds no one up, and the next commit removes what it left.
+
+A write on a cluster is one long attempt, whose workers take step 2. It is resumed only
+while the manifest is still the one of its step 1.
 """
 
 import abc
@@ -70,6 +73,10 @@ class Draft(abc.ABC):
     def fresh_name(self) -> str:
         """A name for a data folder."""
         return f"data-{secrets.token_hex(8)}"
+
+    @abc.abstractmethod
+    def mark(self) -> None:
+        """Make the store's folder, with `manifest.UNFINISHED` in it."""
 
     @abc.abstractmethod
     def add(self, name: str, first: bool) -> None:
@@ -164,6 +171,22 @@ def commit(draft: Draft, propose: Callable[[bytes | None], Contents]) -> Content
         with contextlib.suppress(OSError):  # the next commit tries again
             for name in sorted(never_named, reverse=True):
                 draft.remove(name)
+
+
+def commit_in_place(draft: Draft, old: bytes | None, contents: Contents) -> None:
+    """Steps 3 to 5, for parts that were put into the store after `old` was read."""
+    listed = draft.names()
+    has_all = set(listed) >= set(manifest.data_folders(contents))
+    if not has_all and draft.manifest_text() == old:
+        raise FileNotFoundError(
+            f"Some parts that workers wrote are not at {draft.label}. Write to a "
+            "folder that all machines share, or to a URL."
+        )
+    if not has_all or not _swap(draft, old, contents):
+        raise lost_race(draft.label, "while the workers wrote")
+    with contextlib.suppress(OSError):  # the next commit tries again
+        for name in sorted(_unnamed(listed, contents), reverse=True):
+            draft.remove(name)
 
 
 def _put_in_place(

@@ -16,6 +16,7 @@ from jaxtyping import PyTree, UInt32
 from .._core.draws import Draws, Reseed
 from .._core.fields import Fields
 from .._core.pool import SERIAL, ThreadPool, user_code
+from .._core.skip import Skipped
 from .._order.numpy_generators import default_rngs
 from .._sources import columns
 from .._sources.base import Request, Source
@@ -109,12 +110,32 @@ def _plain(value: object, depth: int) -> object:
     return {key: _plain(item, depth + 1) for key, item in value.items()}
 
 
-def column_blocks(source: Source) -> Iterator[Block]:
-    """The samples of a plain source."""
+def items_of(
+    data: Source | Iterable[PyTree],
+    preprocess: Callable[..., PyTree] | None,
+    processes: int,
+    first_seed: int,
+    rows: range | None = None,
+) -> Generator[PyTree | Block | Skipped, None, None]:
+    """The samples of `data`, in the form that is quickest to write."""
+    is_source = isinstance(data, Source)
+    if preprocess is not None or (is_source and not data._info.is_plain):
+        yield from prepared(data, preprocess, processes, first_seed, rows)
+    elif is_source:
+        yield from column_blocks(data, rows)
+    elif isinstance(data, Feed):
+        yield from data._to_store()
+    else:
+        yield from data
+
+
+def column_blocks(source: Source, rows: range | None = None) -> Iterator[Block]:
+    """The samples of a plain source, or some consecutive ones."""
+    rows = rows or range(len(source))
     pace = Pace(_MAX_PIECE_SAMPLES)
-    first = 0
+    first = rows.start
     # A block stays within one part, where a store's values need no copy.
-    for end in np.cumsum(source._partitions()[-1]).tolist():
+    for end in np.cumsum(source._partitions()[-1]).clip(max=rows.stop).tolist():
         while first < end:
             indices = np.arange(first, min(first + pace.count, end))
             tree = source._read(Request(indices, "store"), SERIAL)
@@ -164,10 +185,12 @@ def prepared(
     function: Callable[..., PyTree] | None,
     processes: int,
     first_seed: int = 0,
+    rows: range | None = None,
 ) -> Generator[PyTree, None, None]:
     """What `function` makes of each sample. It is `Skipped` where either says so.
 
-    The draws for sample `i` have the seed `first_seed + i`.
+    The draws for sample `i` have the seed `first_seed + i`. `rows` are some samples of
+    a source.
     """
     source = data if isinstance(data, Source) else None
     work = _Work(source, function, first_seed)
@@ -175,7 +198,7 @@ def prepared(
     if source is not None and processes:
         most = min(most, len(source) // (_LEAST_PIECES * processes))
     pace = Pace(most, _MAX_PREPARED_BYTES)
-    pieces = _pieces(data, pace)
+    pieces = _pieces(data, pace, rows)
     if processes:
         made = _in_workers(work, pieces, processes)
     else:
@@ -186,10 +209,12 @@ def prepared(
             yield from samples
 
 
-def _pieces(data: Source | Iterable[PyTree], pace: Pace) -> Iterator[_Piece]:
-    first = 0
+def _pieces(
+    data: Source | Iterable[PyTree], pace: Pace, rows: range | None
+) -> Iterator[_Piece]:
+    first = rows.start if rows else 0
     if isinstance(data, Source):
-        while count := min(pace.count, len(data) - first):
+        while count := min(pace.count, (rows.stop if rows else len(data)) - first):
             yield first, count
             first += count
         return

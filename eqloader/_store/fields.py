@@ -81,18 +81,24 @@ class FieldWriter:
 
     Args:
         folder: Where its arrays go.
-        like: The field of a store that is growing. Its kind, dtype and shape then hold.
+        like: That field in earlier samples, whose dtype holds.
+        is_settled: Whether its kind and its shape hold too, as in a growing store.
 
     Attributes:
         palettes: How many of its values were Pillow's indices into each palette.
     """
 
-    def __init__(self, folder: Path, like: FieldEntry | None = None) -> None:
+    def __init__(
+        self, folder: Path, like: FieldEntry | None = None, is_settled: bool = False
+    ) -> None:
         self._folder = folder
         self.palettes = Counter[bytes]()
-        self._is_settled = like is not None
+        self._is_settled = is_settled
+        self._first_dtype = None
         self._start()
-        if like is not None:
+        if like is not None and like["kind"] == "fixed" and not is_all_blank(like):
+            self._first_dtype = np.dtype(like["arrays"]["values"]["dtype"])
+        if like is not None and is_settled:
             self._kind = like["kind"]
             self._dtype = np.dtype(like["arrays"]["values"]["dtype"])
             self._shape = tuple(like["shape"])
@@ -326,7 +332,8 @@ class FieldWriter:
             raise not_storable(column)
         shape = column.shape[1:]
         if self._kind is None:
-            self._begin(column.dtype, shape)
+            dtype = self._first_dtype
+            self._begin(column.dtype if dtype is None else dtype, shape)
         if self._kind not in NUMERIC_KINDS:
             raise self._wrong_kind("numeric")
         if len(shape) != len(self._shape):
@@ -384,6 +391,11 @@ class FieldWriter:
         if self._kind in ("str", "bytes", "json"):
             return ValueError(f"it is {kind}, but earlier samples are {self._kind}")
         return ValueError(f"it is {kind}, but earlier samples are numeric")
+
+
+def is_all_blank(entry: FieldEntry) -> bool:
+    """Whether all a field's values are `[]`, so that its dtype says nothing."""
+    return entry["kind"] == "fixed" and entry["shape"] == [0]
 
 
 def _holds_json(items: list[object]) -> bool:

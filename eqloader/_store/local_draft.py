@@ -95,6 +95,12 @@ class LocalDraft(Draft):
     def fresh_name(self) -> str:
         return f"data-{self._writer}{secrets.token_hex(4)}"
 
+    def mark(self) -> None:
+        self._path.mkdir(exist_ok=True)
+        (self._path / manifest.UNFINISHED).touch()
+        sync_folder(self._path)
+        sync_folder(self._path.parent)
+
     def add(self, name: str, first: bool) -> None:
         if not self.folder.exists():
             raise lost_race(self._path, "and has taken this one for killed")
@@ -103,8 +109,7 @@ class LocalDraft(Draft):
             self._root = self._own / "store"
             self._root.mkdir(exist_ok=True)
         elif first:
-            (self._root / manifest.UNFINISHED).touch()
-            sync_folder(self._root)
+            self.mark()
         sync_folder(self.folder)
         self.folder = self.folder.rename(self._root / name)
         sync_folder(self._root)

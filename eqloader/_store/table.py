@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import PyTree
@@ -31,13 +32,26 @@ _OBJECT_AND_TEXT_KINDS = "OUST"  # NumPy's objects, and its three kinds of strin
 _PLAIN_TYPES = {np.ndarray, int, float, bool, str, bytes, list, *np.sctypeDict.values()}
 
 
+class Like(NamedTuple):
+    """The fields of other samples. Unless they are settled, only their dtypes hold."""
+
+    structure: Structure
+    fields: Sequence[FieldEntry]
+    is_settled: bool = True
+
+    @classmethod
+    def of(cls, store: Contents | None) -> "Like | None":
+        return store and cls(store["structure"], store["parts"][0]["fields"])
+
+
 class TableWriter:
     """The fields of a store that is being written.
 
     Args:
         folder: The data folder, which is empty.
         names: Each sample's file name. One is taken after each sample is added.
-        earlier: The store that the samples are to join, if there is one.
+        like: The fields of other samples, which these are to join.
+        first: The index of the first sample in the data, for messages.
 
     Attributes:
         length: The number of samples so far.
@@ -47,8 +61,13 @@ class TableWriter:
     """
 
     def __init__(
-        self, folder: Path, names: Iterable[str] | None, earlier: Contents | None
+        self,
+        folder: Path,
+        names: Iterable[str] | None,
+        like: Like | None,
+        first: int = 0,
     ) -> None:
+        self._first = first
         self.length = 0
         self.structure: Structure = {}
         self.skipped: dict[int, Skipped] = {}
@@ -62,10 +81,9 @@ class TableWriter:
         if names is not None:
             self._file_names = iter(names)
             self._file_name_field = FieldWriter(folder / "names")
-        if earlier is not None:
-            entries = earlier["parts"][0]["fields"]
-            numbers = assemble(earlier["structure"], range(len(entries)))
-            self._begin(*split(numbers), entries)
+        if like is not None:
+            numbers = assemble(like.structure, range(len(like.fields)))
+            self._begin(*split(numbers), like.fields, like.is_settled)
 
     def add(self, item: PyTree | Block | Skipped) -> int:
         """Add a sample or a block of them, and return the number of samples."""
@@ -93,7 +111,7 @@ class TableWriter:
     @property
     def _index(self) -> int:
         """That of the next sample, in the data."""
-        return self.length + len(self.skipped)
+        return self._first + self.length + len(self.skipped)
 
     def _flat_values(self, sample: PyTree) -> Sequence[object] | None:
         """The quick way for a bare value, or a flat dict or tuple like the others."""
@@ -192,7 +210,11 @@ class TableWriter:
         return fields
 
     def _begin(
-        self, first: Structure, fields: NamedValues, like: Sequence[FieldEntry | None]
+        self,
+        first: Structure,
+        fields: NamedValues,
+        like: Sequence[FieldEntry | None],
+        is_settled: bool = False,
     ) -> None:
         names = [name for name, _ in fields]
         if not names:
@@ -207,7 +229,9 @@ class TableWriter:
         self._flat_kind = flat_kind(first)
         self._field_names = names
         for number, entry in enumerate(like):
-            self._fields.append(FieldWriter(self._folder / str(number), entry))
+            self._fields.append(
+                FieldWriter(self._folder / str(number), entry, is_settled)
+            )
 
     def _other_structure(self, names: list[str]) -> ValueError:
         # The names can all agree, as those of a tuple and of `{"0": ...}` do.

@@ -4,6 +4,7 @@ import contextlib
 import operator
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from .._sources.views.converted import converted
 from .._workers.pool import MAX_PROCESSES
 from . import appending, manifest
 from .appending import Description
+from .cluster import Job, write_in_parts
 from .commit import Draft, commit, lost_race, manifest_to_follow
-from .feed import Block, Feed, column_blocks, prepared
+from .feed import Feed, items_of
 from .local_draft import LocalDraft
 from .manifest import Contents
 from .parts import StoreParts, opened_parts
@@ -30,7 +32,7 @@ from .places import LocalPlace, Place, place_of
 from .reader import Store
 from .remote.draft import RemoteDraft
 from .stored import copying
-from .table import TableWriter
+from .table import Like, TableWriter
 
 
 def write(
@@ -45,6 +47,8 @@ def write(
     processes: int = 0,
     append: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
+    resume: bool = False,
 ) -> Store:
     """`write_store`, for a source or for samples."""
     overwrite = flag("overwrite", overwrite)
@@ -53,6 +57,7 @@ def write(
     if preprocess is not None and not callable(preprocess):
         raise TypeError(f"`preprocess` must be a function, but is {preprocess!r}.")
     processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
+    _check_executor(executor, flag("resume", resume), data, processes)
     place = place_of(path, storage_options=storage_options)
     if isinstance(data, Source):
         check_reader(data, "store" if preprocess is None else "preprocess")
@@ -81,9 +86,18 @@ def write(
 
     if has_names and names is None and isinstance(data, Source):
         names = data.names
+    if executor is not None:
+        assert isinstance(data, Source)
+        job = Job(place, data, preprocess, first)
+        with draft.begun(mode):
+            contents, skipped = write_in_parts(
+                job, names, draft, found, earlier, description, executor, resume
+            )
+        _warn_of_skipped(skipped)
+        return _as_written(place, contents)
     with draft.begun(mode), copying():
-        table = TableWriter(draft.folder, names, earlier)
-        items = _items(data, preprocess, processes, first)
+        table = TableWriter(draft.folder, names, Like.of(earlier))
+        items = items_of(data, preprocess, processes, first)
         _fill(table, items, first, expected, Path(place.path).name)
         part = table.finish()
         for name, palette in table.palettes.items():
@@ -113,6 +127,26 @@ def write(
         contents = commit(draft, propose)
     _warn_of_skipped(table.skipped)
     return _as_written(place, contents)
+
+
+def _check_executor(
+    executor: object, resume: bool, data: object, processes: int
+) -> None:
+    if executor is None:
+        if resume:
+            raise ValueError("`resume` keeps an `executor`'s finished parts. Pass one.")
+    elif not isinstance(executor, Executor):
+        raise TypeError(
+            "`executor` takes a `concurrent.futures.Executor`, such as a Dask client's "
+            f"`get_executor()`, but got a {type(executor).__name__}."
+        )
+    elif processes:
+        raise ValueError("An `executor` has its own workers. Leave `processes` out.")
+    elif not isinstance(data, Source):
+        raise TypeError(
+            "An `executor`'s workers read samples by index. Pass a dataset with a "
+            "length, such as a list of paths, and open each in `preprocess`."
+        )
 
 
 def _draft_for(place: Place) -> Draft:
@@ -192,24 +226,6 @@ def _numbered_as(
     fields = appending.scalars(earlier)
     whole = joined(manifest.meanings_of(earlier), meanings, fields)
     return converted(SameSamples(data, meanings=meanings), whole, fields), whole
-
-
-def _items(
-    data: Source | Iterable[PyTree],
-    preprocess: Callable[..., PyTree] | None,
-    processes: int,
-    first: int,
-) -> Generator[PyTree | Block | Skipped, None, None]:
-    """The samples of `data`, in the form that is quickest to write."""
-    is_source = isinstance(data, Source)
-    if preprocess is not None or (is_source and not data._info.is_plain):
-        yield from prepared(data, preprocess, processes, first)
-    elif is_source:
-        yield from column_blocks(data)
-    elif isinstance(data, Feed):
-        yield from data._to_store()
-    else:
-        yield from data
 
 
 def _fill(

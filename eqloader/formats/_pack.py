@@ -7,7 +7,6 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -220,7 +219,9 @@ def pack_and_report(
     return write(dest, data, overwrite, metadata), reading
 
 
-def open_files(path: Path | str, options: dict[str, Any], access: Access) -> Source:
+def open_files(
+    path: str | os.PathLike[str], options: dict[str, Any], access: Access
+) -> Source:
     """`as_source`, for files that need `read`. A stream gets a temporary store."""
     data = start_reading(path, **options, access=access).data
     if isinstance(data, Source):

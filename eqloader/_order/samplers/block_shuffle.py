@@ -5,6 +5,9 @@ cuts it into windows, and shuffles each. This is part of the order that releases
 to keep.
 """
 
+from collections.abc import Sized
+from typing import cast
+
 import equinox as eqx
 import jax.numpy as jnp
 import jax.random as jr
@@ -17,6 +20,8 @@ from .. import keys, wide
 from ..bijection import permute_each
 from .protocol import AbstractShippedSampler
 
+_BLOCK = 256
+_WINDOW = 64
 _BLOCKS_TAG = 0
 _SHORT_BLOCK_TAG = 1
 _WINDOWS_TAG = 2
@@ -35,10 +40,11 @@ class BlockShuffle(AbstractShippedSampler):
     ```
 
     Args:
-        length: The number of samples in the dataset.
-        block: The number of consecutive samples that are read together.
+        length: The number of samples in the dataset, or its source.
+        block: The number of consecutive samples that are read together. By default
+            256, but for a source of Parquet that is read in place, its row groups.
         window: The number of blocks that are mixed. Lanes share them, and each has at
-            least one.
+            least one. By default 64, or fewer row groups, which fill 1 GiB.
         lanes: The number of equal slices of a batch that get blocks of their own. With
             a number of hosts that divides it, each host reads only its own blocks. The
             order depends on `lanes`, and never on the hosts.
@@ -51,20 +57,32 @@ class BlockShuffle(AbstractShippedSampler):
 
     epoch_length: int = eqx.field(static=True)
     _block: int = eqx.field(static=True)
+    _edges: tuple[int, ...] = eqx.field(static=True, repr=False)  # of uneven blocks
     _lanes: int = eqx.field(static=True)
     _lane_rows: int = eqx.field(static=True)  # of a batch
     _lane_window: int = eqx.field(static=True)  # samples
 
     def __init__(
         self,
-        length: int,
+        length: int | Sized,
         *,
-        block: int = 256,
-        window: int = 64,
+        block: int | None = None,
+        window: int | None = None,
         lanes: int = 1,
         batch_size: int | None = None,
     ) -> None:
+        groups = getattr(getattr(length, "_info", None), "row_groups", None)
+        if hasattr(length, "_info"):
+            length = len(cast(Sized, length))
         self.epoch_length = whole_number("length", length)
+        self._edges = ()
+        if block is None and groups is not None:
+            block = -(-self.epoch_length // (len(groups.edges) - 1))
+            window = groups.window if window is None else window
+            if groups.edges[-1] == self.epoch_length:  # a subset has fewer of each
+                self._edges = groups.edges
+        block = _BLOCK if block is None else block
+        window = _WINDOW if window is None else window
         self._block = min(whole_number("block", block), self.epoch_length)
         self._lanes = whole_number("lanes", lanes)
         if batch_size is not None:
@@ -110,7 +128,23 @@ class BlockShuffle(AbstractShippedSampler):
         window_keys = keys.fold_in(jr.fold_in(key, _WINDOWS_TAG), in_line)
         places = in_window.astype(jnp.uint32)
         mixed = permute_each(window_keys, places, sizes.tolist(), choices)
-        return self._in_shuffled_blocks(key, in_line + mixed.astype(jnp.int32))
+        look_up = self._in_uneven_blocks if self._edges else self._in_shuffled_blocks
+        return look_up(key, in_line + mixed.astype(jnp.int32))
+
+    def _in_uneven_blocks(
+        self, key: PRNGKeyArray, places: Int32[Array, " n"]
+    ) -> Int32[Array, " n"]:
+        edges = np.array(self._edges, np.int32)
+        numbers = jnp.arange(len(edges) - 1, dtype=jnp.int32)
+        blocks = permute_each(
+            jnp.broadcast_to(jr.fold_in(key, _BLOCKS_TAG), numbers.shape),
+            numbers.astype(jnp.uint32),
+            [len(numbers)],
+            jnp.zeros_like(numbers),
+        )
+        ends = jnp.cumsum(jnp.asarray(np.diff(edges))[blocks])
+        in_line = jnp.searchsorted(ends, places, side="right")
+        return jnp.asarray(edges[1:])[blocks[in_line]] - (ends[in_line] - places)
 
     def _in_shuffled_blocks(
         self, key: PRNGKeyArray, places: Int32[Array, " n"]
@@ -167,4 +201,4 @@ class BlockShuffle(AbstractShippedSampler):
             )
 
     def _settings(self) -> tuple[object, ...]:
-        return self._block, self._lanes, self._lane_rows, self._lane_window
+        return self._block, self._lanes, self._lane_rows, self._lane_window, self._edges

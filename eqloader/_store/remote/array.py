@@ -3,9 +3,11 @@
 import contextlib
 import hashlib
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import UInt8
@@ -48,6 +50,7 @@ Buffer = UInt8[np.ndarray, " bytes"]
 _KEY_DIGITS = 24
 _MOST_HELD_OF_A_FILE = 1 << 26
 _MOST_HELD_IN_ALL = 1 << 28
+_MOST_OF_A_ROUND = _MOST_HELD_IN_ALL // 2
 
 
 class RemoteFile:
@@ -84,6 +87,7 @@ class RemoteFile:
         self.key = digest([name, version, PAGE_BYTES])[:_KEY_DIGITS]
         self._checker = checker
         self._held: _HeldPages | None = None
+        self._rounds = _Rounds()
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_held": None}
@@ -98,10 +102,14 @@ class RemoteFile:
             if len(pages := held.lacking(starts, stops)):
                 held.add(pages, self._load(pages, run))
             return held.contents, starts
-        pages = distinct(pages_under(starts, stops))
+        wanted = pages_under(starts, stops)
+        for own in self._rounds:
+            if own.has(wanted):
+                return own.contents, _places(own.pages, starts)
+        pages = distinct(wanted)
         return self._load(pages, run), _places(pages, starts)
 
-    def _load(self, pages: Pages, run: Pool) -> Buffer:
+    def _load(self, pages: Pages, run: Pool, pool: Pool | None = None) -> Buffer:
         """Some distinct pages, end to end, from the cache or else from the server."""
         buffer = empty((len(pages) * PAGE_BYTES,), np.dtype(np.uint8), reuse=True)
         crcs = np.zeros(len(pages), CRC)
@@ -116,8 +124,8 @@ class RemoteFile:
                 buffer.data[at : at + len(contents)] = contents
                 crcs[at // PAGE_BYTES :][: len(own)] = own
 
-            with _threads() as pool:
-                self._download([gap[:2] for gap in gaps], pool, run, keep)
+            with contextlib.nullcontext(pool) if pool else _threads() as threads:
+                self._download([gap[:2] for gap in gaps], threads, run, keep)
 
         download(self._cache.read(places, buffer.data, crcs))
         if not match([filled], crcs):
@@ -131,12 +139,19 @@ class RemoteFile:
     def fetch(self, starts: Offsets, stops: Offsets, pool: Pool) -> float:
         """Bring spans into the cache, as far as they fit. Return their share of it."""
         pages = distinct(pages_under(starts, stops))
+        share = len(pages) * PAGE_BYTES / self._cache.size
+        if self._held is not None:
+            pages = self._held.lacking(starts, stops)
         pieces = self._pieces(pages[: self._cache.size // PAGE_BYTES])
         extents = dict.fromkeys(piece.extent for piece in pieces)
         kept = {extent for extent in extents if extent and self._cache.keep(extent)}
         gaps = [(start, stop) for start, stop, extent in pieces if extent not in kept]
-        self._download(gaps, pool, pool)
-        return len(pages) * PAGE_BYTES / self._cache.size
+        is_large = self._size > _MOST_HELD_OF_A_FILE
+        if is_large and 0 < len(pages) * PAGE_BYTES <= _MOST_OF_A_ROUND and share < 1:
+            self._rounds.add(_Round(pages, self._load(pages, pool, pool)))
+        else:
+            self._download(gaps, pool, pool)
+        return share
 
     def uncached(self) -> Iterator[bytes]:
         """The whole file in pieces, straight from the server and unchecked."""
@@ -220,6 +235,49 @@ class _HeldPages:
     def add(self, pages: Pages, contents: Buffer) -> None:
         self._pages[pages] = contents.reshape(-1, PAGE_BYTES)
         self._is_held[pages] = True
+
+
+class _Round:
+    """Pages that were fetched ahead, end to end."""
+
+    def __init__(self, pages: Pages, contents: Buffer) -> None:
+        self.pages = pages
+        self.contents = contents
+        contents.flags.writeable = False
+
+    def has(self, pages: Pages) -> bool:
+        return np.array_equal(self.pages.take(self.pages.searchsorted(pages), mode="clip"), pages)
+
+
+class _Rounds:
+    """A file's latest two. From the cache, each sample would cost a read of its own."""
+
+    _all: ClassVar = weakref.WeakSet["_Rounds"]()
+    _lock = threading.Lock()
+    _clock = itertools.count()
+
+    def __init__(self) -> None:
+        self._rounds: list[_Round] = []
+        self._time = 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Rounds, ()
+
+    def __iter__(self) -> Iterator[_Round]:
+        return iter(self._rounds)
+
+    def add(self, latest: _Round) -> None:
+        """The files that were fetched from longest ago make room."""
+        with self._lock:
+            self._rounds = [*self._rounds[-1:], latest]
+            self._time = next(self._clock)
+            self._all.add(self)
+            room = _MOST_HELD_IN_ALL
+            for other in sorted(self._all, key=lambda own: -own._time):
+                room -= sum(own.contents.nbytes for own in other)
+                if room < 0:
+                    other._rounds = []
+                    self._all.remove(other)
 
 
 def _threads() -> contextlib.closing[ThreadPool]:

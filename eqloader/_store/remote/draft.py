@@ -49,9 +49,12 @@ class RemoteDraft(Draft):
     def names(self) -> list[str]:
         return self._server.names()
 
+    def mark(self) -> None:
+        self._server.put(manifest.UNFINISHED, b"")
+
     def add(self, name: str, first: bool) -> None:
         if first:
-            self._server.put(manifest.UNFINISHED, b"")
+            self.mark()
         self._server.upload(self.folder, name)
 
     def put(self, name: str, contents: bytes) -> None:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._core.pool import Pool, ThreadPool
+from .signed import SignedReads
 
-PARALLEL_REQUESTS = 32
+PARALLEL_REQUESTS = 64
 UPLOAD_THREADS = 8
 
 _UPLOAD_PIECE_BYTES = 1 << 23
@@ -154,10 +155,18 @@ class S3(Service):
     def __init__(self, url: str, options: StorageOptions, silence: float) -> None:
         super().__init__(url, options, silence)
         self.system.retries = 1  # its own attempts and botocore's ignore `Retry-After`
+        self._signed = SignedReads.for_system(
+            self.system, options, silence, PARALLEL_REQUESTS
+        )
+
+    def read(self, path: str, span: tuple[int, int] | None) -> bytes:
+        contents = span and self._signed and self._signed.read(path, span)
+        return contents or super().read(path, span)
 
     def _options(self, given: StorageOptions, silence: float) -> StorageOptions:
         config = {
             "max_pool_connections": PARALLEL_REQUESTS,
+            "signature_version": "s3v4",  # or else URLs are signed the old way
             "connect_timeout": silence,
             "read_timeout": silence,
             "retries": {"total_max_attempts": 1},

@@ -77,8 +77,8 @@ def _read_tfds(download: Download) -> Source:
     kind = _KINDS.get(info.get("fileFormat", "tfrecord"))
     if kind is None or "pythonClassName" not in description:
         raise ValueError(
-            f"{download.where} is from a TFDS before 4.5, or is in neither TFRecord nor "
-            "ArrayRecord. Prepare it again with `file_format='array_record'`."
+            f"{download.where} is from a TFDS before 4.5, or is in neither TFRecord "
+            "nor ArrayRecord. Prepare it again with `file_format='array_record'`."
         )
 
     def names_in(name: str) -> tuple[str, ...] | None:

@@ -1,6 +1,8 @@
 """Tables of samples: delimited text, JSON Lines and Parquet."""
 
 import re
+from collections.abc import Sequence
+from functools import partial
 
 from ..._sources.file_kinds import DATA_SUFFIXES
 from .._containers.file import File
@@ -28,12 +30,18 @@ _TABLE_LOG = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.
 
 
 def _stream(
-    download: Download, table: Table, decisions: Decisions | None = None
+    download: Download,
+    table: Table,
+    decisions: Decisions | None = None,
+    files: Sequence[File] = (),
 ) -> Stream:
     download.given.take_shape()
     fields = TableFields(table, download.given, decisions or Decisions(download.given))
     download.account.notes += fields.notes
-    return fields.stream()
+    stream = fields.stream()
+    if table.groups:
+        stream.in_place = partial(fields.in_place, files)
+    return stream
 
 
 def _csv_files(download: Download) -> list[File]:
@@ -130,7 +138,8 @@ def _read_parquet(download: Download) -> Stream:
         )
     download.account.set_aside(set(download.with_suffix(".parquet")) - set(files))
     shards = chosen_shards(download, files)
-    return _stream(download, read_parquet(shards, download.given, download.where))
+    table = read_parquet(shards, download.given, download.where)
+    return _stream(download, table, files=shards)
 
 
 _OPTIONS = [*TABLE_OPTIONS, "features", "shape"]

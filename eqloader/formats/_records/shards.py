@@ -35,11 +35,7 @@ class Shards:
 
     def by_file(self, indices: Indices) -> Iterator[tuple[int, Indices, Indices]]:
         """Each file's number, the rows of `indices` in it, and their places there."""
-        numbers = self.edges.searchsorted(indices, side="right") - 1
-        order = np.argsort(indices, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            number = int(numbers[rows[0]])
-            yield number, rows, indices[rows] - self.edges[number]
+        return by_stretch(self.edges, indices)
 
     def where(self, index: int) -> str:
         ((number, _, (place,)),) = self.by_file(np.array([index]))
@@ -47,6 +43,17 @@ class Shards:
 
     def fingerprint(self) -> Fingerprint:
         return fingerprint("shards", [[x.base for x in self.files], self._sizes])
+
+
+def by_stretch(
+    edges: Indices, indices: Indices
+) -> Iterator[tuple[int, Indices, Indices]]:
+    """`Shards.by_file`, for any stretches of samples that start at `edges`."""
+    numbers = edges.searchsorted(indices, side="right") - 1
+    order = np.argsort(indices, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        number = int(numbers[rows[0]])
+        yield number, rows, indices[rows] - edges[number]
 
 
 def read_spans(file: File, spans: Spans, pool: Pool = SERIAL) -> list[bytes]:

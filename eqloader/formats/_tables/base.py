@@ -50,6 +50,21 @@ class Choice(NamedTuple):
     is_stated: bool
 
 
+class Group(NamedTuple):
+    """Rows that can be read on their own.
+
+    Attributes:
+        nbytes: Roughly what the wanted columns take in memory.
+        with_gaps: The columns whose statistics show a null.
+        read: Gives some of its columns.
+    """
+
+    length: int
+    nbytes: int
+    with_gaps: Collection[str]
+    read: Callable[[Sequence[str]], Rows]
+
+
 class Table(NamedTuple):
     """A table whose columns each have one type. Gaps are nulls.
 
@@ -62,6 +77,7 @@ class Table(NamedTuple):
         without_gaps: Columns that are known to have no nulls.
         json: The type of those that hold JSON's text, if any may.
         proved: The options that its cells have settled, such as `decimal`.
+        groups: Its row groups, if it is to be read in place.
     """
 
     where: str
@@ -75,6 +91,7 @@ class Table(NamedTuple):
     without_gaps: Collection[str] = ()
     json: pa.DataType | None = None
     proved: Mapping[str, str] = {}
+    groups: Sequence[Group] = ()
 
 
 class Kept:

@@ -358,6 +358,11 @@ class Arrays(Converter):
     def convert(self, array: pa.Array, places: Places) -> Ragged:
         if not self._are_arrays:
             return as_json(array)
+        if self._given.access.in_place and not arrow.is_regular(plain(array)):
+            raise places(0).error(
+                f"from here on, column {self.name!r} has nulls or uneven lists. Leave "
+                f"it out with {option('fields')}, or pack the table"
+            )
         column = arrow.as_ragged(array)
         if self._sides is not None and column.shapes is not None:
             column.shapes[column.shapes[:, 0] == 0, 1:] = self._sides[1:]

@@ -1,5 +1,6 @@
 """From a `Table` to fields: one pass to settle their kinds, and one for the values."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,11 +9,14 @@ import numpy as np
 from ..._core.fields import UNKNOWN_TYPE, FieldType
 from ..._core.messages import option, some_of
 from ..._sources.adapters import arrow
+from ..._sources.base import Source
 from ..._sources.columns import Ragged, owned
+from ..._sources.meanings import of_metadata
 from ..._store.feed import Block, Json
+from .._containers.file import File
 from .._options import Options
 from .._stream import Record, Stream
-from .base import Decisions, Rows, Table
+from .base import Decisions, Group, Rows, Table
 from .converters import (
     AsJson,
     Codes,
@@ -26,6 +30,7 @@ from .converters import (
     holds,
     paths_of,
 )
+from .row_groups import InRowGroups
 
 _TRANSPOSED_AT_ONCE = 1 << 18  # bytes, which stay in the cache
 
@@ -121,7 +126,22 @@ class TableFields:
             or name in self._stacked
             or name not in self._table.without_gaps
         ]
-        for columns, places in self._table.batches(names) if names else ():
+        groups = self._table.groups
+        # Read in place, a large column is judged by its first rows and its first null.
+        large = [
+            x for x in names if groups and not isinstance(self._converters[x], Scalars)
+        ]
+        with_gaps = (
+            next((g for g in groups if x in g.with_gaps), groups[0]) for x in large
+        )
+        looked_at = {
+            id(group): group for group in [*groups[: len(large) and 1], *with_gaps]
+        }
+        names = [name for name in names if name not in large]
+        for columns, places in itertools.chain(
+            (group.read(large) for group in looked_at.values()),
+            self._table.batches(names) if names else (),
+        ):
             for name, array in columns.items():
                 self._converters[name].see(array, places)
 
@@ -169,12 +189,14 @@ class TableFields:
                 )
 
     def _columns(self, rows: Rows) -> dict[str, Column]:
+        """Those of the fields that `rows` has the columns for."""
         columns, places = rows
         found = {
             name: converter.convert(columns[converter.name], places)
             for name, converter in self._fields.items()
+            if converter.name in columns
         }
-        if self._stacked:
+        if self._stacked and self._stacked.keys() <= columns.keys():
             parts = [
                 x.convert(columns[name], places) for name, x in self._stacked.items()
             ]
@@ -183,6 +205,21 @@ class TableFields:
                 -1, *self._given.shape or [len(parts)]
             )
         return found
+
+    def _of_group(self, group: Group, fields: Sequence[str]) -> dict[str, Column]:
+        names = [self._fields[x].name for x in fields if x in self._fields]
+        if len(names) < len(fields):
+            names += self._stacked
+        return self._columns(group.read(names))
+
+    def in_place(self, files: Sequence[File]) -> Source:
+        """The table by its row groups."""
+        names = [*self._fields, *[self._stack_name] * bool(self._stacked)]
+        meanings = of_metadata(self.metadata, self.classes)
+        groups, access = self._table.groups, self._given.access
+        return InRowGroups(
+            files, groups, self._of_group, sorted(names), meanings, access
+        )
 
     def _batches(self) -> Iterator[Rows]:
         return self._table.batches(self._table.choice.wanted)

@@ -5,29 +5,39 @@ import json
 import re
 import urllib.parse
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from ..._core.fields import is_within
 from ..._core.messages import option, printable
+from ..._core.pool import SERIAL, ThreadPool
 from .._containers.file import DamagedFileError, File
 from .._containers.spool import Spool, random_access, window
 from .._options import Options
+from .._records.shards import read_spans
 from .._splits import ALL, is_split_partition
-from .base import Decisions, Places, Rows, Table, choose, first_gap, label_among
+from .base import Decisions, Group, Places, Rows, Table, choose, first_gap, label_among
+from .row_groups import suit_reading_in_place
 from .text import Position
 
 _MAX_ROWS_AT_ONCE = 1 << 16
 _BYTES_AT_ONCE = 1 << 23
 _BUFFER_BYTES = 1 << 20
+_FOOTERS_AT_ONCE = 8
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 
 
 def read_parquet(files: Sequence[File], given: Options, where: str) -> Table:
     spool = Spool()
-    shards = [Shard(file, spool, given.split == ALL) for file in files]
+    with contextlib.closing(ThreadPool(_FOOTERS_AT_ONCE)) as pool:
+        are_plain = all(file.is_seekable for file in files)  # or else they are copied
+        each = pool.map if are_plain else SERIAL.map
+        shards = each(lambda file: Shard(file, spool, given.split == ALL), files)
     shards = [shard for shard in shards if shard.length > 0]
     names = list(
         {x: None for own in shards for x in [*own.schema.names, *own.partition]}
@@ -52,6 +62,13 @@ def read_parquet(files: Sequence[File], given: Options, where: str) -> Table:
             for rows in shard.batches({name: types[name] for name in wanted}):
                 yield rows if numbers is None else numbers.renumbered(shard, rows)
 
+    groups = []
+    if given.access.in_place and are_plain:
+        groups = [x for shard in shards for x in shard.groups(types, numbers)]
+        is_remote = any(file.remote for file in files)
+        groups = (
+            groups if suit_reading_in_place(groups, is_remote, given.access) else []
+        )
     return Table(
         where,
         sum(shard.length for shard in shards),
@@ -62,6 +79,7 @@ def read_parquet(files: Sequence[File], given: Options, where: str) -> Table:
         numbers and numbers.classes,
         has_typed_text=True,
         without_gaps=set.intersection(*(shard.without_gaps for shard in shards)),
+        groups=groups,
     )
 
 
@@ -80,7 +98,9 @@ class Shard:
     def __init__(self, file: File, spool: Spool, merges_splits: bool) -> None:
         self.file = file
         self._read_at, self._size = random_access(file, spool)
+        self._metadata: Any = None
         with self._opened() as opened:
+            self._metadata = opened.metadata
             self.schema: pa.Schema = opened.schema_arrow
             self.length: int = opened.metadata.num_rows
             self.features = _features(self.schema)
@@ -116,6 +136,45 @@ class Shard:
                 yield Rows(columns, first.plus)
             first = first.plus(len(batch))
 
+    def groups(
+        self, types: dict[str, pa.DataType], numbers: "_ClassNumbers | None"
+    ) -> Iterator[Group]:
+        first = Position(self.file.where, 0, "row")
+        owners = [_owner(x.path, self.schema.names) for x in self._metadata.schema]
+        for number in range(self._metadata.num_row_groups):
+            group = self._metadata.row_group(number)
+            chunks = [
+                (x, group.column(at)) for at, x in enumerate(owners) if x in types
+            ]
+            nbytes = sum(_decoded_bytes(chunk) for _, chunk in chunks)
+            with_gaps = {name for name, chunk in chunks if _has_gaps(chunk)}
+            read = partial(self._group, number, first, types, numbers)
+            if group.num_rows:
+                yield Group(group.num_rows, nbytes, with_gaps, read)
+            first = first.plus(group.num_rows)
+
+    def _group(
+        self,
+        number: int,
+        first: Position,
+        types: dict[str, pa.DataType],
+        numbers: "_ClassNumbers | None",
+        names: Sequence[str],
+    ) -> Rows:
+        stored = [name for name in names if name not in self.partition]
+        length = self._metadata.row_group(number).num_rows
+        with self._opened(in_groups=True) as opened:
+            batches = list(opened.iter_batches(length, [number], stored))
+            batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+            batch.validate(full=True)
+        rows = Rows({x: self._column(batch, x, types[x]) for x in names}, first.plus)
+        return rows if numbers is None else numbers.renumbered(self, rows)
+
+    def _cached_at(self, offset: int, count: int) -> bytes:
+        return read_spans(self.file, (np.array([offset]), np.array([offset + count])))[
+            0
+        ]
+
     def _stored(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         with self._opened() as opened:
             for batch in opened.iter_batches(self._rows_at_once, columns=names):
@@ -135,12 +194,15 @@ class Shard:
             raise _other_type(self, name, error) from None
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[parquet.ParquetFile]:
-        source = self.file.path or window(self._read_at, 0, self._size)
+    def _opened(self, in_groups: bool = False) -> Iterator[parquet.ParquetFile]:
+        """A row group's columns are read whole, and from a URL through the cache."""
+        read_at = self._cached_at if in_groups else self._read_at
+        source = self.file.path or window(read_at, 0, self._size)
         try:
             with parquet.ParquetFile(
                 source,
-                buffer_size=_BUFFER_BYTES,
+                metadata=self._metadata,
+                buffer_size=0 if in_groups else _BUFFER_BYTES,
                 pre_buffer=False,
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit="us",  # Spark's. In "ns", far dates wrap
@@ -149,6 +211,8 @@ class Shard:
         except (MemoryError, PermissionError):
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
+            if self.file.remote and str(error).startswith("Cannot read"):
+                raise  # the server has failed, and not the file
             raise DamagedFileError(self.file.where, str(error).strip()) from None
 
 
@@ -162,6 +226,24 @@ def _features(schema: pa.Schema) -> dict[str, object]:
 def _is_full(chunk: parquet.ColumnChunkMetaData) -> bool:
     known = chunk.statistics
     return known is not None and known.has_null_count and known.null_count == 0
+
+
+def _has_gaps(chunk: parquet.ColumnChunkMetaData) -> bool:
+    known = chunk.statistics
+    return known is not None and known.has_null_count and known.null_count > 0
+
+
+def _decoded_bytes(chunk: parquet.ColumnChunkMetaData) -> int:
+    """Runs and dictionaries make the stated size smaller than this."""
+    width = 8 if chunk.physical_type in ("INT64", "DOUBLE") else 4
+    return max(chunk.total_uncompressed_size, chunk.num_values * width)
+
+
+def _owner(path: str, names: Sequence[str]) -> str:
+    """The column that a leaf of the schema is a part of."""
+    if path in names:
+        return path
+    return max((x for x in names if is_within(path, x)), key=len, default=path)
 
 
 def _is_ordered(kind: pa.DataType) -> bool:
