@@ -11,6 +11,7 @@ from . import (
     photographs,
     remote,
     sequences,
+    shards,
     shuffling,
     tables,
     user_code,
@@ -21,6 +22,7 @@ from . import (
 CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
 CASES |= user_code.CASES | jpegs.CASES | augmenting.CASES | photographs.CASES
 CASES |= tables.CASES | sequences.CASES | views.CASES | remote.CASES
+CASES |= shards.CASES
 MEASUREMENTS = cold_start.MEASUREMENTS | host_cost.MEASUREMENTS
 MEASUREMENTS |= behaviour.MEASUREMENTS | sequences.MEASUREMENTS
 MEASUREMENTS |= writing.MEASUREMENTS | checking.MEASUREMENTS | remote.MEASUREMENTS

@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 import zlib
+from functools import partial
 
 import numpy as np
 
@@ -129,9 +130,33 @@ def on_every_core(paths):
     )
 
 
+def through_dask(paths):
+    """The cluster is running, as a user's is."""
+    from distributed import Client, LocalCluster
+
+    def write(folder, **options):
+        eql.write_store(folder, np.arange(20_000), preprocess=_busy, **options)
+
+    own = {"dashboard_address": None, "host": "127.0.0.1", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, processes=True, **own) as cluster,
+        Client(cluster) as client,
+    ):
+        jobs = [
+            partial(write, processes=2),
+            partial(write, executor=client.get_executor()),
+        ]
+        ours, dask = medians(jobs, paths.scratch / "prepared", rounds=3)
+    return (
+        f"The same take {dask:.1f} s on a `LocalCluster` of 2 workers that is running, "
+        f"and {ours:.1f} s with `processes=2`. That is {ours / dask:.2f} x the speed."
+    )
+
+
 MEASUREMENTS = {
     "writing": ("Writing short documents", short_documents),
     "merging": ("Merging stores", merging),
     "appending": ("Appending", appending),
     "preparing": ("Writing on every core", on_every_core),
+    "cluster": ("Writing through Dask", through_dask),
 }

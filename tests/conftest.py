@@ -60,6 +60,12 @@ def pytest_runtest_setup(item):
         pytest.skip("JAX has no GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Nothing is left in the user's."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def imagenet_sample():
     folder = SHARED / "imagenet-sample"

@@ -46,6 +46,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
         is_partial = wanted and fault != "whole"
         self.reply(206 if is_partial else 200, body, fault)
 
+    def do_HEAD(self):
+        file = self.server.folder / urllib.parse.urlsplit(self.path).path.lstrip("/")
+        if not file.is_file():
+            return self.reply(404, b"")
+        status = file.stat()
+        facts = {"Content-Length": status.st_size, "ETag": status.st_mtime_ns}
+        self.reply(200, b"", headers=facts)
+
     def reply(self, status, body, fault=None, headers=None):
         hang_up = fault == "cut"
         with contextlib.suppress(ConnectionError):  # the client has stopped waiting

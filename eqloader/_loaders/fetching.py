@@ -67,7 +67,9 @@ def advice_on_order(source: Source, order: Order, shuffle: bool) -> str | None:
     """What `stats()` says of a shuffle that reads each row group again and again."""
     groups = source._info.row_groups
     sampler = order.basis.sampler
-    is_scattered = (shuffle or sampler is not None) and not isinstance(sampler, BlockShuffle)
+    is_scattered = (shuffle or sampler is not None) and not isinstance(
+        sampler, BlockShuffle
+    )
     if groups is None or groups.share >= 1 or not is_scattered:
         return None
     rows = groups.edges[-1] / (len(groups.edges) - 1)

@@ -190,11 +190,14 @@ def _store_at(source: str | os.PathLike[str], access: Access) -> Source | None:
     if not is_url(source):
         path = local_path(source)
         return open_in_place(path) if describes_itself(path) else None
-    if is_pattern(str(source)):
-        return None
     place = RemotePlace(Server(str(source), access.storage_options), access.cache)
-    is_file = suffix_of(split_url(str(source))[1]) in DATA_SUFFIXES
-    text = None if is_file else remote_manifest(place.server)
+    try:
+        text = remote_manifest(place.server)
+    except OSError:  # the right to read some files need not cover a path below them
+        name = split_url(str(source))[1]
+        if is_pattern(str(source)) or suffix_of(name) in DATA_SUFFIXES:
+            return None
+        raise
     if text is None or not manifest.is_manifest(text):
         return None
     return Store(opened_parts(place, place.contents()))

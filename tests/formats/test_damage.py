@@ -96,5 +96,5 @@ def test_a_url_is_no_path(write, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="looks like a URL"):
         formats.pack("t.csv", Path("s3://bucket/store"))
     with pytest.raises(ValueError, match="looks like a URL"):
-        formats.read("https://example.invalid/t.csv")
+        formats.read(Path("memory://tables/t.csv"))
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]

@@ -70,7 +70,8 @@ def columns_of(samples):
 
 
 def test_every_layout_has_a_dataset_here():
-    assert DATASETS.keys() == TRAINING.keys() == LAYOUTS.keys() - {"files"}
+    with_own_tests = {"files", "tfds", "tfrecord", "array-record"}
+    assert DATASETS.keys() == TRAINING.keys() == LAYOUTS.keys() - with_own_tests
 
 
 QUICK = ("data.zip", "data.tgz")  # the other tests read plain folders

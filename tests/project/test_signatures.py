@@ -76,6 +76,8 @@ def test_every_release_is_kept():
         # The changelog has the upgrade steps for these two defaults.
         released = path.read_text().replace("shuffle=True", "shuffle=None")
         released = released.replace("label_fill=0", "label_fill=None")
+        # For a length, these mean what they did.
+        released = released.replace("block=256, window=64", "block=None, window=None")
         faults = breaks(json.loads(released), current)
         assert not faults, "\n".join([path.name, *faults])
 

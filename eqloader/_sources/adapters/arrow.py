@@ -213,10 +213,10 @@ def _regular(array: pa.Array) -> np.ndarray | columns.Ragged:
     shapes = np.asarray(column.shapes)
     if shapes.shape[1] > 1 and not shapes[:, 0].all():  # `[]` has one axis, anywhere
         return columns.objects([own if len(own) else own.ravel() for own in column])
-    return _stacked_if_alike(column)
+    return stacked_if_alike(column)
 
 
-def _stacked_if_alike(column: columns.Ragged) -> np.ndarray | columns.Ragged:
+def stacked_if_alike(column: columns.Ragged) -> np.ndarray | columns.Ragged:
     shapes = column.shapes
     if shapes is None or (shapes != shapes[0]).any():
         return column
@@ -327,7 +327,7 @@ class ArrowColumn(Source):
             sizes = np.fromiter(map(len, spans), np.int64)
             starts = np.cumsum(sizes) - sizes
         shapes = sizes[:, None] if kind == "ragged" else None
-        return _stacked_if_alike(
+        return stacked_if_alike(
             columns.Ragged(kind, values, starts, starts + sizes, shapes)
         )
 

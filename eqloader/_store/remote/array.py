@@ -246,7 +246,9 @@ class _Round:
         contents.flags.writeable = False
 
     def has(self, pages: Pages) -> bool:
-        return np.array_equal(self.pages.take(self.pages.searchsorted(pages), mode="clip"), pages)
+        return np.array_equal(
+            self.pages.take(self.pages.searchsorted(pages), mode="clip"), pages
+        )
 
 
 class _Rounds:

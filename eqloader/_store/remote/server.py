@@ -291,7 +291,7 @@ def _final_kind(error: Exception, answer: Answer) -> type[OSError] | None:
     """What to raise, if another attempt would fare no better."""
     if answer.status in _WORTH_RETRYING:
         return None
-    if isinstance(error, FileNotFoundError):
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
         return FileNotFoundError
     if isinstance(error, PermissionError) or answer.status in (401, 403):
         return PermissionError

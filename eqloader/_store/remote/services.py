@@ -155,9 +155,10 @@ class S3(Service):
     def __init__(self, url: str, options: StorageOptions, silence: float) -> None:
         super().__init__(url, options, silence)
         self.system.retries = 1  # its own attempts and botocore's ignore `Retry-After`
-        self._signed = SignedReads.for_system(
-            self.system, options, silence, PARALLEL_REQUESTS
-        )
+        self._signed = None
+        has_own_trust = "verify" in (options.get("client_kwargs") or {})
+        if not (has_own_trust or options.get("config_kwargs")):  # which only s3fs heeds
+            self._signed = SignedReads(self.system, silence, PARALLEL_REQUESTS)
 
     def read(self, path: str, span: tuple[int, int] | None) -> bytes:
         contents = span and self._signed and self._signed.read(path, span)

@@ -76,6 +76,11 @@ class File:
     def path(self) -> Path | None:
         return None if self.location is None else Path(self.location)
 
+    @property
+    def stays_in_place(self) -> bool:
+        """Whether any process can read it at random, where it lies."""
+        return self.is_seekable and not self.is_copy
+
     def byte_count(self) -> int:
         return self.size if self.path is None else self.path.stat().st_size
 

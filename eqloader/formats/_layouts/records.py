@@ -150,7 +150,7 @@ def _opened(download: Download, kind: Any, shards: Sequence[File]) -> Records:
             break
         is_compressed = file.byte_count() > 0 and not is_plain_tfrecord(file)
         is_compressed = is_compressed and file.is_compressed()
-        if is_compressed and access.in_place:
+        if access.in_place and (is_compressed or not file.stays_in_place):
             raise compressed(download, file)
         if is_compressed or not file.is_seekable:
             spool = spool or Spool()

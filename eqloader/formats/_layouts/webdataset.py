@@ -136,7 +136,7 @@ def _read(download: Download) -> Stream:
     images = [x for x in fields if is_image_extension(first.parts[x].extension)]
     classes = download.given.classes
     stream = Stream(records, classes=classes, image_fields=images, named=True)
-    if download.given.access.in_place and all(file.is_seekable for file in shards):
+    if download.given.access.in_place and all(x.stays_in_place for x in shards):
         stream.in_place = partial(samples.in_place, fields, "label" in first.parts)
     return stream
 

@@ -35,7 +35,9 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 def read_parquet(files: Sequence[File], given: Options, where: str) -> Table:
     spool = Spool()
     with contextlib.closing(ThreadPool(_FOOTERS_AT_ONCE)) as pool:
-        are_plain = all(file.is_seekable for file in files)  # or else they are copied
+        are_plain = all(
+            file.stays_in_place for file in files
+        )  # or else they are copied
         each = pool.map if are_plain else SERIAL.map
         shards = each(lambda file: Shard(file, spool, given.split == ALL), files)
     shards = [shard for shard in shards if shard.length > 0]

@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType
 from ..._core.pool import Pool
 from ..._sources import columns
+from ..._sources.adapters.arrow import stacked_if_alike
 from ..._sources.base import Info, Lengths, Request, RowGroups, Source, pick
 from ..._sources.columns import Ragged
 from ..._sources.meanings import Meanings, renamed
@@ -132,7 +133,8 @@ class InRowGroups(Source):
 
         pieces = list(map(read, by_group))
         rows = [own for _, own, _ in by_group]
-        return jax.tree.map(lambda *own: columns.interleaved(rows, *own), *pieces)
+        joined = jax.tree.map(lambda *own: columns.interleaved(rows, *own), *pieces)
+        return jax.tree.map(_stacked, joined)
 
     def _fetch(self, request: Request, pool: Pool) -> float:
         numbers = [own[0] for own in by_stretch(self._edges, request.whole().indices)]
@@ -161,6 +163,10 @@ def _rows_of(column: np.ndarray | Ragged, rows: np.ndarray) -> np.ndarray | Ragg
     """A copy, so that a batch keeps no whole group alive."""
     taken = column[rows]
     return taken.mapped(np.array) if isinstance(taken, Ragged) else taken
+
+
+def _stacked(column: np.ndarray | Ragged) -> np.ndarray | Ragged:
+    return stacked_if_alike(column) if isinstance(column, Ragged) else column
 
 
 def _type_of(column: np.ndarray | Ragged) -> FieldType:

@@ -4,11 +4,14 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from downloads import parquet_file, tar
 from helpers import assert_same, encode, photo
 from s3_server import S3
 
@@ -219,3 +222,41 @@ def test_the_commands(bucket, tmp_path):
     assert b"intact" in command("verify", url)
     command("show", url, "-o", tmp_path / "grid.png")
     assert (tmp_path / "grid.png").stat().st_size > 0
+
+
+def test_ranges_are_read_at_signed_urls_unless_those_are_refused(s3, bucket, pages):
+    eql.write_store(f"s3://{bucket}/store", pages)
+    for refuses in (False, True):
+        signed = []
+
+        def before(environ, refuses=refuses, signed=signed):
+            if "X-Amz-Signature" in environ["QUERY_STRING"]:
+                signed.append(environ["HTTP_RANGE"])
+                return ("403 Forbidden", {}, b"") if refuses else None
+
+        s3.before = before
+        with tempfile.TemporaryDirectory() as cache:
+            store = eql.open_store(f"s3://{bucket}/store", cache=cache)
+            for index in range(0, 200, 20):
+                assert np.array_equal(store[index], pages[index])
+        assert len(signed) == 1 if refuses else len(signed) >= 10
+
+
+def test_shards_and_tables_in_a_bucket(client, bucket, key):
+    for n in range(2):
+        shard = tar({f"{n}{m}.cls": str(2 * n + m) for m in range(2)})
+        client.put_object(Bucket=bucket, Key=f"tars/s-{n}.tar", Body=shard)
+        table = parquet_file({"label": [2 * n, 2 * n + 1]})
+        client.put_object(Bucket=bucket, Key=f"rows/part-{n}.parquet", Body=table)
+    for path in ("tars", "tars/", "tars/s-*.tar", "rows", "rows/part-{0..1}.parquet"):
+        batch = next(eql.Dataloader(f"s3://{bucket}/{path}", 4)(key))
+        assert batch.data["label"].tolist() == batch.indices.tolist()
+    with pytest.raises(FileNotFoundError, match="nothing at"):
+        eql.as_source(f"s3://{bucket}/tar")
+
+
+def test_workers_upload_their_own_parts(client, bucket, pages):
+    with ThreadPoolExecutor(2) as executor:
+        store = eql.write_store(f"s3://{bucket}/store", pages, executor=executor)
+    assert np.array_equal(store[:], pages)
+    assert len(top_of(client, bucket)) == 8 + 1
