@@ -29,6 +29,7 @@ nav:
       - getting-data-in.md
       - templates.md
       - tables.md
+      - shards.md
       - stores.md
   - Train:
       - training.md

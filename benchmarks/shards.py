@@ -40,7 +40,8 @@ def write_tfds(name, paths):
 
     samples = ((n, {"image": image(), "label": n % 10}) for n in range(SIZES[name][0]))
 
-    class Made(tfds.core.GeneratorBasedBuilder):
+    class Made(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        name = "made"
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self):

@@ -45,9 +45,9 @@ def example(n):
         "grid": rng.normal(size=(2, 3)).astype("f4"),
         "tokens": np.arange(n, dtype="i4"),
         "zipped": rng.normal(size=(n % 2 + 1, 2)),
-        "steps": [{"pose": [n, -t], "raw": np.uint8([t, n])} for t in range(n % 4)],
+        "steps": [{"pose": [n, -t], "raw": np.uint8([t, n])} for t in range(n % 4 + 1)],
+        "custom": 0,
         "words": {"de": "ja", "en": "yes"},
-        "nested": [[1], [2, n]],
     }
 
 
@@ -57,7 +57,7 @@ class Toy(tfds.core.GeneratorBasedBuilder):
     def _info(self):
         boxes = {"bbox": F.BBoxFeature(), "label": F.ClassLabel(names=["x", "y"])}
         step = {
-            "pose": F.Sequence(np.int32, length=2),
+            "pose": F.Tensor(shape=(2,), dtype=np.int32),
             "raw": F.Tensor(shape=(2,), dtype=np.uint8, encoding="bytes"),
         }
         features = {
@@ -74,7 +74,7 @@ class Toy(tfds.core.GeneratorBasedBuilder):
             "zipped": F.Tensor(shape=(None, None), dtype=np.float64, encoding="zlib"),
             "steps": F.Sequence(step),
             "words": F.Translation(["de", "en"]),
-            "nested": F.Sequence(F.Sequence(np.int32)),
+            "custom": F.Tensor(shape=(), dtype=np.int32),
         }
         return tfds.core.DatasetInfo(builder=self, features=F.FeaturesDict(features))
 
@@ -111,6 +111,9 @@ def prepared(tmp_path_factory):
         config = tfds.download.DownloadConfig(num_shards=2, try_download_gcs=False)
         builder.download_and_prepare(download_config=config)
     folder = root / "toy" / "1.0.0"
+    described = json.loads((folder / "features.json").read_text())
+    described["featuresDict"]["features"]["custom"]["pythonClassName"] = "lab.Custom"
+    (folder / "features.json").write_text(json.dumps(described))
     other = shutil.copytree(folder, root / "other")
     for shard in list(other.glob("*.array_record-*")):
         records = ArrayRecordReader(str(shard)).read_all()
@@ -150,7 +153,7 @@ def test_every_value_is_the_one_that_was_written(folder):
         assert found["image"] == given["image"].read()
         assert found["objects"]["bbox"].tolist() == [[0, 2, 5, 10]] * (n % 3)
         assert found["steps"]["pose"].tolist() == [x["pose"] for x in given["steps"]]
-        assert found["steps"]["raw"].tolist() == [[t, n] for t in range(n % 4)]
+        assert found["steps"]["raw"].tolist() == [[t, n] for t in range(n % 4 + 1)]
     assert store._info.meanings == source._info.meanings
     assert source._info.meanings["objects.label"].classes == ("x", "y")
     assert sorted(os.listdir(folder)) == before
@@ -191,7 +194,7 @@ def test_worker_processes_read_the_same(folder, key):
 
 
 def test_what_is_open_is_asked_or_refused_by_name(folder):
-    with pytest.raises(ValueError, match=r"'nested' holds sequences.*fields=\['big'"):
+    with pytest.raises(ValueError, match=r"'custom' is a lab.*fields=\['big'"):
         eql.as_source(folder, split="train")
     with pytest.raises(ValueError, match=r"\['test', 'train'\]"):
         opened(folder, split=None)
