@@ -57,7 +57,9 @@ class HostEngine:
         self, column: ImageColumn, rows: range, pool: Pool
     ) -> list[np.ndarray]:
         batches = [renderer.new_batch(len(rows)) for renderer in self._renderers]
-        views = list(zip(self._renderers, column.plan.views, batches, strict=True))
+        plans = column.plan.views
+        copied = map(Renderer.copied_rows, self._renderers, plans)
+        views = list(zip(self._renderers, plans, batches, copied, strict=True))
         reduction = self._reductions(column)
         by = reduction.tolist()
 
@@ -66,8 +68,10 @@ class HostEngine:
                 region = Region(decoded.pop(row))
             else:
                 region = column.region(row, partly=True, reduction=by[row])
-            for renderer, plan, batch in views:
-                renderer.render(region, plan, row, batch[row - rows.start])
+            for renderer, plan, batch, is_copied in views:
+                renderer.render(
+                    region, plan, row, batch[row - rows.start], is_copied[row]
+                )
 
         areas = column.plan.shape[rows].prod(axis=1, dtype=np.int64)
         is_small = max(areas.mean(), self._area) < _PIXELS_FOR_THREADS

@@ -51,9 +51,24 @@ class Renderer:
         with self._buffers.lending():
             return empty((rows, *shape), dtype, reuse=True)
 
-    def render(self, region: Region, plan: ViewPlan, row: int, out: Pixels) -> None:
+    def copied_rows(self, plan: ViewPlan) -> list[bool]:
+        """Whether each row's region is the view itself, if it has the view's size."""
+        start, shape, low, high, scaled, _ = plan.window
+        are_whole = (start == 0) & (low == 0) & (high == shape) & (scaled == shape)
+        return (are_whole & (shape == self._size)).all(axis=1).tolist()
+
+    def render(
+        self,
+        region: Region,
+        plan: ViewPlan,
+        row: int,
+        out: Pixels,
+        is_copied: bool = False,
+    ) -> None:
         """Write the image in `row` of the plan to `out`, which is a row of a batch."""
-        pixels = self._resampled(region, plan, row)
+        pixels = region.pixels
+        if not is_copied or pixels.shape[:2] != self._size:
+            pixels = self._resampled(region, plan, row)
         # Through the class, since Equinox is slow to bind a method.
         for place, edit in self._of_bytes:
             pixels = type(edit)._in_numpy(edit, pixels, plan.parameters[place], row)
