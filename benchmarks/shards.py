@@ -55,7 +55,7 @@ def write_tfds(name, paths):
             return samples
 
     config = tfds.download.DownloadConfig(num_shards=SHARDS, try_download_gcs=False)
-    builder = Made(data_dir=paths.scratch / name, file_format="array_record")
+    builder = Made(data_dir=paths.scratch / "tfds" / name, file_format="array_record")
     with contextlib.redirect_stdout(sys.stderr):
         builder.download_and_prepare(download_config=config)
 
@@ -64,7 +64,9 @@ def our_tfds(name, paths):
     import nvidia.dali  # noqa: F401  (imports are not timed for the peers either)
 
     def build():
-        source = eql.as_source(paths.scratch / name, cache=paths.scratch / "indexes")
+        source = eql.as_source(
+            paths.scratch / "tfds" / name, cache=paths.scratch / "indexes"
+        )
         decode = images.Decode(images.Resize(32)) if name == "pngs" else None
         return streaming(eql.Dataloader(source, SIZES[name][1], decode=decode))
 
@@ -79,7 +81,9 @@ def grain_tfds(name, threads, workers, paths):
     flags.FLAGS.mark_as_parsed()
 
     def build():
-        builder = tfds.builder_from_directory(paths.scratch / name / "made/1.0.0")
+        builder = tfds.builder_from_directory(
+            paths.scratch / "tfds" / name / "made/1.0.0"
+        )
         samples = grain.MapDataset.source(builder.as_data_source("train"))
         length, size = SIZES[name]
         options = grain.ReadOptions(threads, prefetch_buffer_size=threads)

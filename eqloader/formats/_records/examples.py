@@ -25,7 +25,7 @@ from .record_files import Records
 Storage = Literal["bytes_list", "float_list", "int64_list"]
 Entries = Mapping[str, Any]  # an example's `Feature` messages, by their keys
 
-_BYTES_AT_ONCE = 1 << 21  # of records, which stay in the processor's cache
+_BYTES_AT_ONCE = 1 << 19  # of records, which stay in the processor's cache
 # How each of TFDS's formats orders x0, y0, x1 and y1.
 _CORNERS = {"XYXY": [0, 1, 2, 3], "YXYX": [1, 0, 3, 2], "XYWH": [0, 1, 2, 3]}
 
