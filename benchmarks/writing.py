@@ -148,8 +148,9 @@ def through_dask(paths):
         ]
         ours, dask = medians(jobs, paths.scratch / "prepared", rounds=3)
     return (
-        f"The same take {dask:.1f} s on a `LocalCluster` of 2 workers that is running, "
-        f"and {ours:.1f} s with `processes=2`. That is {ours / dask:.2f} x the speed."
+        f"20,000 samples with a busy `preprocess` take {dask:.1f} s on a "
+        f"`LocalCluster` of 2 workers that is running, and {ours:.1f} s with "
+        f"`processes=2`. That is {ours / dask:.2f} x the speed."
     )
 
 

@@ -1,13 +1,16 @@
 """What `eqloader info` says of a store."""
 
 import collections
-from typing import Any, TypedDict
+import contextlib
+import datetime
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from .._core.fields import Fields
 from .._core.messages import printable, some_of
 from .._core.urls import as_shown
+from .._media.durations import durations
 from .._store.arrays import size_in_bytes
 from .._store.manifest import NUMERIC_KINDS, FieldEntry, describe_type
 from .._store.reader import Store, field_entries
@@ -24,6 +27,14 @@ class FieldSummary(TypedDict):
     dtype: str
     shape: list[int | None]
     bytes: int
+    seconds: NotRequired["Durations"]
+
+
+class Durations(TypedDict):
+    shortest: float
+    longest: float
+    total: float
+    broken: int  # files
 
 
 class ClassCount(TypedDict):
@@ -45,12 +56,26 @@ class Summary(TypedDict):
 def summarise(store: Store) -> Summary:
     entries = field_entries(store)
     fields = {name: _summarise_field(own) for name, own in entries.items()}
+    for name in ("audio", "video") if not store._info.is_remote else ():
+        if name in fields and fields[name]["dtype"] == "bytes":
+            with contextlib.suppress(ModuleNotFoundError):  # its extra is not installed
+                fields[name]["seconds"] = _durations(durations(store, name, name))
     return Summary(
         length=len(store),
         bytes=sum(field["bytes"] for field in fields.values()),
         fields=fields,
         classes=_count_classes(store),
         metadata=store.metadata,
+    )
+
+
+def _durations(seconds: np.ndarray) -> Durations:
+    known = seconds[~np.isnan(seconds)].tolist()
+    return Durations(
+        shortest=min(known, default=0.0),
+        longest=max(known, default=0.0),
+        total=sum(known),
+        broken=len(seconds) - len(known),
     )
 
 
@@ -96,6 +121,12 @@ def as_text(summary: Summary, path: str, history: list[str] | None = None) -> st
     size = _size(summary["bytes"])
     lines = [f"{as_shown(path)}: {summary['length']:,} samples, {size}"]
     lines += _field_lines(summary["fields"])
+    for name, field in summary["fields"].items():
+        if own := field.get("seconds"):
+            total = datetime.timedelta(seconds=round(own["total"]))
+            broken = f"; {own['broken']:,} cannot be read" * (own["broken"] > 0)
+            span = f"{own['shortest']:,.2f} to {own['longest']:,.2f} s each"
+            lines.append(f"{name}: {span}, {total} in all{broken}")
     if classes := summary["classes"]:
         lines += _class_lines(classes)
     if history is not None:

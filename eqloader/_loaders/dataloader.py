@@ -1,7 +1,7 @@
 """`Dataloader`."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 import jax
@@ -25,7 +25,7 @@ from .._order.samplers import Sampler
 from .._pixels.roles import IMAGE_ROLES, MAP_ROLES
 from .._sources.base import FOR_BATCH, Request, check_reader
 from .._workers.pool import MAX_PROCESSES
-from ..images._decode import Decode, decoder_for, roles_of
+from ..images._decode import decoder_for, roles_of
 from ..images._decoder import Decoder
 from ..images._stages import CollectImages, PlanImages, StartDecoding
 from ..transforms._chain import checked_boxes, informed
@@ -37,6 +37,7 @@ from .iterator import BatchIterator
 from .pipeline import Lifetime, Pipeline
 from .scanning import Carry, StepFunction, as_carry, number_of_steps, scan_blocks
 from .stages.bucketing import EnterBucket, assign_buckets, for_each_bucket
+from .stages.clips import AnyDecode, by_kind
 from .stages.collate import Collate, OnlyRun
 from .stages.conform import Conform
 from .stages.padder import Padder
@@ -86,7 +87,7 @@ class Dataloader:
     ```
 
     A sample goes through `preprocess`, `ragged`, `decode` and `transform`, in that
-    order.
+    order. Sounds are decoded before `ragged`.
 
     Args:
         source: A store, its path or URL, or anything else that `as_source` takes.
@@ -104,7 +105,7 @@ class Dataloader:
         collate_size: Call `collate` for each run of so many rows, and stack the
             results, which are the same on any devices. By default it gets the batch.
         ragged: A `Pad` or `Buckets` for each field of varying length, by name.
-        decode: An `images.Decode`.
+        decode: An `images.Decode`, an `audio.Decode`, a `video.Decode`, or a list.
         transform: `transform(sample, *, key)`, written in JAX for one sample.
         sharding: The sharding of `batch.data`, or a pytree prefix of shardings.
         prefetch: How many batches to load ahead. With 0, all runs in the caller.
@@ -134,7 +135,7 @@ class Dataloader:
         collate: Callable[[list[PyTree]], PyTree] | None = None,
         collate_size: int | None = None,
         ragged: RaggedRules = None,
-        decode: Decode | None = None,
+        decode: AnyDecode | Sequence[AnyDecode] | None = None,
         transform: Callable[..., PyTree] | None = None,
         sharding: PyTree[jax.sharding.Sharding] | None = None,
         prefetch: int = 2,
@@ -144,28 +145,31 @@ class Dataloader:
         check_callable("preprocess", preprocess)
         check_transform(transform)
         _check_collate(collate, collate_size, ragged, decode, transform)
-        if not isinstance(decode, Decode | None):
-            raise TypeError(
-                f"`decode` must be an `images.Decode(...)`, not {decode!r}."
-            )
         self._prefetch = whole_number("prefetch", prefetch, low=0, high=_MAX_PREFETCH)
         if threads is not None:
             threads = whole_number("threads", threads)
         self._pool_size = _pool_size(threads, self._prefetch)
         processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
         source = as_source(source)
+        decode, clips = by_kind(decode, source)
+        self._clips = clips
         roles = roles_of(decode, source)
         pictures = roles.names(*IMAGE_ROLES) if roles else []
         maps = roles.names(*MAP_ROLES) if roles else []
         masks = roles.names("instances") if roles else []
         pattern = _pattern(preprocess, collate, pictures, threads)
+        if clips is not None:
+            clips.check(transform)
+            pattern = pattern._replace(clips=clips.fields if preprocess is None else ())
         check_reader(source, pattern.reader)
         indexer = make_indexer(
             source._partitions(), batch_size, drop_last, shuffle, sampler
         )
 
         types = source._info.types if preprocess is None else UNKNOWN_TYPE
-        rules = Rules(ragged, types, pictures + maps, masks)
+        rules = Rules(
+            ragged, types, pictures + maps, masks, clips.ragged if clips else {}
+        )
         batch_sizes = rules.batch_sizes(indexer.batch_size)
         meanings = source._info.meanings if preprocess is None else {}
         self._transform = informed(transform, meanings, roles)
@@ -176,12 +180,12 @@ class Dataloader:
         self._placement = self._destinations[indexer.batch_size].placement
         self._fingerprint = fingerprint_to_compare(source, self._placement)
 
-        bucket_of = assign_buckets(rules, source, preprocess is not None)
+        bucket_of = assign_buckets(rules, source, preprocess is not None, clips)
         self._bucket_of = bucket_of
         self._batch_sizes = batch_sizes
         self._shuffle = None if shuffle is None else bool(shuffle)
         self._known = Known.of(source)
-        users = (preprocess, collate, decode, transform)
+        users = (preprocess, collate, decode, clips, transform)
         self._seeded = bool(source._code()) or any(own is not None for own in users)
         self._order = self._order_of(indexer, self._shuffle is not False)
 
@@ -214,7 +218,7 @@ class Dataloader:
         self._remote = source if source._info.is_remote else None
         self._blocks = Blocks()
         self._is_paced = False
-        if decode is not None or not self._placement.is_local:
+        if decode or clips or not self._placement.is_local:
             return
         if not self._reading.runs_user_code:
             self._blocks = blocks_for(source, rules, max(batch_sizes))
@@ -256,7 +260,11 @@ class Dataloader:
         stages: list[Stage] = []
         if basis.sampler is not None:
             stages += [CheckDrawn(basis.length)]
-        stages += [*self._reading.stages, self._padder]
+        stages += self._reading.stages
+        if self._clips is not None:
+            self._clips.check_key(run.key is not None)
+            stages += [self._clips]
+        stages += [self._padder]
         by_size = {
             size: self._later_stages(size, run, block, settings, pace)
             for size in self._destinations
@@ -304,7 +312,7 @@ class Dataloader:
         ]
         if run.is_compared and not self._placement.is_local:
             stages += [CheckTypes(place.placement)]
-        if self._reading.runs_user_code or decoder is not None:
+        if self._reading.runs_user_code or decoder or self._clips:
             stages += [self._warn_of_skipped]
         if self._transform is not None:
             stages += [Transform(self._transform, place.placement, keyed, settings)]

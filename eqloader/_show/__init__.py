@@ -1,6 +1,7 @@
 """A labelled grid of samples."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -13,19 +14,23 @@ from .._core.batch import Batch
 from .._core.checks import one_of, whole_number
 from .._core.fields import Fields
 from .._core.messages import option
+from .._core.pool import SERIAL
+from .._core.skip import Skipped
 from .._pixels import files
 from .._pixels.headers import MAX_PIXELS, read_header
 from .._pixels.roles import IMAGE_NAMES, Roles, freeze_roles
 from .._sources import columns
 from .._sources.adapters.foreign import Data
-from .._sources.base import Indices
+from .._sources.base import ANY, Indices, Source
 from .._sources.pictures import Picture
+from . import clips
 from .overlays import Overlays, Photo, fitted, grid_of
 
 _TILE = 112  # pixels
 _ANNOTATED_TILE = 224
 
 _LABEL_NAMES = ("label", "1")  # a key of a dict, or second in a tuple
+_CLIP_NAMES = ("video", "audio")
 _CHANNEL_COUNTS = (1, 3, 4)
 _WHITE = 255
 _SMALLEST_RANGE = 1e-30  # keeps a picture of one value from a division by zero
@@ -47,7 +52,8 @@ def show(
 
     The label is the field `"label"`, or a tuple's second item. A sample with neither is
     captioned with its index. Label maps, boxes and keypoints are drawn over their
-    images, with a colour for each class.
+    images, with a colour for each class. The field `"audio"` is drawn as a spectrogram,
+    and `"video"` as a strip of frames.
 
     ```python
     data = {"image": np.zeros((8, 28, 28), "uint8"), "label": np.arange(8) % 2}
@@ -83,7 +89,7 @@ def show(
     else:
         source = as_source(data)
         indices = np.linspace(0, len(source) - 1, min(count, len(source))).astype(int)
-        samples = [source[index] for index in indices]
+        samples = [_sample(source, index) for index in indices]
         if classes is None:
             classes = source.classes
     if not samples:
@@ -95,6 +101,16 @@ def show(
         named = zip(first.names, roles.of_names(first.names), strict=True)
         field = next((name for name, role in named if role == "image"), None)
     name = _image_name(first.names, field)
+    captions = [
+        _caption(_label(sample), index, classes)
+        for sample, index in zip(sample_fields, indices, strict=True)
+    ]
+    if name in _CLIP_NAMES:
+        draw = partial(clips.strip, channels_first=layout == "CHW")
+        draw = clips.spectrogram if name == "audio" else draw
+        return grid_of(
+            [draw(own[name]) for own in sample_fields], captions, *clips.TILE
+        )
     overlays = Overlays(first, roles, name)
     side = _ANNOTATED_TILE if overlays else _TILE
     photos = _photos([sample[name] for sample in sample_fields], layout, side)
@@ -102,11 +118,16 @@ def show(
         overlays.draw(photo, sample, annotations)
         for photo, sample in zip(photos, sample_fields, strict=True)
     ]
-    captions = [
-        _caption(_label(sample), index, classes)
-        for sample, index in zip(sample_fields, indices, strict=True)
-    ]
-    return grid_of(pictures, captions, side)
+    return grid_of(pictures, captions, side, side)
+
+
+def _sample(source: Source, index: int) -> PyTree:
+    """Hugging Face would decode sounds and videos with a library of its own."""
+    request = ANY._replace(clips=_CLIP_NAMES).at(np.array([index]))
+    (sample,) = source._samples(request, SERIAL)
+    if isinstance(sample, Skipped):
+        raise sample.error(index)
+    return sample
 
 
 def _first_real_rows(batch: Batch, count: int) -> tuple[list[PyTree], Indices]:
@@ -119,7 +140,9 @@ def _first_real_rows(batch: Batch, count: int) -> tuple[list[PyTree], Indices]:
 
 def _image_name(names: list[str], field: str | int | None) -> str:
     if field is None:
-        field = next((name for name in IMAGE_NAMES if name in names), "image")
+        field = next(
+            (name for name in (*IMAGE_NAMES, *_CLIP_NAMES) if name in names), "image"
+        )
     name = str(field)
     if name not in names:
         raise ValueError(

@@ -196,12 +196,14 @@ def _colour(number: int) -> tuple[int, ...]:
     return tuple(round(255 * share) for share in shares)
 
 
-def grid_of(pictures: list[Image.Image], captions: list[str], side: int) -> Image.Image:
-    """Lay out pictures that fit a square of `side`."""
+def grid_of(
+    pictures: list[Image.Image], captions: list[str], side: int, height: int
+) -> Image.Image:
+    """Lay out pictures that are at most `side` wide and `height` high."""
     across = min(_PIXELS_ACROSS // side, len(pictures))
     down = math.ceil(len(pictures) / across)
     cell_width = side + _GAP
-    cell_height = side + _CAPTION_HEIGHT + _GAP
+    cell_height = height + _CAPTION_HEIGHT + _GAP
     size = (_GAP + across * cell_width, _GAP + down * cell_height)
     grid = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(grid)
@@ -210,12 +212,12 @@ def grid_of(pictures: list[Image.Image], captions: list[str], side: int) -> Imag
         cells_above, cells_before = divmod(number, across)
         left = _GAP + cells_before * cell_width
         top = _GAP + cells_above * cell_height
-        margins = ((side - picture.width) // 2, (side - picture.height) // 2)
+        margins = ((side - picture.width) // 2, (height - picture.height) // 2)
         grid.paste(picture, (left + margins[0], top + margins[1]))
         caption = " ".join(caption[:_MAX_CAPTION_CHARACTERS].split())
         while draw.textlength(caption, font) > side:
             caption = caption[: -len(_ELLIPSIS) - 1] + _ELLIPSIS
-        draw.text((left, top + side + _CAPTION_MARGIN), caption, "black", font)
+        draw.text((left, top + height + _CAPTION_MARGIN), caption, "black", font)
     return grid
 
 

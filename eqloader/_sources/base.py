@@ -95,6 +95,7 @@ class Request(NamedTuple):
         lists: The user's choice for columns of lists.
         thread_safe: Whether users' code may be called from many threads.
         images: The fields that a `Decode` takes, and would rather have as files.
+        clips: Those that are sounds or videos to decode. A file may come as `Unread`.
         field: The name of the field that the source is, if it is nested in a table.
     """
 
@@ -105,6 +106,7 @@ class Request(NamedTuple):
     lists: Lists | None = None
     thread_safe: bool = False
     images: Sequence[str] = ()
+    clips: Sequence[str] = ()
     field: str = ""
 
     def at(self, indices: Indices, rows: Indices | slice = slice(None)) -> "Request":
@@ -136,6 +138,10 @@ class Request(NamedTuple):
     @property
     def is_image(self) -> bool:
         return any(is_within(self.field, name) for name in self.images)
+
+    @property
+    def is_clip(self) -> bool:
+        return self.field in self.clips
 
 
 ANY = Request(np.zeros(0, np.int64))  # a pattern, for `at`

@@ -30,10 +30,13 @@ _SIGNATURE_BYTES = 16
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm .jp2".split()  # noqa: SIM905
 )
-DATA_SUFFIXES = frozenset(
+_CLIP_KINDS = {
+    **dict.fromkeys([".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a"], "audio"),
+    **dict.fromkeys([".mp4", ".webm", ".avi", ".mov", ".mkv"], "video"),
+}
+DATA_SUFFIXES = frozenset(_CLIP_KINDS) | frozenset(
     """
     .heic .heif .jxl .dcm .nii .exr .hdr .psd .svg .cr2 .nef .arw .dng .raw .tga
-    .wav .flac .mp3 .ogg .opus .m4a .mp4 .avi .mov .mkv .webm
     .csv .tsv .jsonl .ndjson .json .xml .xls .xlsx .parquet .arrow .feather .tfrecord
     .npy .npz .h5 .hdf5 .mat .pt .pth .pkl .pickle .bin .cls .ninja
     .zip .tar .tgz .gz .bz2 .xz .zst .7z .rar
@@ -91,6 +94,16 @@ def is_image(path: str, opener: Callable[[], IO[bytes]]) -> bool:
         return False
     tests = [Image.OPEN[name][1] for name in readable_formats()]
     return any(test is not None and test(start) is True for test in tests)
+
+
+def clip_kind(path: str) -> str | None:
+    """`"audio"` or `"video"`, which is also the name of such a file's field."""
+    return _CLIP_KINDS.get(suffix_of(path))
+
+
+def is_sample(path: str) -> bool:
+    """Whether a file is named as an image, a sound or a video is."""
+    return has_image_suffix(path) or clip_kind(path) is not None
 
 
 def is_document(path: str) -> bool:

@@ -13,7 +13,7 @@ from ._containers.file import Tree
 from ._containers.locate import is_archive, mount
 from ._download import Download
 from ._evidence import Evidence, against_bare_images, against_passing_over
-from ._layouts import LAYOUTS
+from ._layouts import FOR_PICTURES_ALONE, LAYOUTS
 from ._layouts.base import Fit, Layout
 from ._layouts.files import are_all_found
 from ._options import Options
@@ -61,7 +61,10 @@ def _fits(download: Download) -> dict[str, Fit]:
     """The evidence for each layout, unless the user has named one."""
     if download.given.layout is not None:
         return {}
-    return {name: layout.fit(download) for name, layout in LAYOUTS.items()}
+    fits = {name: layout.fit(download) for name, layout in LAYOUTS.items()}
+    if download.field != "image":
+        fits |= {name: Fit.NONE for name in fits if name in FOR_PICTURES_ALONE}
+    return fits
 
 
 def _needs_mounting(download: Download, fits: Mapping[str, Fit]) -> bool:

@@ -9,10 +9,11 @@ from typing import Any
 from .._core.checks import local_path
 from .._core.messages import option, printable, some_of
 from .._sources.file_kinds import (
-    has_image_suffix,
+    clip_kind,
     is_clutter,
     is_document,
     is_image,
+    is_sample,
     path_order,
 )
 from ._account import Account
@@ -79,10 +80,24 @@ class Download:
         return [file for file in files if not is_document(file.name)]
 
     @functools.cached_property
-    def images(self) -> dict[str, File]:
-        """The images by name, without those that `labels=` stands for."""
+    def _by_field(self) -> dict[str, dict[str, File]]:
         labels = set(self.label_files)
-        return images_among(file for file in self.files if file not in labels)
+        files = [file for file in self.files if file not in labels]
+        found = {"image": images_among(files), "audio": {}, "video": {}}
+        for file in files:
+            if kind := clip_kind(file.name):
+                found[kind][file.name] = file
+        return found
+
+    @functools.cached_property
+    def field(self) -> str:
+        """`"image"`, unless more of the files are sounds or videos."""
+        return max(self._by_field, key=lambda field: len(self._by_field[field]))
+
+    @property
+    def images(self) -> dict[str, File]:
+        """The files of that kind by name, without those that `labels=` stands for."""
+        return self._by_field[self.field]
 
     @functools.cached_property
     def filed(self) -> dict[str, InnerPaths]:
@@ -159,7 +174,7 @@ class Download:
         try:
             tree = locate(labels, self.given.encoding, self.given.access)
         except FileNotFoundError:
-            has_images = any(has_image_suffix(file.name) for file in self.files)
+            has_images = any(is_sample(file.name) for file in self.files)
             if any(map(is_archive, self.files)) and not has_images:
                 return []  # they may be in an archive that is not open yet
             inside = local_path(labels).as_posix()

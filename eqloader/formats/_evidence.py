@@ -62,7 +62,7 @@ def against_folders(download: Download, split: str) -> Evidence | None:
         inner = download.filed[split]
         found = _of_pairs(download, split, inner)
         if found is None and download.given.classes is None:
-            found = _of_nesting(split, inner)
+            found = _of_nesting(split, inner, download.field)
         download.evidence[split] = found
     return download.evidence[split]
 
@@ -164,7 +164,7 @@ def _is_scaled(download: Download, paths: Sequence[str]) -> bool:
     return factor > 1 and (large[0] // factor, large[1] // factor) == small
 
 
-def _of_nesting(split: str, inner: InnerPaths) -> Evidence | None:
+def _of_nesting(split: str, inner: InnerPaths, field: str) -> Evidence | None:
     """Most images lie in top folders that hold several folders, and nothing else."""
     if 2 * sum(rest.count("/") > 1 for rest in inner.values()) <= len(inner):
         return None
@@ -192,7 +192,7 @@ def _of_nesting(split: str, inner: InnerPaths) -> Evidence | None:
     ]
     start[len(start) - 1 - start[::-1].index(name)] = "*"
     template = "/".join([*start, "{label}", "*"])
-    return Evidence(cause, [{"files": {"image": template}}])
+    return Evidence(cause, [{"files": {field: template}}])
 
 
 def against_passing_over(download: Download) -> Evidence | None:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from .._core.pool import Pool
 from .._pixels import files as pixels
 from .._pixels.headers import MAX_PIXELS, Header, read_header
 from .._sources import columns as column_forms
-from .._sources.adapters.files import Files
+from .._sources.adapters.files import Files, Unread
 from .._sources.base import Request, Source, blame, pick
+from .._sources.file_kinds import clip_kind
 from .._sources.fingerprints import Fingerprint, fingerprint
 from .._sources.meanings import of_metadata
 from .._sources.views.table import table_of
@@ -39,6 +40,9 @@ class Contents(Source):
         return len(self.files)
 
     def _read(self, request: Request, pool: Pool) -> np.ndarray:
+        files = [self.files[index] for index in request.indices.tolist()]
+        if request.is_clip and all(clip_kind(file.name) for file in files):
+            return column_forms.objects([Unread(x.location, x.open) for x in files])
         return column_forms.stack(pool.map(self._loaded, request.indices.tolist()))
 
     def _loaded(self, index: int) -> Any:
@@ -49,7 +53,9 @@ class Contents(Source):
         return fingerprint("files", [(x.base, x.byte_count()) for x in self.files])
 
 
-Column = Sequence[Any] | np.ndarray | Contents  # a list of `File`s holds images
+Column = (
+    Sequence[Any] | np.ndarray | Contents
+)  # a list of `File`s holds images or clips
 
 
 def image_stream(
@@ -64,7 +70,7 @@ def image_stream(
 
     Without `picks`, `fields=` has been applied to `columns` already.
     """
-    columns = {"image": images, **columns}
+    columns = {download.field: images, **columns}
     if picks and download.given.fields:
         columns = pick(columns, download.given.fields)
     return file_stream(download, images, columns, classes, metadata)
@@ -94,7 +100,11 @@ def file_stream(
     if not download.tree.is_tar and download.given.fields is None:
         others = download.account.count_others(download.tree.files, files)
         metadata["passed_over"] = others
-    image_fields = [name for name, own in columns.items() if _are_images(own)]
+    image_fields = [
+        name
+        for name, own in columns.items()
+        if _are_files(own) and not clip_kind(cast(Any, own)[0].name)
+    ]
     stream = Stream(records, len(files), classes, metadata, image_fields, named=True)
 
     def in_place() -> Source:
@@ -109,14 +119,14 @@ def file_stream(
     return stream
 
 
-def _are_images(column: Column) -> bool:
+def _are_files(column: Column) -> bool:
     return isinstance(column, list) and isinstance(column[0], File)
 
 
 def _as_source(column: Column) -> Source | np.ndarray:
     if isinstance(column, Source | np.ndarray):
         return column
-    if not _are_images(column):  # a store gives them the form that `pack` would
+    if not _are_files(column):  # a store gives them the form that `pack` would
         return temporary_store(lambda dest: write(dest, iter(column)))
     if all(file.location is not None for file in column):
         return Files(Path(), [file.location for file in column])

@@ -22,6 +22,7 @@ class Faults:
         indices: The dataset index of each row.
         file_names: The name of each sample of the dataset, if they have names.
         skip: Whether a broken image is noted, in place of raising an error.
+        things: What a message calls them.
 
     Attributes:
         skipped: Why a row is skipped, for each row that is.
@@ -32,7 +33,9 @@ class Faults:
         indices: np.ndarray,
         file_names: Sequence[str] | None,
         skip: bool,
+        things: str = "images",
     ) -> None:
+        self._things = things
         self.skipped: dict[int, str] = {}
         self._indices = indices
         self._file_names = file_names
@@ -55,6 +58,7 @@ class Faults:
         if isinstance(error, NoImageError) and not (self._skip and error.is_array):
             raise TypeError(message) from None
         if not self._skip:
-            hint = "To pass over broken images, use `Decode(..., on_error='skip')`."
+            option = "`Decode(..., on_error='skip')`"
+            hint = f"To pass over broken {self._things}, use {option}."
             raise ValueError(f"{message} {hint}") from error
         self.skipped[row] = message

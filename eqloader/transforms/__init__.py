@@ -53,6 +53,8 @@ by the same draw. They accept the other roles, so one `fields` serves a whole ch
 **Mixers** (`Mixup` and `CutMix`) mix the images, and the class labels that `label`
 names. Any role but `"image"` is an error.
 
+**Sounds** (`LogMel` and `SpecAugment`) have no role, and are named by `field`.
+
 A sample that does not suit the roles gives a `ValueError`: a name that it lacks, no
 default image, or a field that is not in its role's format.
 
@@ -81,6 +83,7 @@ from ._floats import Normalize, ToFloat
 from ._layout import ChannelsFirst, ChannelsLast
 from ._mixing import CutMix, Mixup
 from ._resize import RandomResizedCrop, Resize
+from ._spectrograms import LogMel, SpecAugment
 
 __all__ = [
     "CenterCrop",
@@ -89,6 +92,7 @@ __all__ = [
     "ColorJitter",
     "CutMix",
     "Cutout",
+    "LogMel",
     "Mixup",
     "Normalize",
     "RandomAffine",
@@ -97,5 +101,6 @@ __all__ = [
     "RandomResizedCrop",
     "Resize",
     "Sequential",
+    "SpecAugment",
     "ToFloat",
 ]

@@ -10,7 +10,8 @@ from jaxtyping import Int, Int32
 from ..._core.chunk import Chunk, Stage
 from ..._core.fields import describe
 from ..._core.pool import SERIAL, Pool
-from ..._sources.base import Lengths, Source
+from ..._sources.base import FOR_BATCH, Lengths, Source
+from .clips import DecodeClips, with_fields
 from .ragged import Buckets, Rules, lengths_along, too_long
 from .reading import reading_of
 
@@ -26,7 +27,7 @@ class _Measured(NamedTuple):
 
 
 def assign_buckets(
-    rules: Rules, source: Source, preprocessed: bool
+    rules: Rules, source: Source, preprocessed: bool, clips: DecodeClips | None = None
 ) -> Int32[np.ndarray, " length"] | None:
     """The number of each sample's bucket, or `None` if no rule is a `Buckets`.
 
@@ -44,7 +45,7 @@ def assign_buckets(
     # Given lengths may be those of another field, which is the one to be cut.
     any_may_be_cut = given and any(rule.truncate for rule in rules.buckets.values())
     bucket_of = np.zeros(len(source), np.int32)
-    for name, rule, lengths in given or _measure(rules, source):
+    for name, rule, lengths in given or _measure(rules, source, clips):
         longest = int(lengths.argmax())
         limit = rule.boundaries[-1]
         if lengths[longest] > limit and not (rule.truncate or any_may_be_cut):
@@ -69,16 +70,24 @@ def _given(rules: Rules, count: int) -> list[_Measured]:
     return given
 
 
-def _measure(rules: Rules, source: Source) -> list[_Measured]:
-    stages, examples, *_ = reading_of(source)
+def _measure(
+    rules: Rules, source: Source, clips: DecodeClips | None
+) -> list[_Measured]:
+    pattern = FOR_BATCH._replace(clips=clips.fields if clips else ())
+    stages, examples, *_ = reading_of(source, pattern)
     varying = functools.partial(examples.varying, SERIAL)
 
     def read(indices: np.ndarray) -> Chunk:
         return Chunk.of_samples(indices).through(stages, SERIAL)
 
     measured = []
-    for name, rule in rules.match(read(np.array([0])).fields, varying).items():
-        if isinstance(rule, Buckets):
+    fields = read(np.array([0])).fields
+    sounds = clips.lengths(fields.names) if clips else {}
+    fields = with_fields(fields, dict.fromkeys(sounds, np.zeros((1, 1))))
+    for name, rule in rules.match(fields, varying).items():
+        if isinstance(rule, Buckets) and name in sounds:
+            measured.append(_Measured(name, rule, sounds[name]()))
+        elif isinstance(rule, Buckets):
             lengths = source._lengths(name, 0) if rule.axis == 0 else None
             if lengths is None:
                 lengths = _read_lengths(read, len(source), name, rule.axis)

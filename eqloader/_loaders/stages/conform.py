@@ -93,7 +93,8 @@ def _not_numbers(name: str, column: np.ndarray, names: list[str]) -> TypeError:
     fix = "Turn it into numbers with `preprocess=`"
     if isinstance(odd, bytes | memoryview):
         held = "bytes"
-        fix = "If they are images, pass `decode=images.Decode(...)`"
+        fix = "If they are images, pass `decode=images.Decode(...)`, and "
+        fix += "for sounds or videos that of `audio` or `video`"
     elif isinstance(odd, list):
         held = "a list"
         fix += ". If it has COCO's masks, give it the role 'instances' in `Decode`"

@@ -1,6 +1,7 @@
 """`Pad` and `Buckets`, and which of them holds for each field."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal
 
 import equinox as eqx
@@ -165,8 +166,9 @@ class Rules:
         types: PyTree = UNKNOWN_TYPE,
         images: Collection[str] = (),
         masks: Collection[str] = (),
+        sounds: Mapping[str, FieldType] = MappingProxyType({}),
     ) -> None:
-        self._types = dict(Fields.of(types).items())
+        self._types = dict(Fields.of(types).items()) | dict(sounds)
         self._images = [*images, *masks]
         self.masks = masks
         self._bare: Rule | None = None  # a rule that was given without a field's name

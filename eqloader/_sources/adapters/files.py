@@ -1,11 +1,14 @@
 """Files that stay where they are, as a column of their contents."""
 
+import dataclasses
 import glob
 import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path, PurePath
+from typing import IO
 
 import numpy as np
 
@@ -34,6 +37,14 @@ class FileNames(list[str]):
         self.matched = matched
 
 
+@dataclasses.dataclass(frozen=True)
+class Unread:
+    """A file of which a decoder wants only a part. It may have a path on the disk."""
+
+    path: str | None
+    open: Callable[[], IO[bytes]]
+
+
 class Files(Source):
     """The contents of each file, as `bytes`. Relative paths start from `root`."""
 
@@ -46,7 +57,13 @@ class Files(Source):
         return len(self._paths)
 
     def _read(self, request: Request, pool: Pool) -> np.ndarray:
-        return columns.objects(pool.map(self._contents, request.indices.tolist()))
+        indices: list[int] = request.indices.tolist()
+        if request.is_clip:
+            paths = [self._root / self._paths[index] for index in indices]
+            return columns.objects(
+                [Unread(str(x), partial(open_file, x)) for x in paths]
+            )
+        return columns.objects(pool.map(self._contents, indices))
 
     def _contents(self, index: int) -> bytes:
         path = self._root / self._paths[index]

@@ -120,19 +120,29 @@ class HuggingFaceSource(Source):
         return None
 
     def _suiting(self, request: Request) -> "HuggingFaceSource":
-        """This source, or its twin that leaves to `Decode` the images that it takes."""
+        """This source, or its twin that leaves files for a `Decode` or a store."""
         self._follow_format()
-        if not request.images or self._form["type"] == "custom":
+        is_stored = request.reader == "store"
+        if (
+            not (request.images or request.clips or is_stored)
+            or self._form["type"] == "custom"
+        ):
             return self
         names = tuple(
             name
             for name, feature in self._features.items()
-            if _is_plain_image(feature) and request.within(name).is_image
+            if (_is_plain_image(feature) and request.within(name).is_image)
+            or (
+                _is_decoded_clip(feature)
+                and (is_stored or request.within(name).is_clip)
+            )
         )
         if names and names not in self._as_files:
             dataset = self._dataset
             for name in names:
-                dataset = dataset.cast_column(name, datasets.Image(decode=False))
+                dataset = dataset.cast_column(
+                    name, type(self._features[name])(decode=False)
+                )
             self._as_files[names] = HuggingFaceSource(dataset)
         return self._as_files[names] if names else self
 
@@ -261,7 +271,11 @@ def _decoders(feature: Any) -> Iterator[Any]:
 
 
 def _is_file(feature: Any) -> bool:
-    return isinstance(feature, datasets.Image) and not feature.decode
+    return hasattr(feature, "decode") and not feature.decode
+
+
+def _is_decoded_clip(feature: Any) -> bool:
+    return type(feature).__name__ in ("Audio", "Video") and feature.decode
 
 
 def _is_plain_image(feature: Any) -> bool:

@@ -41,3 +41,13 @@ LAYOUTS = {
         files.LAYOUT,
     )
 }
+FOR_PICTURES_ALONE = {
+    layout.name
+    for layout in (
+        masks.LAYOUT,
+        voc.SEGMENTATION,
+        voc.DETECTION,
+        coco.LAYOUT,
+        yolo.LAYOUT,
+    )
+}

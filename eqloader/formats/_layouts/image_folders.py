@@ -10,9 +10,9 @@ import numpy as np
 from ..._core.messages import option, some_of
 from ..._sources.file_kinds import (
     composed,
-    has_image_suffix,
     is_clutter,
     is_image,
+    is_sample,
     open_file,
 )
 from .._arrangement import (
@@ -121,7 +121,7 @@ def training_classes(download: Download) -> set[str]:
         around = archive.files
     if around:
         names = [x.name for x in around if not is_clutter(x.name)]
-        filed = arrange(list(filter(has_image_suffix, names)), expects_splits=True)
+        filed = arrange(list(filter(is_sample, names)), expects_splits=True)
     if (training := training_split(filed)) is not None:
         inner = filed[training]
         return set() if is_flat(inner, download.name) else _class_names(download, inner)
@@ -144,7 +144,9 @@ def _is_class_folder(folder: Path) -> bool:
     for inside, _, names in os.walk(folder):
         for path in (Path(inside, name) for name in names):
             if not is_clutter(path.relative_to(folder).as_posix()):
-                if is_image(path.name, partial(open_file, path)):
+                if is_sample(path.name) or is_image(
+                    path.name, partial(open_file, path)
+                ):
                     return True
                 is_empty = False
     return is_empty

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.messages import option, printable
 from ..._sources.adapters.numpy_files import load_npy_bytes
-from ..._sources.file_kinds import has_image_suffix, is_clutter, is_document
+from ..._sources.file_kinds import clip_kind, has_image_suffix, is_clutter, is_document
 from .._containers.file import File, check_size, clean_name, pieces
 from .._containers.tar import members
 
@@ -96,7 +96,8 @@ def _field_name(extension: str) -> str:
         return name
     if is_image_extension(extension):
         return "image"
-    return _NAMES.get(extension.lower(), extension.lower())
+    extension = extension.lower()
+    return clip_kind(f"key.{extension}") or _NAMES.get(extension, extension)
 
 
 def _field_names(extensions: list[str]) -> dict[str, str]:

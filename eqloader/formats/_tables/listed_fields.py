@@ -15,7 +15,7 @@ from .json_table import Objects
 from .listing import KAGGLE_BOXES, USUAL_LABELS, Entry, Listing
 from .text_table import Cells
 
-PLAIN_FIELDS = frozenset({"image", "label"})
+PLAIN_FIELDS = frozenset({"image", "audio", "video", "label"})
 
 _CAPTION_NAME = re.compile(
     r"(.*[-_ ])?(caption|text|description|prompt|sentence|comment)s?", re.IGNORECASE
@@ -58,10 +58,10 @@ def listed_columns(download: Download, listing: Listing) -> Choice:
     label = _label_column(download, listing)
     if given.fields is not None and PLAIN_FIELDS.issuperset(given.fields):
         return _only(label, listing, given)
-    fields = given.fields and [name for name in given.fields if name != "image"]
+    fields = given.fields and [name for name in given.fields if name != download.field]
     own = dataclasses.replace(given, fields=fields, label_column=label or "none")
     choice = choose(listing.columns, label, own, where)
-    if "image" in choice.wanted and label != "image":
+    if download.field in choice.wanted and label != download.field:
         raise ValueError(
             f"In {where}, the column 'image' would replace the images. Rename it."
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._core.messages import option, some_of
-from ..._sources.file_kinds import composed, has_image_suffix
+from ..._sources.file_kinds import composed, is_sample
 from .._arrangement import split_word
 from .._containers.file import File
 from .._download import Download
@@ -138,7 +138,7 @@ def _from_json(
         return Listing([], [], [], None)
     place, first = records[0]
     cells = {key: str(x) for key, x in first.items() if isinstance(x, str | int)}
-    keys = [key for key, cell in cells.items() if has_image_suffix(cell)]
+    keys = [key for key, cell in cells.items() if is_sample(cell)]
     keys = keys or [x for x in cells if x != "label" and finder.find(cells[x], place)]
     if not keys:
         return Listing([], [], [], None)
@@ -199,7 +199,7 @@ def _from_text(
 
 def _is_title(row: Row) -> bool:
     """CelebA's tables start with a count, which is also the stem of an image."""
-    return len(row.cells) == 1 and not has_image_suffix(row.cells[0])
+    return len(row.cells) == 1 and not is_sample(row.cells[0])
 
 
 def _aligned(header: list[str], first: Row, file_at: int) -> list[str]:
@@ -232,7 +232,7 @@ def _file_places(
     row: Row, header: list[str], finder: ImageFinder, wanted: str | None
 ) -> list[int]:
     """The cells that could be the file's name. A bare number may be anything."""
-    if with_suffix := [at for at, x in enumerate(row.cells) if has_image_suffix(x)]:
+    if with_suffix := [at for at, x in enumerate(row.cells) if is_sample(x)]:
         return with_suffix
     others: set[int | None] = {at for at, name in enumerate(header) if not name}
     others |= {find_column(name, header) for name in _label_names(wanted)}

@@ -1,0 +1,1 @@
+"""Files of sound and video: their headers, and parts of them, decoded."""

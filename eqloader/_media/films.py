@@ -1,0 +1,205 @@
+"""The frames that a video shows at some times."""
+
+import abc
+import bisect
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import UInt8
+
+from .._pixels import files
+from .._pixels.headers import read_header
+from .opening import container_of, library, measured, opened, seconds_of, start_of
+
+Rgb = UInt8[np.ndarray, "height width 3"]
+Shown = Iterator[tuple[list[int], Rgb]]  # each frame, after the places of its times
+
+_ROUNDING = 6e-4  # seconds. WebM keeps times in milliseconds.
+_MOST_REORDERED = 17  # packets
+_WORTH_A_SEEK = 10.0  # seconds
+_SHORTFALL = 1.0  # seconds by which a header may overstate a stream
+
+
+class Film(abc.ABC):
+    """An open video.
+
+    Attributes:
+        seconds: How long it lasts. In a list of frames, each counts as a second.
+        rate: Its mean number of frames in a second, if it has times.
+    """
+
+    seconds: float
+    rate: float | None = None
+
+    @abc.abstractmethod
+    def shown_at(self, times: Sequence[float]) -> Shown:
+        """The upright frames for some rising times. A place may come twice."""
+
+
+@contextlib.contextmanager
+def open_film(clip: object, max_pixels: int) -> Iterator[Film]:
+    if isinstance(clip, list | np.ndarray):
+        yield _OfFrames(clip, max_pixels)
+        return
+    with opened(clip) as file, container_of(file) as container:
+        yield _OfContainer(container, max_pixels)
+
+
+class _OfFrames(Film):
+    def __init__(self, frames: Any, max_pixels: int) -> None:
+        if not len(frames):
+            raise ValueError("it has no frames")
+        self._frames = frames
+        self._max_pixels = max_pixels
+        self.seconds = len(frames)
+
+    def shown_at(self, times: Sequence[float]) -> Shown:
+        numbers = [int(time + _ROUNDING) for time in times]
+        for number, places in itertools.groupby(range(len(times)), numbers.__getitem__):
+            yield list(places), self._pixels(self._frames[number])
+
+    def _pixels(self, frame: Any) -> Rgb:
+        if (file := files.as_encoded(frame)) is not None:
+            header = read_header(file, self._max_pixels)
+            return np.asarray(files.to_rgb(files.load(file, header.orientation)))
+        if getattr(frame, "dtype", None) != np.uint8 or frame.shape[2:] != (3,):
+            raise ValueError("a frame must be an image's bytes, or RGB pixels of uint8")
+        return frame
+
+
+class _Unindexed(Exception):
+    """The packets' times do not say which frames they hold."""
+
+
+class _OfContainer(Film):
+    def __init__(self, container: Any, max_pixels: int) -> None:
+        av = library("av", "video")
+        cover = av.stream.Disposition.attached_pic
+        streams = [x for x in container.streams.video if not x.disposition & cover]
+        if not streams or streams[0].codec_context is None:
+            raise ValueError("it has no video that can be decoded")
+        self._container = container
+        self._stream = stream = streams[0]
+        self._codec = codec = stream.codec_context
+        if codec.width * codec.height > max_pixels:
+            raise ValueError(
+                f"its frames of {codec.width} x {codec.height} exceed `max_pixels`"
+            )
+        codec.thread_count = 1  # each core has a video of its own
+        codec.options = {"err_detect": "explode"}  # or else damage is painted over
+        self._converter = av.video.reformatter.VideoReformatter()
+        self._origin = start_of(stream)
+        self._tick = float(stream.time_base)
+        self.seconds = seconds_of(stream) or measured(container, stream)
+        self.rate = float(stream.average_rate or stream.guessed_rate or 1)
+        # AVI has no times of display, and FFmpeg only guesses them.
+        self._counts_frames = container.format.name == "avi" and codec.has_b_frames
+
+    def shown_at(self, times: Sequence[float]) -> Shown:
+        ticks = [(self._origin + time + _ROUNDING) / self._tick for time in times]
+        gaps = np.flatnonzero(np.diff(times) > _WORTH_A_SEEK) + 1
+        try:
+            if self._counts_frames:
+                raise _Unindexed
+            for places in np.split(np.arange(len(times)), gaps):
+                yield from self._by_packets({at: ticks[at] for at in places.tolist()})
+        except _Unindexed:
+            yield from self._from_the_start(times)
+
+    def _by_packets(self, ticks: dict[int, float]) -> Shown:
+        """Only the frames that the wanted ones are built from are decoded."""
+        packets = self._packets(min(ticks.values()), max(ticks.values()))
+        shown = sorted((x.pts, at) for at, x in enumerate(packets) if not x.is_discard)
+        shown = [pair for pair in shown if pair[0] >= packets[0].pts]
+        keys = [at for at, packet in enumerate(packets) if packet.is_keyframe]
+        places: dict[int, list[int]] = {}  # by the time of their frame
+        needed: set[int] = set()
+        for place, tick in ticks.items():
+            pts, last = shown[max(bisect.bisect(shown, (tick, len(packets))) - 1, 0)]
+            places.setdefault(pts, []).append(place)
+            # A frame that is shown before its key frame needs the key before that.
+            first = max(at for at in keys if at <= last and packets[at].pts <= pts)
+            needed.update(range(first, last + 1))
+        order = enumerate(sorted(needed))
+        for _, run in itertools.groupby(order, lambda pair: pair[1] - pair[0]):
+            self._codec.flush_buffers()
+            for packet in [*(packets[at] for _, at in run), None]:
+                is_wanted = packet is None or packet.pts in places
+                self._codec.skip_frame = "DEFAULT" if is_wanted else "NONREF"
+                for frame in self._codec.decode(packet):
+                    if frame.pts in places:
+                        yield places.pop(frame.pts), self._upright(frame)
+        if places:
+            raise _Unindexed
+
+    def _packets(self, first: float, last: float) -> list[Any]:
+        """Those from a key frame before `first` to all that are shown by `last`."""
+        start = self._origin / self._tick
+        back = 0.0
+        while True:
+            target = first - back if first - back > start else start - 1 / self._tick
+            self._container.seek(int(target), stream=self._stream)
+            packets = self._up_to(last)
+            if packets and (packets[0].pts <= first or target < start):
+                return packets
+            if target < start:
+                raise _Unindexed
+            back = 2 * back + 1 / self._tick  # a container may seek only roughly
+
+    def _up_to(self, last: float) -> list[Any]:
+        packets = []
+        later = 0
+        for packet in self._container.demux(self._stream):
+            if packet.size and (packets or packet.is_keyframe):
+                if packet.pts is None:
+                    raise _Unindexed
+                packets.append(packet)
+                later = later + 1 if packet.pts > last else 0
+                if later == _MOST_REORDERED:
+                    return packets
+        if packets:
+            end = max(x.pts + (x.duration or 0) for x in packets)
+            self._check_end(
+                end * self._tick - self._origin, last * self._tick - self._origin
+            )
+        return packets
+
+    def _from_the_start(self, times: Sequence[float]) -> Shown:
+        self._container.seek(int((self._origin - 1) / self._tick), stream=self._stream)
+        self._codec.flush_buffers()
+        self._codec.skip_frame = "DEFAULT"
+        done = 0
+        previous = None
+        time = 0.0
+        for number, frame in enumerate(self._container.decode(self._stream)):
+            if self._counts_frames or frame.pts is None:
+                time = number / (self.rate or 1)
+            else:
+                time = frame.pts * self._tick - self._origin
+            before = bisect.bisect_left(times, time - _ROUNDING)
+            if previous is not None and before > done:
+                yield list(range(done, before)), self._upright(previous)
+                done = before
+            if done == len(times):
+                return
+            previous = frame
+        if previous is None:
+            raise ValueError("it has no frames")
+        self._check_end(time, times[-1])
+        yield list(range(done, len(times))), self._upright(previous)
+
+    def _check_end(self, end: float, wanted: float) -> None:
+        if wanted > end and self.seconds - end > _SHORTFALL:
+            raise ValueError(f"it ends before the {self.seconds:.1f} s that it states")
+
+    def _upright(self, frame: Any) -> Rgb:
+        if frame.is_corrupt:
+            raise ValueError("a frame of it is damaged")
+        size = self._codec.width, self._codec.height
+        pixels = self._converter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
+        return (
+            np.rot90(pixels, round(frame.rotation / 90)) if frame.rotation else pixels
+        )

@@ -1,0 +1,106 @@
+"""Giving a file to soundfile or to PyAV, with no copy of it."""
+
+import contextlib
+import importlib
+import io
+import os
+from collections.abc import Iterator
+from typing import IO, Any
+
+from .._sources.adapters.files import Unread
+
+Clip = bytes | memoryview | Unread
+
+# Playlists are not among these, since they would have FFmpeg open other files.
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,ogg,flv,asf,gif,aac"
+
+
+class NoClipError(TypeError):
+    """A value is not of the kind that is decoded. That is no fault of one file."""
+
+
+def library(name: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        error.add_note(f'Run `pip install "eqloader[{extra}]"`.')
+        raise
+
+
+@contextlib.contextmanager
+def opened(clip: object) -> Iterator[str | IO[bytes]]:
+    """A path, which a library reads without the GIL, or else a stream."""
+    if isinstance(clip, Unread) and clip.path is not None:
+        os.stat(clip.path)  # for Python's own error
+        yield os.path.abspath(clip.path)
+    elif isinstance(clip, Unread):
+        with clip.open() as stream:
+            yield stream if stream.seekable() else io.BytesIO(stream.read())
+    elif isinstance(clip, bytes):
+        yield io.BytesIO(clip)
+    elif isinstance(clip, memoryview | bytearray):
+        yield io.BufferedReader(_InMemory(memoryview(clip)))
+    else:
+        raise NoClipError(
+            f"it must be a file's bytes, but is a {type(clip).__name__}. For a column "
+            "of paths, use `eql.files`"
+        )
+
+
+def container_of(file: str | IO[bytes]) -> Any:
+    """PyAV's."""
+    av = library("av", "video")
+    options = {"format_whitelist": _CONTAINERS}
+    try:
+        return av.open(file, "r", container_options=options, metadata_errors="replace")
+    except av.FFmpegError as error:
+        raise ValueError(
+            f"it is damaged, or its format is not known ({error.strerror})"
+        ) from None
+
+
+def seconds_of(stream: Any) -> float | None:
+    """How long a stream says that it is."""
+    if stream.duration:
+        return float(stream.duration * stream.time_base)
+    if stated := stream.metadata.get("DURATION"):  # Matroska's, which is its end
+        hours, minutes, seconds = map(float, stated.split(":"))
+        return 3600 * hours + 60 * minutes + seconds - start_of(stream)
+    return None
+
+
+def start_of(stream: Any) -> float:
+    return float((stream.start_time or 0) * stream.time_base)
+
+
+def measured(container: Any, stream: Any) -> float:
+    """How long a stream is, by its packets. Browsers' recordings do not say."""
+    ends = (
+        x.pts + (x.duration or 0) for x in container.demux(stream) if x.pts is not None
+    )
+    return float(max(ends, default=0) * stream.time_base) - start_of(stream)
+
+
+class _InMemory(io.RawIOBase):
+    """`BytesIO` would copy a view."""
+
+    def __init__(self, contents: memoryview) -> None:
+        self._contents = contents
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = (0, self._position, len(self._contents))[whence]
+        self._position = max(origin + offset, 0)
+        return self._position
+
+    def readinto(self, buffer) -> int:
+        part = self._contents[self._position : self._position + len(buffer)]
+        buffer[: len(part)] = part
+        self._position += len(part)
+        return len(part)
