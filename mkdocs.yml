@@ -38,6 +38,8 @@ nav:
       - transforms.md
       - images.md
       - recipes.md
+      - audio.md
+      - video.md
       - sequences.md
   - Scale:
       - prefetch.md

@@ -3,6 +3,7 @@ from . import (
     augmenting,
     behaviour,
     checking,
+    clips,
     cold_start,
     host_cost,
     jpegs,
@@ -22,7 +23,7 @@ from . import (
 CASES = shuffling.CASES | arrays.CASES | large_rows.CASES | objects.CASES
 CASES |= user_code.CASES | jpegs.CASES | augmenting.CASES | photographs.CASES
 CASES |= tables.CASES | sequences.CASES | views.CASES | remote.CASES
-CASES |= shards.CASES
+CASES |= shards.CASES | clips.CASES
 MEASUREMENTS = cold_start.MEASUREMENTS | host_cost.MEASUREMENTS
 MEASUREMENTS |= behaviour.MEASUREMENTS | sequences.MEASUREMENTS
 MEASUREMENTS |= writing.MEASUREMENTS | checking.MEASUREMENTS | remote.MEASUREMENTS

@@ -9,6 +9,7 @@ from typing import Annotated, Any, cast
 import typer
 from typer import Argument, Option
 
+from .._api.as_source import as_source
 from .._core.messages import printable
 from .._core.urls import as_shown
 from .._show import show as draw
@@ -201,7 +202,7 @@ def show(
 ) -> None:
     """Save a grid of samples from all over the store, with their labels and boxes."""
     grid = draw(
-        open_store(store), count, field=field, annotations=cast(Any, annotations)
+        as_source(store), count, field=field, annotations=cast(Any, annotations)
     )
     grid.save(output)
     print(f"Saved {output}")

@@ -46,7 +46,9 @@ def check_agreement(
     with Settings().applied():
         facts = _facts(order, key, steps)
     _compare(facts, placement, _CALL_ALIKE)
-    found = everyones(list(map(_digest, fingerprint)), placement)
+    found = everyones(
+        [_digest(fingerprint.form), _digest(fingerprint.contents)], placement
+    )
     _check_fingerprints(found, placement.devices)
 
 

@@ -29,7 +29,7 @@ def durations(source: Source, field: str, kind: Kind) -> Float[np.ndarray, " sam
     if field and "." not in field:
         source = source.select(int(field) if field.isdigit() else field)
     fingerprint = source._fingerprint()
-    if not fingerprint.contents or source._code():
+    if fingerprint.version is None or source._code():
         return _read(source, field, kind)
     path = Cache(None, None).folder / _OWN_FOLDER / digest([fingerprint, field, kind])
     with contextlib.suppress(OSError, ValueError):

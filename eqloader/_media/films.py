@@ -89,7 +89,6 @@ class _OfContainer(Film):
                 f"its frames of {codec.width} x {codec.height} exceed `max_pixels`"
             )
         codec.thread_count = 1  # each core has a video of its own
-        codec.options = {"err_detect": "explode"}  # or else damage is painted over
         self._converter = av.video.reformatter.VideoReformatter()
         self._origin = start_of(stream)
         self._tick = float(stream.time_base)
@@ -126,10 +125,11 @@ class _OfContainer(Film):
         order = enumerate(sorted(needed))
         for _, run in itertools.groupby(order, lambda pair: pair[1] - pair[0]):
             self._codec.flush_buffers()
-            for packet in [*(packets[at] for _, at in run), None]:
+            key, *others = (packets[at] for _, at in run)
+            for packet in [key, *(x for x in others if x.pts >= key.pts), None]:
                 is_wanted = packet is None or packet.pts in places
                 self._codec.skip_frame = "DEFAULT" if is_wanted else "NONREF"
-                for frame in self._codec.decode(packet):
+                for frame in map(_intact, self._codec.decode(packet)):
                     if frame.pts in places:
                         yield places.pop(frame.pts), self._upright(frame)
         if places:
@@ -140,14 +140,22 @@ class _OfContainer(Film):
         start = self._origin / self._tick
         back = 0.0
         while True:
-            target = first - back if first - back > start else start - 1 / self._tick
-            self._container.seek(int(target), stream=self._stream)
+            is_at_start = first - back <= start + 1
+            if is_at_start:
+                self._rewind()
+            else:
+                self._container.seek(int(first - back), stream=self._stream)
             packets = self._up_to(last)
-            if packets and (packets[0].pts <= first or target < start):
+            if packets and (packets[0].pts <= first or is_at_start):
                 return packets
-            if target < start:
+            if is_at_start:
                 raise _Unindexed
             back = 2 * back + 1 / self._tick  # a container may seek only roughly
+
+    def _rewind(self) -> None:
+        """Frames may be decoded before the start. AVI cannot seek to such a time."""
+        before = 0 if self._container.format.name == "avi" else self._origin - 1
+        self._container.seek(int(before / self._tick), stream=self._stream)
 
     def _up_to(self, last: float) -> list[Any]:
         packets = []
@@ -168,13 +176,14 @@ class _OfContainer(Film):
         return packets
 
     def _from_the_start(self, times: Sequence[float]) -> Shown:
-        self._container.seek(int((self._origin - 1) / self._tick), stream=self._stream)
+        self._rewind()
         self._codec.flush_buffers()
         self._codec.skip_frame = "DEFAULT"
         done = 0
         previous = None
         time = 0.0
-        for number, frame in enumerate(self._container.decode(self._stream)):
+        frames = map(_intact, self._container.decode(self._stream))
+        for number, frame in enumerate(frames):
             if self._counts_frames or frame.pts is None:
                 time = number / (self.rate or 1)
             else:
@@ -196,10 +205,15 @@ class _OfContainer(Film):
             raise ValueError(f"it ends before the {self.seconds:.1f} s that it states")
 
     def _upright(self, frame: Any) -> Rgb:
-        if frame.is_corrupt:
-            raise ValueError("a frame of it is damaged")
         size = self._codec.width, self._codec.height
         pixels = self._converter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
         return (
             np.rot90(pixels, round(frame.rotation / 90)) if frame.rotation else pixels
         )
+
+
+def _intact(frame: Any) -> Any:
+    """FFmpeg paints over damage, and the frames that follow inherit that."""
+    if frame.is_corrupt:
+        raise ValueError("a frame of it is damaged")
+    return frame

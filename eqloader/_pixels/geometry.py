@@ -77,11 +77,15 @@ def are_inverted(xp: ModuleType, boxes: AnyArray | Padded) -> AnyArray:
 def _as_floats(xp: ModuleType, role: str, values: AnyArray) -> AnyArray:
     """Check the coordinates, and give them as float32 unless they are float64."""
     lengths = _BOX_LENGTHS if role == "boxes" else _KEYPOINT_LENGTHS
-    if values.dtype == object or values.ndim == 0 or values.shape[-1] not in lengths:
+    if values.dtype == object:
+        raise ValueError(
+            f"The number of {role} varies. Pad them and what goes with them, as with "
+            "`ragged=eql.Pad(100)`."
+        )
+    if values.ndim == 0 or values.shape[-1] not in lengths:
         raise ValueError(
             f"The last axis of {role} must have length "
-            f"{' or '.join(map(str, lengths))}, but they have shape {values.shape}. If "
-            f"their number varies, pad them: `ragged={{{role!r}: eql.Pad(100)}}`."
+            f"{' or '.join(map(str, lengths))}, but they have shape {values.shape}."
         )
     values = xp.asarray(values)
     if values.dtype == np.float64:

@@ -1,17 +1,18 @@
 """Telling whether two processes have the same samples, without reading any."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from .file_kinds import is_clutter, walk
 
 
-class Fingerprint(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
     """What is known of a source's samples.
 
     Two sources of one form have the same samples only if they have the same contents.
@@ -20,19 +21,27 @@ class Fingerprint(NamedTuple):
     Attributes:
         form: How the source was put together.
         contents: A digest of what it was made from.
+        version: On one machine, it changes if a file does. It is `None` where samples
+            could change unseen, as in memory.
     """
 
     form: str = ""
     contents: str = ""
+    version: str | None = dataclasses.field(default=None, compare=False)
 
 
 def fingerprint(
-    form: str, facts: Iterable[object], parts: Sequence[Fingerprint] = ()
+    form: str,
+    facts: Iterable[object],
+    parts: Sequence[Fingerprint] = (),
+    versions: Sequence[object] = (),
 ) -> Fingerprint:
     """That of a source whose samples follow from `facts`, and from those of `parts`."""
     forms = [form, *(part.form for part in parts)]
     contents = [*facts, *(part.contents for part in parts)]
-    return Fingerprint(digest(forms), digest(contents))
+    versions = [*versions, *(part.version for part in parts)]
+    version = None if None in versions else digest(versions)
+    return Fingerprint(digest(forms), digest(contents), version)
 
 
 def digest(facts: Iterable[object]) -> str:
@@ -51,15 +60,14 @@ def of_files(paths: Iterable[str | os.PathLike[str]]) -> Fingerprint:
 
     Hosts may mount the same files in other places, so their folders do not count.
     """
-    facts = []
+    files = []
     for path in map(Path, paths):
         if path.is_dir():
-            inside = [name for name in walk(path).files if not is_clutter(name)]
-            facts += [(name, _size(path / name)) for name in inside]
+            files += [(x, path / x) for x in walk(path).files if not is_clutter(x)]
         else:
-            facts.append((path.name, _size(path)))
-    return fingerprint("files", facts)
-
-
-def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.exists() else None
+            files.append((path.name, path))
+    statuses = [path.stat() if path.exists() else None for _, path in files]
+    sizes = [
+        (name, x and x.st_size) for (name, _), x in zip(files, statuses, strict=True)
+    ]
+    return fingerprint("files", sizes, versions=[x and x.st_mtime_ns for x in statuses])

@@ -98,7 +98,7 @@ def write_in_parts(
     given = None if names is None or names is job.source.names else list(names)
     if given is not None and len(given) != length:
         raise ValueError(f"There are {len(given):,} `names` for {length:,} samples.")
-    write = digest([found, length, job.source._fingerprint(), names is None, given])
+    write = digest([found, length, _version(job.source), names is None, given])
     kept = _receipts(job.place, draft, write) if resume else []
     if found is None:
         draft.mark()
@@ -124,6 +124,16 @@ def write_in_parts(
     commit_in_place(draft, found, contents)
     skipped = {at: Skipped(why) for own in receipts for at, why in own["skipped"]}
     return contents, skipped
+
+
+def _version(source: Source) -> object:
+    """What changes with the dataset: its files' times or, in memory, its bytes."""
+    fingerprint = source._fingerprint()
+    if fingerprint.version is not None:
+        return fingerprint
+    file = io.BytesIO()
+    write_job(source, file, lambda buffer: True)
+    return digest([np.frombuffer(file.getbuffer(), np.uint8)])
 
 
 def _pickled(job: Job, tasks: int) -> bytes:

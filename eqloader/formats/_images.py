@@ -50,7 +50,8 @@ class Contents(Source):
             return self.load(self.files[index])
 
     def _fingerprint(self) -> Fingerprint:
-        return fingerprint("files", [(x.base, x.byte_count()) for x in self.files])
+        sizes = [(file.base, file.byte_count()) for file in self.files]
+        return fingerprint("files", sizes, versions=[x.version() for x in self.files])
 
 
 Column = (

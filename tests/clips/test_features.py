@@ -129,4 +129,4 @@ def test_whisper_hears_the_same(tmp_path):
         )
         for own in (ours, theirs)
     ]
-    assert heard[0] == heard[1] and "today" in heard[0][0]
+    assert heard[0] == heard[1] and "very nice" in heard[0][0]

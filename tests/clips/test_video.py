@@ -1,5 +1,8 @@
 """Each frame is the very one that a full decode shows at its time."""
 
+import io
+
+import av
 import numpy as np
 import pytest
 from clip_files import all_frames, chirp, film, picture, sound
@@ -137,9 +140,18 @@ def test_sound_and_pictures_cover_the_same_seconds(options, key):
         assert np.correlate(wide, heard).max() > 0.97 * 8000 * 0.125
 
 
+def damaged(file):
+    """The end of the first frame's data is overwritten."""
+    with av.open(io.BytesIO(file)) as container:
+        packet = next(container.demux())
+        end = packet.pos + packet.size
+    return file[: end - 20] + b"\xff" * 20 + file[end:]
+
+
 BROKEN = {
     "format is not known": (b"<html>", {}),
     "has no video": (sound(format="OGG"), {}),
+    "is damaged": (damaged(film(12)), {"crop": "start"}),
     "max_seconds": (film(60), {"max_seconds": 2}),
     "ends before": (film(200, "matroska")[:5000], {"crop": "spread"}),
 }

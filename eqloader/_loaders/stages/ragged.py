@@ -235,12 +235,20 @@ class Rules:
                 not decide that, or batches would differ in structure.
         """
         if self._bare is None:
-            if unknown := sorted(self._named.keys() - set(fields.names)):
+            found = {  # a rule for a nested dict is that of each array in it
+                name: {
+                    x: rule
+                    for x, own in fields.items()
+                    if x == name or (is_within(x, name) and _has_length(own))
+                }
+                for name, rule in sorted(self._named.items())
+            }
+            if unknown := [name for name in found if not found[name]]:
                 raise ValueError(
                     f"`ragged` names {unknown[0]!r}, but the sample has "
                     f"{few(fields.names)}."
                 )
-            return self._named
+            return {x: rule for own in found.values() for x, rule in own.items()}
         fitting = [name for name, column in fields.items() if _has_length(column)]
         if len(fitting) == 1:
             return {fitting[0]: self._bare}

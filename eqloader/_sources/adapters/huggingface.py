@@ -19,7 +19,7 @@ from ..._core.skip import Skip, Skipped
 from .. import columns
 from ..base import Indices, Lengths, Request, Source, blame, collate, pick
 from ..calls import Calls
-from ..fingerprints import Fingerprint, fingerprint
+from ..fingerprints import Fingerprint, fingerprint, of_files
 from ..meanings import NOTHING, Meaning, changed, regiven, renamed
 from ..snapshots import snapshot
 from .arrow import ArrowColumn, number_dtype
@@ -109,7 +109,8 @@ class HuggingFaceSource(Source):
         sizes = [os.path.getsize(file) for file in files if os.path.exists(file)]
         order = _order_of(self._dataset)
         form = f"Hugging Face {len(sizes)} {order is None}"
-        return fingerprint(form, [sizes, order])
+        version = of_files(files).version if files else None
+        return fingerprint(form, [sizes, order], versions=[version])
 
     def _code(self) -> list[object]:
         return [self._dataset.format["format_kwargs"], type(self._dataset)]

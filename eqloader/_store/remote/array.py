@@ -54,7 +54,7 @@ _MOST_OF_A_ROUND = _MOST_HELD_IN_ALL // 2
 
 
 class RemoteFile:
-    """A file that never changes. It is fetched in whole pages.
+    """One version of a file. It is fetched in whole pages.
 
     Whatever is read is copied into the process's own memory and checked there, so
     nothing that happens to the cache can change it.
@@ -66,6 +66,7 @@ class RemoteFile:
         size: Its number of bytes.
         version: With `name`, this tells it from every other file.
         checker: Gives a check for each of some spans of whole pages.
+        mark: The server's for this version, if others may overwrite the file.
 
     Attributes:
         key: It changes with the file.
@@ -79,7 +80,9 @@ class RemoteFile:
         size: int,
         version: str,
         checker: Checker,
+        mark: str | None = None,
     ) -> None:
+        self._mark = mark
         self._server = server
         self._cache = cache
         self._name = name
@@ -188,7 +191,9 @@ class RemoteFile:
                 return contents, crcs
 
             run.raise_if_stopped()
-            reply = self._server.read_as(checked, self._name, spans[number], run)
+            reply = self._server.read_as(
+                checked, self._name, spans[number], run, self._mark
+            )
             self._cache.put(self.key, spans[number][0], *reply)
             if keep is not None:
                 keep(number, *reply)

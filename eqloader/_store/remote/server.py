@@ -17,6 +17,8 @@ from .services import UPLOAD_THREADS, Answer, StorageOptions, Web, service_for
 
 T = TypeVar("T")
 
+CHANGED = "has changed since it was opened. Open it again."
+
 _ATTEMPTS = 7
 _FIRST_PAUSE = 0.2  # seconds. Each further one is twice as long.
 _LONGEST_PAUSE = 600.0  # that a server may ask for
@@ -36,6 +38,10 @@ _SETTINGS_ERRORS = (
 
 class BadReply(Exception):
     """A reply has other bytes than those that were asked for."""
+
+
+class ChangedError(ValueError):
+    """A file has been replaced."""
 
 
 class LastingBadReply(OSError):
@@ -76,9 +82,11 @@ class Server:
     def __reduce__(self) -> tuple[type, tuple[str, dict[str, Any]]]:
         return Server, (self._url, self._options)
 
-    def read(self, name: str, span: tuple[int, int] | None = None) -> bytes:
+    def read(
+        self, name: str, span: tuple[int, int] | None = None, mark: str | None = None
+    ) -> bytes:
         """A file, or its bytes from `span[0]` to `span[1]`."""
-        return self.read_as(bytes, name, span)
+        return self.read_as(bytes, name, span, mark=mark)
 
     def read_as(
         self,
@@ -86,14 +94,21 @@ class Server:
         name: str,
         span: tuple[int, int] | None = None,
         run: Pool = SERIAL,
+        mark: str | None = None,
     ) -> T:
         """What `parse` makes of those bytes.
 
-        It raises `BadReply` to have them fetched again. Retries end with `run`.
+        It raises `BadReply` to have them fetched again. Retries end with `run`. A file
+        that has lost its `mark` is an error.
         """
 
         def attempt() -> T:
-            contents = self._service.read(self._path(name), span)
+            if span is None or mark is None:
+                contents = self._service.read(self._path(name), span)
+            else:
+                contents = self._service.read_if(self._path(name), span, mark)
+            if contents is None:
+                raise ChangedError(f"{printable(f'{self.label}/{name}')} {CHANGED}")
             if span is not None and len(contents) != span[1] - span[0]:
                 raise BadReply(
                     f"{len(contents):,} bytes came for the range from {span[0]:,} to "
@@ -239,6 +254,8 @@ class Server:
             attempts += 1
             try:
                 return attempt()
+            except ChangedError:
+                raise
             except Exception as error:  # each file system has kinds of its own
                 answer = self._service.answer(error)
                 kind = _final_kind(error, answer)

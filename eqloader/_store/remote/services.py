@@ -18,6 +18,7 @@ from .signed import SignedReads
 PARALLEL_REQUESTS = 64
 UPLOAD_THREADS = 8
 
+_MARKS = ("ETag", "etag", "generation", "blob_id", "mtime", "Last-Modified", "created")
 _UPLOAD_PIECE_BYTES = 1 << 23
 _MOST_S3_PIECES = 10_000  # of one object
 
@@ -75,6 +76,11 @@ class Service:
             self.system.invalidate_cache()  # a file that is read whole may have changed
             return self.system.cat_file(path)
         return self.system.cat_file(path, start=span[0], end=span[1], **self._reading)
+
+    def read_if(self, path: str, span: tuple[int, int], mark: str) -> bytes | None:
+        """Some bytes of a file, unless it no longer has that `mark_of`."""
+        contents = self.read(path, span)
+        return contents if mark_of(self.system.info(path)) == mark else None
 
     def prepare_to_write(self, path: str) -> None:
         if not self.system.async_impl:  # object storage has no folders
@@ -164,6 +170,14 @@ class S3(Service):
         contents = span and self._signed and self._signed.read(path, span)
         return contents or super().read(path, span)
 
+    def read_if(self, path: str, span: tuple[int, int], mark: str) -> bytes | None:
+        if self._signed and (contents := self._signed.read(path, span, mark)):
+            return contents
+        contents = super().read(path, span)
+        return (
+            contents if mark_of(self.system.info(path, refresh=True)) == mark else None
+        )
+
     def _options(self, given: StorageOptions, silence: float) -> StorageOptions:
         config = {
             "max_pool_connections": PARALLEL_REQUESTS,
@@ -236,6 +250,11 @@ class S3(Service):
         if response.get("Error", {}).get("Code") in passing:  # S3 gives these a 400
             status = 408
         return Answer(status, _retry_after(facts.get("HTTPHeaders", {})))
+
+
+def mark_of(facts: Mapping[str, Any]) -> str | None:
+    """Among fsspec's facts of a file, what changes with its contents."""
+    return next((str(facts[key]) for key in _MARKS if facts.get(key)), None)
 
 
 def service_for(url: str, options: StorageOptions, silence: float) -> Service:

@@ -40,11 +40,11 @@ class SignedReads:
             maxsize=connections, timeout=silence, retries=False
         )
 
-    def read(self, path: str, span: tuple[int, int]) -> bytes | None:
+    def read(self, path: str, span: tuple[int, int], etag: str = "") -> bytes | None:
         if self._is_refused or self._has_proxy:
             return None
         try:
-            contents = self._get(self._url(path), span)
+            contents = self._get(self._url(path), span, etag)
         except self._errors:  # at first, as for a certificate that only s3fs knows
             if self._has_worked:
                 raise
@@ -61,8 +61,9 @@ class SignedReads:
         proxies = urllib.request.getproxies().keys() - {"no"}
         return bool(proxies) and not urllib.request.proxy_bypass(host)
 
-    def _get(self, url: str, span: tuple[int, int]) -> bytes | None:
+    def _get(self, url: str, span: tuple[int, int], etag: str) -> bytes | None:
         headers = {"Range": f"bytes={span[0]}-{span[1] - 1}"}
+        headers |= {"If-Match": etag} if etag else {}
         reply = self._client.request("GET", url, headers=headers, preload_content=False)
         if reply.status == HTTPStatus.PARTIAL_CONTENT:
             return reply.read(decode_content=False)

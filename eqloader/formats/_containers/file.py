@@ -16,6 +16,7 @@ from xopen import xopen
 from ..._core.messages import printable
 from ..._sources.file_kinds import open_file, suffix_of, walk
 from ..._store.remote.array import RemoteFile
+from ..._store.remote.server import CHANGED
 
 MAX_FILE_BYTES = 1 << 31  # for a file that is read into memory whole
 
@@ -89,7 +90,12 @@ class File:
         if self.path is None:
             return self.remote and self.remote.key
         status = self.path.stat()
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        return f"{status.st_size} {status.st_mtime_ns}"
+
+    def check_is(self, version: str | None) -> None:
+        """Raise unless it still has a version. At a URL, each request checks that."""
+        if self.version() != version:
+            raise ValueError(f"{self.where} {CHANGED}")
 
     def read(self) -> bytes:
         """All its bytes, as they are."""

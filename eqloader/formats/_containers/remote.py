@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import IO, Any
 
@@ -14,12 +14,10 @@ from ..._core.urls import without_secrets
 from ..._store.remote.array import Check, RemoteFile, Span
 from ..._store.remote.cache import Cache
 from ..._store.remote.server import Server
-from ..._store.remote.services import PARALLEL_REQUESTS
+from ..._store.remote.services import PARALLEL_REQUESTS, mark_of
 from .file import File, Tree
 from .spool import window
 
-# What the services call a mark that changes with a file's contents, best first.
-_VERSIONS = ("ETag", "etag", "generation", "blob_id", "mtime", "Last-Modified")
 _LEAST_READ = 1 << 16
 _MOST_READ = 1 << 23
 _WILDCARD = re.compile(r"[*?\[{]")
@@ -61,7 +59,14 @@ def url_tree(url: str, patterns: Sequence[str], access: Access) -> Tree:
     where = printable(without_secrets(url))
     server = Server(split_url(url)[0], access.storage_options)
     with contextlib.closing(ThreadPool(PARALLEL_REQUESTS)) as pool:
-        listed = pool.map(server.files, patterns)
+        try:
+            listed = pool.map(server.files, patterns)
+        except FileNotFoundError as error:
+            if server.is_http:
+                error.add_note(
+                    "A web server lists no files. Name them, as in `{0..9}.tar`."
+                )
+            raise
     for pattern, own in zip(patterns, listed, strict=True):
         if not own:
             missing = printable(f"{server.label}/{pattern}")
@@ -82,16 +87,15 @@ def _file(
             f"The server does not give the size of {printable(server.label)}/"
             f"{printable(path)}. Download the file."
         )
-    marks = (str(facts[key]) for key in _VERSIONS if facts.get(key))
-    mark = next(marks, None) or secrets.token_hex()  # nothing kept can be trusted then
-    version = f"{server.label} {size} {mark}"
+    mark = mark_of(facts)  # with none, nothing that was kept can be trusted
+    version = f"{server.label} {size} {mark or secrets.token_hex()}"
     return File(
         path.removeprefix(folder),
         server.label,
         size,
-        partial(_open, server, path, size),
+        partial(_open, partial(server.read, path, mark=mark), size),
         origin=f"{server.label}/{path}",
-        remote=RemoteFile(server, cache, path, size, version, _no_checks),
+        remote=RemoteFile(server, cache, path, size, version, _no_checks, mark),
     )
 
 
@@ -100,15 +104,15 @@ def _no_checks(spans: Sequence[Span], run: Pool) -> list[Check]:
     return [lambda contents, crcs: None] * len(spans)
 
 
-def _open(server: Server, path: str, size: int) -> IO[bytes]:
-    return window(_Reader(server, path, size).read_at, 0, size)
+def _open(read: Callable[[Span], bytes], size: int) -> IO[bytes]:
+    return window(_Reader(read, size).read_at, 0, size)
 
 
 class _Reader:
     """Asks for more and more at once, for as long as reading moves straight on."""
 
-    def __init__(self, server: Server, path: str, size: int) -> None:
-        self._read = partial(server.read, path)
+    def __init__(self, read: Callable[[Span], bytes], size: int) -> None:
+        self._read = read
         self._size = size
         self._start = 0
         self._held = b""

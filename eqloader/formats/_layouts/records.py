@@ -23,6 +23,7 @@ from .._records.record_files import (
     is_array_record,
     is_plain_tfrecord,
     is_tfrecord,
+    unpacked,
 )
 from .._records.shards import compressed
 from .._shards import chosen_shards
@@ -149,12 +150,12 @@ def _opened(download: Download, kind: Any, shards: Sequence[File]) -> Records:
         if spool is None and at > 0:  # the first tells for all
             break
         is_compressed = file.byte_count() > 0 and not is_plain_tfrecord(file)
-        is_compressed = is_compressed and file.is_compressed()
+        is_compressed = is_compressed and is_tfrecord(file)
         if access.in_place and (is_compressed or not file.stays_in_place):
             raise compressed(download, file)
         if is_compressed or not file.is_seekable:
             spool = spool or Spool()
-            with file.decompressed() if is_compressed else file.open() as stream:
+            with unpacked(file) if is_compressed else file.open() as stream:
                 start, size = spool.add(stream)
             opener = partial(window, spool.read_at, start, size)
             copy = {"size": size, "open": opener, "location": None, "remote": None}

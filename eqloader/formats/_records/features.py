@@ -1,7 +1,7 @@
 """The fields of examples: as TFDS's `features.json` says, or as the examples show."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,18 +41,36 @@ def wanted_features(
 ) -> PyTree[Feature]:
     """Those that the user has asked for, if all can be read."""
     if fields is not None:
-        features = pick(features, fields)
+        features = _picked(features, fields)
     for name, own in Fields.of(features).items():
         if isinstance(own, Unreadable):
-            tops = features if isinstance(features, dict) else {}
-            others = [top for top in tops if _is_readable(tops[top])]
+            others = list(_readable(features, ""))
             fix = f" To leave it out, pass {option('fields', others)}." * bool(others)
             raise ValueError(f"In {where}, the feature {name!r} {own.reason}.{fix}")
     return features
 
 
-def _is_readable(features: PyTree) -> bool:
-    return all(isinstance(own, Feature) for own in jax.tree.leaves(features))
+def _picked(features: PyTree, fields: Sequence[str]) -> PyTree:
+    """Nested ones are named with dots."""
+    inside: dict[str, list[str]] = {}
+    for name in fields:
+        top, _, rest = name.partition(".")
+        is_own = not isinstance(features, dict) or name in features
+        inside.setdefault(name if is_own else top, []).append("" if is_own else rest)
+    tops = pick(features, list(inside))
+    return {
+        x: own if "" in inside[x] else _picked(own, inside[x])
+        for x, own in tops.items()
+    }
+
+
+def _readable(features: PyTree, start: str) -> Iterator[str]:
+    """The fewest names that stand for all that can be read."""
+    for name, own in features.items() if isinstance(features, dict) else ():
+        if all(isinstance(leaf, Feature) for leaf in jax.tree.leaves(own)):
+            yield start + name
+        else:
+            yield from _readable(own, f"{start}{name}.")
 
 
 def stated_features(
@@ -126,8 +144,7 @@ def _sides(given: Sequence[str | int]) -> tuple[int | None, ...]:
 
 
 def _in_sequences(item: Feature, outer: tuple[int | None, ...]) -> Feature | Unreadable:
-    varying = (*outer, *(() if item.encoding else item.shape)).count(None)
-    if varying > 1 or None in outer[1:]:
+    if outer and None in (*outer[1:], *item.shape):
         return Unreadable("holds sequences of sequences that differ in length")
     key = item.key + "/ragged_flat_values" * (len(outer) > 1)
     return dataclasses.replace(item, key=key, outer=outer)

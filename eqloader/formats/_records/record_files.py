@@ -5,16 +5,17 @@ import collections
 import contextlib
 import struct
 import threading
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol, cast
 
 import google_crc32c
 import numpy as np
 
 from ..._core.pool import Pool
 from ..._sources.base import Indices
-from .._containers.file import DamagedFileError, File
+from .._containers.file import DamagedFileError, File, checked
 from .index import Index, indexes
 from .shards import Shards, Spans, fetch_spans, read_spans
 
@@ -22,6 +23,7 @@ _HEADER = struct.Struct("<QI")  # a TFRecord's length, and the checksum of that
 _LENGTH_BYTES = 8
 _CRC_BYTES = 4
 _CRC_MASK = 0xA282EAD8
+_ZLIB_CHECK = 31  # divides the first two bytes of a stream
 _RIEGELI = bytes.fromhex("83af70d10d884a3f")  # how an ArrayRecord file starts
 _AT_RANDOM = "readahead_buffer_size:0,max_parallelism:0"
 _READER_BUFFER = 1 << 15
@@ -52,10 +54,38 @@ def _length_in(header: bytes) -> int | None:
 
 def is_tfrecord(file: File) -> bool:
     """Under any compression."""
-    with contextlib.suppress(ValueError, OSError), file.decompressed() as stream:
+    with contextlib.suppress(ValueError, OSError), unpacked(file) as stream:
         if _length_in(stream.read(_HEADER.size)) is not None:
             return True
     return is_plain_tfrecord(file)  # a length may look like the mark of a compression
+
+
+@contextlib.contextmanager
+def unpacked(file: File) -> Iterator[IO[bytes]]:
+    """TensorFlow's "ZLIB" is a bare stream, which `File` does not know."""
+    start = _start_of(file)[:2]
+    if start[:1] != b"x" or int.from_bytes(start) % _ZLIB_CHECK:
+        with file.decompressed() as stream:
+            yield stream
+        return
+    with file.open() as stored:
+        yield checked(cast(IO[bytes], _Inflating(stored)), file.where)
+
+
+class _Inflating:
+    def __init__(self, stored: IO[bytes]) -> None:
+        self._stored = stored
+        self._zlib = zlib.decompressobj()
+        self.close = stored.close
+
+    def read(self, count: int) -> bytes:
+        while not self._zlib.eof:
+            more = self._zlib.unconsumed_tail or self._stored.read(_READER_BUFFER)
+            if made := self._zlib.decompress(more, count):
+                return made
+            if not more:
+                raise EOFError("its compressed stream has no end")
+        return b""
 
 
 def is_plain_tfrecord(file: File) -> bool:
@@ -94,7 +124,7 @@ class TfRecords:
     def _spans(self, number: int, places: Indices) -> tuple[File, Spans]:
         offsets = self._offsets[number]
         spans = offsets[places] + _HEADER.size, offsets[places + 1]
-        return self.shards.files[number], spans
+        return self.shards.unchanged(number), spans
 
     def read(self, number: int, places: Indices) -> list[bytes]:
         file, spans = self._spans(number, places)
@@ -125,11 +155,9 @@ class ArrayRecords:
         self._readers = _Readers()
         found = indexes(files, _count, "array-record 1", cache)
         self.shards = Shards(files, [index.facts for index in found])
-        self._versions = [file.version() for file in files]
 
     def read(self, number: int, places: Indices) -> list[bytes]:
-        file = self.shards.files[number]
-        with self._readers.lent(file, self._versions[number]) as reader:
+        with self._readers.lent(self.shards.unchanged(number)) as reader:
             return reader.read(places.tolist())
 
     def fetch(self, indices: Indices, pool: Pool) -> float:
@@ -137,7 +165,7 @@ class ArrayRecords:
 
 
 def _count(file: File) -> Index:
-    with _Readers().lent(file, file.version()) as reader:
+    with _Readers().lent(file) as reader:
         return Index(np.zeros(0), reader.num_records())
 
 
@@ -153,11 +181,11 @@ class _Readers:
         return _Readers, ()
 
     @contextlib.contextmanager
-    def lent(self, file: File, version: str | None) -> Iterator[Any]:
+    def lent(self, file: File) -> Iterator[Any]:
         with self._lock:
             reader = self._take(file) if file in self._idle else None
         try:
-            reader = reader or _reader(file, version)
+            reader = reader or _reader(file)
             yield reader
         except RuntimeError as error:
             raise DamagedFileError(file.where, error) from None
@@ -175,16 +203,12 @@ class _Readers:
         return reader
 
 
-def _reader(file: File, version: str | None) -> Any:
+def _reader(file: File) -> Any:
     try:
         from array_record.python import array_record_module as library  # pyright: ignore
     except ModuleNotFoundError as error:
         error.add_note('To read ArrayRecord, run `pip install "eqloader[tfds]"`.')
         raise
-    if file.version() != version:
-        raise ValueError(
-            f"{file.where} has changed since it was opened. Open it again."
-        )
     reader = library.ArrayRecordReader(
         file.location, _AT_RANDOM, file_reader_buffer_size=_READER_BUFFER
     )

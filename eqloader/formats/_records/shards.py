@@ -27,6 +27,7 @@ class Shards:
         self.files = files
         self.edges = np.cumsum([0, *lengths])
         self._sizes = [file.byte_count() for file in files]
+        self._versions = [file.version() for file in files]
         self.sample_bytes = sum(self._sizes) // max(len(self), 1)
         self.is_remote = any(file.remote for file in files)
 
@@ -42,7 +43,13 @@ class Shards:
         return f"record {place:,} of {self.files[number].where}"
 
     def fingerprint(self) -> Fingerprint:
-        return fingerprint("shards", [[x.base for x in self.files], self._sizes])
+        facts = [[file.base for file in self.files], self._sizes]
+        return fingerprint("shards", facts, versions=self._versions)
+
+    def unchanged(self, number: int) -> File:
+        """One of the files, if it is still the one that was opened."""
+        self.files[number].check_is(self._versions[number])
+        return self.files[number]
 
 
 def by_stretch(

@@ -26,7 +26,6 @@ class Member(NamedTuple):
     size: int
     open: Callable[[], IO[bytes]]
     start: int = 0  # in the tar
-    checksum: int = 0  # that of its header
 
 
 class ReadMember(NamedTuple):
@@ -50,8 +49,8 @@ def members_of(
         if is_no_data(name) or not dot or not is_ordinary:
             pass_over(name)
         else:
-            place = member.offset_data, member.chksum
-            yield Member(folder + slash + stem, extension, member.size, opener, *place)
+            start = member.offset_data
+            yield Member(folder + slash + stem, extension, member.size, opener, start)
 
 
 def is_no_data(name: str) -> bool:

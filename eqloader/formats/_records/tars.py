@@ -4,7 +4,6 @@ import copy
 import io
 import itertools
 import os
-import tarfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,7 +25,6 @@ from .tar_members import Member, ReadMember, members_of, read_parts, value_of
 # For each field, its place among a sample's files, and its extension.
 Slots = Mapping[str, tuple[int, str]]
 
-_CHECKSUM = slice(148, 156)  # in a tar's header
 _EXAMPLES = 20  # of folders, and of files that belong to no sample
 
 
@@ -45,12 +43,12 @@ def index_of(shard: File) -> Index:
         split = next(filter(is_bare_split, folder.split("/")), "")
         kind = (split, *(member.extension for member in own))
         number, _ = kinds.setdefault(kind, (len(kinds), key))
-        places = [(x.start, x.size, x.checksum) for x in own]
+        places = [(x.start, x.size) for x in own]
         rows.append((os.fsencode(key), number, places))
     width = max((len(kind) - 1 for kind in kinds), default=1)
     longest = max((len(key) for key, *_ in rows), default=1)
-    dtype = [("key", f"S{longest}"), ("kind", "<u4"), ("files", "<i8", (width, 3))]
-    filled = [(k, n, own + [(0, 0, 0)] * (width - len(own))) for k, n, own in rows]
+    dtype = [("key", f"S{longest}"), ("kind", "<u4"), ("files", "<i8", (width, 2))]
+    filled = [(k, n, own + [(0, 0)] * (width - len(own))) for k, n, own in rows]
     facts = {
         "kinds": [[key, kind[1:]] for kind, (_, key) in kinds.items()],
         "keys": list(folders.values()),
@@ -66,7 +64,7 @@ def slots_of(extensions: Sequence[str], where: str) -> Slots:
 
 
 class Tars(Source):
-    """Each sample takes one read, from the header of its first file that is wanted.
+    """Each sample takes one read, which covers the files that are wanted.
 
     Args:
         files: The shards.
@@ -108,7 +106,7 @@ class Tars(Source):
         wanted = np.array(slots)[entries["kind"]]
         files = entries["files"][np.arange(len(entries))[:, None], wanted]
         starts, sizes = files[..., 0], files[..., 1]
-        return starts.min(axis=1) - tarfile.BLOCKSIZE, (starts + sizes).max(axis=1)
+        return starts.min(axis=1), (starts + sizes).max(axis=1)
 
     def _fetch(self, request: Request, pool: Pool) -> float:
         wanted = [
@@ -124,7 +122,7 @@ class Tars(Source):
             number, rows, places = group
             entries = self._tables[number][places]
             spans = self._spans(number, entries)
-            stretches = read_spans(self._shards.files[number], spans)
+            stretches = read_spans(self._shards.unchanged(number), spans)
             each = zip(entries.tolist(), spans[0].tolist(), stretches, strict=True)
             for row, own in zip(rows.tolist(), each, strict=True):
                 for name, column in found.items():
@@ -138,14 +136,9 @@ class Tars(Source):
     ) -> Any:
         key, kind, files = entry
         slot, extension = self._slots[number][kind][name]
-        start, size, checksum = files[slot].tolist()
+        start, size = files[slot].tolist()
         at = start - first
         shard = self._shards.files[number]
-        stated = stretch[at - tarfile.BLOCKSIZE : at][_CHECKSUM].strip(b" \0")
-        if stated.lstrip(b"0") != b"%o" % checksum:
-            raise ValueError(
-                f"{shard.where} has changed since it was opened. Open it again."
-            )
         where = printable(f"{os.fsdecode(key)} in {shard.origin or shard.name}")
         return value_of(ReadMember(extension, stretch[at : at + size]), where)
 

@@ -100,6 +100,7 @@ class Shard:
     def __init__(self, file: File, spool: Spool, merges_splits: bool) -> None:
         self.file = file
         self._read_at, self._size = random_access(file, spool)
+        self._version = file.version()
         self._metadata: Any = None
         with self._opened() as opened:
             self._metadata = opened.metadata
@@ -163,6 +164,7 @@ class Shard:
         numbers: "_ClassNumbers | None",
         names: Sequence[str],
     ) -> Rows:
+        self.file.check_is(self._version)
         stored = [name for name in names if name not in self.partition]
         length = self._metadata.row_group(number).num_rows
         with self._opened(in_groups=True) as opened:
@@ -213,7 +215,9 @@ class Shard:
         except (MemoryError, PermissionError):
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
-            if self.file.remote and str(error).startswith("Cannot read"):
+            if self.file.remote and str(error).startswith(
+                ("Cannot read", self.file.where)
+            ):
                 raise  # the server has failed, and not the file
             raise DamagedFileError(self.file.where, str(error).strip()) from None
 
@@ -238,6 +242,9 @@ def _has_gaps(chunk: parquet.ColumnChunkMetaData) -> bool:
 def _decoded_bytes(chunk: parquet.ColumnChunkMetaData) -> int:
     """Runs and dictionaries make the stated size smaller than this."""
     width = 8 if chunk.physical_type in ("INT64", "DOUBLE") else 4
+    known = chunk.statistics
+    if chunk.physical_type == "BYTE_ARRAY" and known is not None and known.has_min_max:
+        width += min(len(known.min_raw), len(known.max_raw))
     return max(chunk.total_uncompressed_size, chunk.num_values * width)
 
 

@@ -99,10 +99,12 @@ class InRowGroups(Source):
         self._held = _Held(groups, convert, _room(access))
         self._names = names
         self._edges = np.cumsum([0, *(group.length for group in groups)])
-        total = sum(group.nbytes for group in groups) + 1
+        first = self._held.get(0, names)
+        self._growth = max(size_of(first) / (groups[0].nbytes + 1), 1)  # by decoding
+        total = int(self._growth * sum(group.nbytes for group in groups)) + 1
         window = min(max(_WINDOW_BYTES * len(groups) // total, 1), _MOST_MIXED)
         self._info = Info(
-            jax.tree.map(_type_of, self._held.get(0, names)),
+            jax.tree.map(_type_of, first),
             meanings,
             is_plain=True,
             is_remote=True,
@@ -138,7 +140,8 @@ class InRowGroups(Source):
 
     def _fetch(self, request: Request, pool: Pool) -> float:
         numbers = [own[0] for own in by_stretch(self._edges, request.whole().indices)]
-        share = sum(self._held.groups[n].nbytes for n in numbers) / self._held.room
+        nbytes = sum(self._held.groups[number].nbytes for number in numbers)
+        share = self._growth * nbytes / self._held.room
         for first in range(0, len(numbers) if share <= 1 else 0, _AT_ONCE):
             pool.map(self._bring, numbers[first : first + _AT_ONCE])
         # What stays in memory for good takes no room from the next samples.

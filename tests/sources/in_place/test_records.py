@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import warnings
+import zlib
 
 import numpy as np
 import psutil
@@ -128,7 +129,7 @@ def prepared(tmp_path_factory):
 
 @pytest.fixture(params=["array_record", "tfrecord"])
 def folder(request, prepared, tmp_path):
-    return shutil.copytree(prepared[request.param], tmp_path / "toy")
+    return shutil.copytree(prepared[request.param], tmp_path / "toy" / "1.0.0")
 
 
 def opened(folder, **options):
@@ -174,7 +175,7 @@ def test_the_order_is_that_of_tfds(prepared):
 def test_boxes_and_maps_follow_their_image(folder, key):
     source = opened(folder).select("id", "image", "objects", "segments")
     decode = images.Decode(images.Resize((10, 20)), images.RandomFlip(p=1))
-    options = {"decode": decode, "ragged": eql.Pad(2)}
+    options = {"decode": decode, "ragged": {"objects": eql.Pad(2)}}
     batches = list(eql.Dataloader(source, 4, sharding=by_rows(), **options)(key))
     for batch in batches:
         boxes = batch.data["objects"]["bbox"]
@@ -198,6 +199,7 @@ def test_what_is_open_is_asked_or_refused_by_name(folder):
         eql.as_source(folder, split="train")
     with pytest.raises(ValueError, match=r"\['test', 'train'\]"):
         opened(folder, split=None)
+    assert opened(folder, fields=["steps.pose"])[0]["steps"].keys() == {"pose"}
     assert len(opened(folder.parent, split="all")) == 15
     shards = sorted(folder.glob("*train*"))
     shutil.copy(sorted(folder.glob("*test*"))[0], shards[1])
@@ -284,10 +286,11 @@ def test_an_index_is_built_once_and_follows_its_file(tmp_path):
     assert len(eql.as_source(path, cache=cache)) == 5
 
 
-def test_compressed_records_are_packed(tmp_path):
+@pytest.mark.parametrize("library", [gzip, zlib])
+def test_compressed_records_are_packed(tmp_path, library):
     save_tfrecord(tmp_path / "plain", map(bare, range(3)))
-    (path := tmp_path / "a.tfrecord.gz").write_bytes(
-        gzip.compress((tmp_path / "plain").read_bytes())
+    (path := tmp_path / "a.tfrecord").write_bytes(
+        library.compress((tmp_path / "plain").read_bytes())
     )
     with pytest.raises(ValueError, match=f"`eqloader pack {path} data.store`"):
         eql.as_source(path)

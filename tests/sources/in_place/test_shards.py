@@ -273,3 +273,29 @@ for url in ("table", "table/*.parquet"):
             )
         finally:
             hub.shutdown()
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_table_that_is_replaced_is_not_mixed_with_itself(web, table, is_remote):
+    path = table / "t.parquet"
+
+    def save(first):
+        numbers = pa.table({"n": np.arange(100_000) + first})
+        pq.write_table(numbers, path, 10_000, use_dictionary=False, compression="none")
+
+    save(0)
+    source = eql.as_source(
+        f"{web.url}/table/t.parquet" if is_remote else path, cache_size=ROOM
+    )
+    save(10**6)
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        source[50_000]
+
+
+def test_text_in_a_dictionary_counts_at_its_decoded_size(tmp_path):
+    texts = pa.table({"text": [str(n % 3) * 500 for n in range(4000)]})
+    pq.write_table(texts, tmp_path / "t.parquet", row_group_size=100)
+    assert (
+        eql.as_source(tmp_path / "t.parquet", cache_size=ROOM)._info.row_groups.share
+        < 0.2
+    )

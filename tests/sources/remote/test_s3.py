@@ -242,7 +242,7 @@ def test_ranges_are_read_at_signed_urls_unless_those_are_refused(s3, bucket, pag
         assert len(signed) == 1 if refuses else len(signed) >= 10
 
 
-def test_shards_and_tables_in_a_bucket(client, bucket, key):
+def test_shards_and_tables_in_a_bucket(client, bucket, key, tmp_path):
     for n in range(2):
         shard = tar({f"{n}{m}.cls": str(2 * n + m) for m in range(2)})
         client.put_object(Bucket=bucket, Key=f"tars/s-{n}.tar", Body=shard)
@@ -251,6 +251,10 @@ def test_shards_and_tables_in_a_bucket(client, bucket, key):
     for path in ("tars", "tars/", "tars/s-*.tar", "rows", "rows/part-{0..1}.parquet"):
         batch = next(eql.Dataloader(f"s3://{bucket}/{path}", 4)(key))
         assert batch.data["label"].tolist() == batch.indices.tolist()
+    source = eql.as_source(f"s3://{bucket}/tars", cache=tmp_path / "other")
+    client.put_object(Bucket=bucket, Key="tars/s-0.tar", Body=shard)
+    with pytest.raises(ValueError, match="has changed since"):
+        source[0]
     with pytest.raises(FileNotFoundError, match="nothing at"):
         eql.as_source(f"s3://{bucket}/tar")
 

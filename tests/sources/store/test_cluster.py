@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from downloads import tar
 from helpers import python_command
 
 import eqloader as eql
@@ -193,3 +194,26 @@ def test_dask_outlives_a_lost_worker_and_a_killed_run(tmp_path):
     assert (
         kept <= set(os.listdir(tmp_path / "s")) and len(os.listdir(tmp_path / "s")) == 9
     )
+
+
+@pytest.mark.parametrize("kind", ["list", "tar"])
+def test_resuming_notices_a_corrected_sample(tmp_path, threads, kind):
+    def write(labels, fails_at=None):
+        def work(sample):
+            if sample["label"] == fails_at:
+                raise OSError("the disk is gone")
+            return sample
+
+        data = [{"label": n} for n in labels]
+        if kind == "tar":
+            data = tmp_path / "a.tar"
+            data.write_bytes(tar({f"{at}.cls": str(n) for at, n in enumerate(labels)}))
+        return eql.write_store(
+            tmp_path / "s", data, preprocess=work, executor=threads, resume=True
+        )
+
+    labels = list(range(80))
+    with pytest.raises(OSError):
+        write(labels, fails_at=75)
+    labels[5] = 7
+    assert write(labels)["label"].tolist() == labels
