@@ -39,18 +39,18 @@ def write_sounds(paths):
     repeated(folder, ".flac", SOUNDS)
 
 
-def write_videos(paths):
-    """A pan over a grainy photograph: 340 x 256 at 30 fps, with x264's defaults."""
+def write_videos(name, options, paths):
+    """A pan over a grainy photograph, of 340 x 256 at 30 fps."""
     import av
 
     if not paths.images.is_dir():
         raise Skip("pass --images DIR, with ImageNet's class folders")
-    (folder := paths.scratch / "videos" / "class").mkdir(parents=True)
+    (folder := paths.scratch / name / "class").mkdir(parents=True)
     rng = np.random.default_rng(0)
     for n, path in enumerate(sorted(paths.images.rglob("*.JPEG"))[:DISTINCT]):
         photo = np.asarray(Image.open(path).convert("RGB").resize((640, 480)))
         with av.open(folder / f"{n}.mp4", "w") as file:
-            stream = file.add_stream("libx264", 30, width=340, height=256)
+            stream = file.add_stream("libx264", 30, options, width=340, height=256)
             for step in range(300):
                 pixels = photo[step // 2 :, step:][:256, :340] * 0.95
                 pixels = np.uint8(pixels + rng.uniform(0, 12, (256, 340, 1)))
@@ -161,6 +161,14 @@ CASES = {
         "video",
         our_videos,
         video_clip,
-        write_videos,
+        partial(write_videos, "videos", {"g": "30"}),
+    ),
+    "videos-sparse": case(
+        "The same, with x264's default of a key frame in 250, and not one in 30",
+        "sparse",
+        "video",
+        our_videos,
+        video_clip,
+        partial(write_videos, "sparse", {}),
     ),
 }
