@@ -18,6 +18,8 @@ from ._show import show
 from ._sources.adapters.files import files
 from ._store.reader import Store, open_store
 
+__version__ = "0.2.0"
+
 __all__ = [
     "ArrayDataloader",
     "Batch",

@@ -9,6 +9,7 @@ from typing import Annotated, Any, cast
 import typer
 from typer import Argument, Option
 
+from .. import __version__
 from .._api.as_source import as_source
 from .._core.messages import printable
 from .._core.urls import as_shown
@@ -19,7 +20,6 @@ from ..formats._pack import Storing, pack_and_report
 from ._summary import as_text, how_it_was_read, summarise
 
 app = typer.Typer(
-    help="Make and inspect eqloader's memory-mapped stores.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -28,6 +28,21 @@ app = typer.Typer(
 
 StorePath = Annotated[str, Argument(help="The store's folder or URL.")]
 Text = str | None
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"eqloader {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Make and inspect eqloader's memory-mapped stores."""
 
 
 @app.command()

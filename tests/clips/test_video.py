@@ -16,6 +16,8 @@ from eqloader import audio, formats, images, video
 AS_IT_IS = images.Resize((32, 48))
 UNEVEN = np.cumsum([0, *np.random.default_rng(0).choice([15, 40, 110], 59)]).tolist()
 B_FRAMES = {"bf": "3", "x264-params": "b-adapt=0:scenecut=0"}
+# With its defaults, the encoder writes past its buffers for frames this small.
+TINY_X265 = "log-level=none:ctu=16:cutree=0:aq-mode=0"
 KINDS = {
     "B-frames": {"options": B_FRAMES},
     "open groups": {
@@ -23,7 +25,7 @@ KINDS = {
     },
     "a varying rate": {"times": UNEVEN, "options": B_FRAMES},
     "a late start": {"times": [3000 + 40 * n for n in range(60)], "format": "matroska"},
-    "HEVC": {"codec": "libx265", "options": {"x265-params": "log-level=none"}},
+    "HEVC": {"codec": "libx265", "options": {"x265-params": TINY_X265}},
     "VP9": {"format": "webm", "codec": "libvpx-vp9"},
     "VP8 at a varying rate": {"format": "webm", "codec": "libvpx", "times": UNEVEN},
     "a recording": {"format": "webm", "codec": "libvpx", "muxer": {"live": "1"}},

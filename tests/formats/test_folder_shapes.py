@@ -91,7 +91,7 @@ def test_folders_that_are_classes(pack, unpacked, patterns, options):
             2,
         ),
         ("{a,b,c}{.jpg,_mask.png} _classes.csv", None, "image segments", 3),
-        ("audio/{0..5}.wav overview.png", None, "wav", 6),
+        ("scans/{0..5}.dcm overview.png", None, "dcm", 6),
         (
             "leftImg8bit/{train,val}/{aachen/aachen,ulm/ulm}_{03,19}_leftImg8bit.jpg "
             "gtFine/{train,val}/{aachen/aachen,ulm/ulm}_{03,19}_gtFine_{color,labelIds}.png",

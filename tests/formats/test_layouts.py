@@ -122,7 +122,7 @@ def test_what_read_gives_is_what_pack_stores(unpacked, tmp_path, layout):
 @pytest.mark.parametrize("layout", DATASETS)
 def test_a_layout_that_is_not_there_is_refused(pack, unpacked, layout):
     with pytest.raises(ValueError, match="data holds no"):
-        pack(unpacked({"a.wav": b"RIFF", "b.wav": b"RIFF"}), layout=layout)
+        pack(unpacked({"a.dcm": b"DICM", "b.dcm": b"DICM"}), layout=layout)
 
 
 def test_a_split_that_lacks_a_class_keeps_the_training_numbers(pack, unpacked):

@@ -87,9 +87,9 @@ def test_shards_are_read_as_their_library_reads_them(pack, tmp_path):
     assert list(store.names) == [f"{sample['__key__']}.jpg" for sample in theirs]
     for ours, sample in zip(store, theirs, strict=True):
         assert_same(ours.pop("depth"), sample["depth.npy"])
-        assert json.loads(ours.pop("mp4.json")) == sample["mp4.json"]
-        renamed = {"image": "jpg", "label": "cls", "text": "txt"}
-        kept = ["image", "label", "text", "mp4", "wav.data", "wav.label"]
+        assert json.loads(ours.pop("mp4")) == sample["mp4.json"]
+        renamed = {"image": "jpg", "label": "cls", "text": "txt", "video": "mp4"}
+        kept = ["image", "label", "text", "video", "wav.data", "wav.label"]
         assert ours == {name: sample[renamed.get(name, name)] for name in kept}
 
 

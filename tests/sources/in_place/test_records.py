@@ -188,6 +188,7 @@ def test_boxes_and_maps_follow_their_image(folder, key):
     assert_same(next(resumed).data, batches[2].data)
 
 
+@pytest.mark.slow
 def test_worker_processes_read_the_same(folder, key):
     source = opened(folder).select("grid")
     loader = eql.Dataloader(source, 12, preprocess=lambda x: x["grid"], processes=1)

@@ -92,6 +92,7 @@ def test_a_shard_that_changes_under_a_source_is_an_error(shards):
         source[:10]
 
 
+@pytest.mark.slow
 def test_workers_read_shards(place):
     loader = eql.Dataloader(
         place, 30, preprocess=lambda x: x["depth"][0, 0], processes=1
@@ -99,6 +100,7 @@ def test_workers_read_shards(place):
     assert loader.batch(None, 0).data.tolist() == list(range(30))
 
 
+@pytest.mark.slow
 def test_large_shards_are_indexed_by_processes(shards, monkeypatch):
     monkeypatch.setattr("eqloader.formats._records.index._WORTH_PROCESSES", 0)
     assert eql.as_source(shards)["label"].tolist() == [n % 3 for n in range(30)]
@@ -203,6 +205,7 @@ def test_only_the_wanted_columns_are_fetched(web):
     assert web.bytes_sent() < (web.folder / "t.parquet").stat().st_size / 10
 
 
+@pytest.mark.slow
 def test_workers_read_row_groups(table):
     source = eql.as_source(table, cache_size=ROOM)
     loader = eql.Dataloader(source, 4, preprocess=lambda x: x["n"], processes=1)
