@@ -5,7 +5,7 @@ import bisect
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import UInt8
@@ -20,7 +20,7 @@ Shown = Iterator[tuple[list[int], Rgb]]  # each frame, after the places of its t
 _ROUNDING = 6e-4  # seconds. WebM keeps times in milliseconds.
 _MOST_REORDERED = 17  # packets
 _WORTH_A_SEEK = 10.0  # seconds
-_SHORTFALL = 1.0  # seconds by which a header may overstate a stream
+_SHORTFALL = 0.25  # seconds by which a header may overstate a stream
 
 
 class Film(abc.ABC):
@@ -70,6 +70,31 @@ class _OfFrames(Film):
         return frame
 
 
+class _Timing(NamedTuple):
+    """What is kept of a packet that will not be decoded."""
+
+    pts: int
+    duration: int | None
+    is_keyframe: bool
+    is_discard: bool
+
+
+def _forget_unwanted(
+    packets: list[Any], keys: list[int], ticks: Sequence[float]
+) -> None:
+    """A group of packets serves its own times, and the last of the group before."""
+    if len(keys) < 3:
+        return
+    before, first, end = keys
+    if bisect.bisect_left(ticks, packets[before].pts) == bisect.bisect_left(
+        ticks, packets[end].pts
+    ):
+        packets[first:end] = [
+            _Timing(x.pts, x.duration, x.is_keyframe, x.is_discard)
+            for x in packets[first:end]
+        ]
+
+
 class _Unindexed(Exception):
     """The packets' times do not say which frames they hold."""
 
@@ -94,8 +119,13 @@ class _OfContainer(Film):
         self._tick = float(stream.time_base)
         self.seconds = seconds_of(stream) or measured(container, stream)
         self.rate = float(stream.average_rate or stream.guessed_rate or 1)
+        is_avi = container.format.name == "avi"
+        if is_avi and stream.frames * self._tick > self.seconds + _SHORTFALL:
+            raise ValueError(
+                f"it ends before the {stream.frames:,} frames that it states"
+            )
         # AVI has no times of display, and FFmpeg only guesses them.
-        self._counts_frames = container.format.name == "avi" and codec.has_b_frames
+        self._counts_frames = is_avi and codec.has_b_frames
 
     def shown_at(self, times: Sequence[float]) -> Shown:
         ticks = [(self._origin + time + _ROUNDING) / self._tick for time in times]
@@ -110,7 +140,7 @@ class _OfContainer(Film):
 
     def _by_packets(self, ticks: dict[int, float]) -> Shown:
         """Only the frames that the wanted ones are built from are decoded."""
-        packets = self._packets(min(ticks.values()), max(ticks.values()))
+        packets = self._packets(list(ticks.values()))
         shown = sorted((x.pts, at) for at, x in enumerate(packets) if not x.is_discard)
         shown = [pair for pair in shown if pair[0] >= packets[0].pts]
         keys = [at for at, packet in enumerate(packets) if packet.is_keyframe]
@@ -135,8 +165,9 @@ class _OfContainer(Film):
         if places:
             raise _Unindexed
 
-    def _packets(self, first: float, last: float) -> list[Any]:
-        """Those from a key frame before `first` to all that are shown by `last`."""
+    def _packets(self, ticks: Sequence[float]) -> list[Any]:
+        """Those from a key frame before the first tick to all that show by the last."""
+        first = ticks[0]
         start = self._origin / self._tick
         back = 0.0
         while True:
@@ -145,7 +176,7 @@ class _OfContainer(Film):
                 self._rewind()
             else:
                 self._container.seek(int(first - back), stream=self._stream)
-            packets = self._up_to(last)
+            packets = self._up_to(ticks)
             if packets and (packets[0].pts <= first or is_at_start):
                 return packets
             if is_at_start:
@@ -157,14 +188,19 @@ class _OfContainer(Film):
         before = 0 if self._container.format.name == "avi" else self._origin - 1
         self._container.seek(int(before / self._tick), stream=self._stream)
 
-    def _up_to(self, last: float) -> list[Any]:
-        packets = []
+    def _up_to(self, ticks: Sequence[float]) -> list[Any]:
+        last = ticks[-1]
+        packets: list[Any] = []
+        keys: list[int] = []
         later = 0
         for packet in self._container.demux(self._stream):
             if packet.size and (packets or packet.is_keyframe):
                 if packet.pts is None:
                     raise _Unindexed
                 packets.append(packet)
+                if packet.is_keyframe:
+                    keys.append(len(packets) - 1)
+                    _forget_unwanted(packets, keys[-3:], ticks)
                 later = later + 1 if packet.pts > last else 0
                 if later == _MOST_REORDERED:
                     return packets

@@ -12,7 +12,7 @@ from .._sources.adapters.files import Unread
 Clip = bytes | memoryview | Unread
 
 # Playlists are not among these, since they would have FFmpeg open other files.
-_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,ogg,flv,asf,gif,aac"
+_CONTAINERS = "mov,matroska,avi,mpegts,ogg,gif,aac,mp3"
 
 
 class NoClipError(TypeError):
@@ -60,7 +60,9 @@ def container_of(file: str | IO[bytes]) -> Any:
 
 
 def seconds_of(stream: Any) -> float | None:
-    """How long a stream says that it is."""
+    """How long a stream says that it is. For bare packets, that is only a guess."""
+    if stream.container.format.name in ("aac", "mp3"):
+        return None
     if stream.duration:
         return float(stream.duration * stream.time_base)
     if stated := stream.metadata.get("DURATION"):  # Matroska's, which is its end

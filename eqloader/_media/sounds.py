@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,13 @@ from .opening import container_of, library, measured, opened, seconds_of, start_
 Wave = Float32[np.ndarray, "samples channels"]
 
 _FILTER_REACH = 256  # samples at the lower rate, beyond which soxr's filter is nothing
-_WARM_UP = 0.3  # seconds, after which a lossy decoder has forgotten that it seeked
+_WARM_UP = 1.0  # seconds, after which a lossy decoder has forgotten that it seeked
+_OGG_PAGE = 255 * 2048  # the most samples in one
+_ID3_BYTES = 10
+_LENGTH_MARK = re.compile(b"Xing|Info")
+_MARK_WITHIN = 64  # bytes of the first frame
+_CUT_SHORT = re.compile(r"^data *: ([0-9]+) \(should be ([0-9]+)\)", re.MULTILINE)
+_STREAMED = 0x7F00_0000  # a program that writes WAV to a pipe states at least so much
 _UNKNOWN_LENGTH = 1 << 62
 _UNKNOWN_FORMAT = 1  # libsndfile's code
 _SHORTFALL = 0.5  # seconds by which a lossy file's header may overstate it
@@ -85,17 +92,33 @@ def open_sound(clip: object) -> Iterator[Sound]:
     soundfile = library("soundfile", "audio")
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(opened(clip))
+        own = None
         try:
-            sound = _OfFile(stack.enter_context(soundfile.SoundFile(file)))
+            own = stack.enter_context(soundfile.SoundFile(file))
         except soundfile.LibsndfileError as error:
             if error.code != _UNKNOWN_FORMAT:
                 raise ValueError(error.error_string.rstrip(".")) from None
-            if not isinstance(file, str):
-                file.seek(0)
-            sound = _OfContainer(stack.enter_context(container_of(file)))
+        if own is not None and (own.format != "MP3" or _states_its_length(clip)):
+            sound = _OfFile(own)
+        else:
+            sound = _OfContainer(
+                stack.enter_context(container_of(stack.enter_context(opened(clip))))
+            )
         if not 0 < sound.length < _UNKNOWN_LENGTH:
             raise ValueError("it is empty, or its header gives no length")
         yield sound
+
+
+def _states_its_length(mp3: object) -> bool:
+    """Without a first frame that does, libsndfile guesses by the opening bitrate."""
+    with (
+        opened(mp3) as file,
+        open(file, "rb") if isinstance(file, str) else file as stream,
+    ):
+        start = stream.read(_ID3_BYTES)
+        if start.startswith(b"ID3"):  # its size has seven bits in each byte
+            stream.seek(sum(byte << 7 * at for at, byte in enumerate(start[:5:-1])), 1)
+        return _LENGTH_MARK.search(stream.read(_MARK_WITHIN)) is not None
 
 
 class _OfFile(Sound):
@@ -106,10 +129,18 @@ class _OfFile(Sound):
             file.channels,
             file.frames,
         )
+        if sizes := _CUT_SHORT.search(file.extra_info):
+            stated, found = map(int, sizes.groups())
+            if 1.01 * found < stated < _STREAMED:
+                raise ValueError(
+                    f"it has {found:,} of the {stated:,} bytes that it states"
+                )
 
     def _read(self, start: int, stop: int) -> Wave:
         is_lossy = self._file.format in ("MP3", "OGG")
         before = min(start, int(_WARM_UP * self.rate)) if is_lossy else 0
+        if self._file.subtype == "VORBIS":  # a seek into the last page lands beside it
+            before = max(before, start - max(self.length - _OGG_PAGE, 0))
         if start - before != self._file.tell():
             self._file.seek(start - before)
         wave = self._file.read(before + stop - start, "float32", always_2d=True)[
@@ -137,6 +168,7 @@ class _OfContainer(Sound):
     def _read(self, start: int, stop: int) -> Wave:
         time = self._origin + start / self.rate - _WARM_UP
         if time > start_of(self._stream) or not self._is_at_start:
+            time = max(time, start_of(self._stream))
             self._container.seek(
                 int(time / self._stream.time_base), stream=self._stream
             )

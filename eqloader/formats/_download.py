@@ -118,6 +118,10 @@ class Download:
             split: set(self.image_index.named_in(file, self.given.encoding))
             for split, file in self.lists.items()
         }
+        has_training = {"train", "trainval"} & set(map(split_kind, listed))
+        holds_out = listed and not has_training and self.given.labels is None
+        if holds_out and (rest := inner.keys() - set().union(*listed.values())):
+            listed["train"] = rest
         by_list = {
             split: {path: rest for path, rest in inner.items() if path in names}
             for split, names in listed.items()

@@ -8,7 +8,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .._core.messages import some_of
-from .._sources.file_kinds import DATA_SUFFIXES, is_clutter, is_document, suffix_of
+from .._sources.file_kinds import (
+    DATA_SUFFIXES,
+    clip_kind,
+    is_clutter,
+    is_document,
+    suffix_of,
+)
 from ._arrangement import NO_SPLIT, InnerPaths, may_annotate, split_kind, top_folders
 from ._containers.file import File
 from ._download import Download
@@ -88,7 +94,7 @@ def _of_pairs(download: Download, split: str, inner: InnerPaths) -> Evidence | N
     )
     has_maps = rank(ordered[0][-1])[0] > rank(ordered[0][0])[0]
     field = "segments" if has_maps else "target"
-    proposal = _proposal(download, split, ids, {"image": first, field: last})
+    proposal = _proposal(download, split, ids, {download.field: first, field: last})
     examples = [first[0], *(series[ids[0]] for series in ordered[0][:0:-1])]
     cause = (
         f"{some_of(examples)} and their like belong together by their "
@@ -234,7 +240,7 @@ def against_passing_over(download: Download) -> Evidence | None:
             own = [file.name for file in left if file.suffix == suffix]
             return Evidence(
                 f"that passes over most of its data: {some_of(own)}",
-                [{"files": {suffix[1:]: f"**/*{suffix}"}}],
+                [{"files": {clip_kind(own[0]) or suffix[1:]: f"**/*{suffix}"}}],
             )
     return None
 
@@ -261,10 +267,12 @@ def _of_stems(download: Download, left: Sequence[File]) -> Evidence | None:
         return None
     suffix, pairs = max(partners.items(), key=lambda item: len(item[1]))
     example = next(iter(pairs.values()))
-    field = {".txt": "text", "": "other"}.get(suffix, suffix[1:])
+    field = (
+        {".txt": "text", "": "other"}.get(suffix) or clip_kind(example) or suffix[1:]
+    )
     if example in download.images:
         field = "segments" if may_be_a_map(download.images[example]) else "target"
-    paths = {"image": list(pairs), field: list(pairs.values())}
+    paths = {download.field: list(pairs), field: list(pairs.values())}
     split = next(iter(download.account.splits), NO_SPLIT)
     proposals = [_proposal(download, split, list(map(_stem, pairs)), paths)]
     if suffix == ".xml":
@@ -315,7 +323,7 @@ def _proposal(
     known = {"split": [split] * len(ids)}
     tops = [
         inner.get(path, "").rpartition("/")[0].partition("/")[0]
-        for path in paths["image"]
+        for path in paths[download.field]
     ]
     if len(set(tops)) > 1:
         known["label"] = tops

@@ -38,7 +38,7 @@ class Decode:
         *operations: Those of `images.Decode`, but for `Custom`. One draw serves all the
             frames of a sample.
         frames: The number of frames in a clip.
-        fps: How many of them span a second. By default, each video's own mean rate. A
+        fps: How many of them span a second. By default, each video's stated rate. A
             list of frames has no times, and gives consecutive ones.
         crop: Where the clip lies: `"random"`, `"center"` or `"start"`. `"spread"` takes
             the middles of equal stretches of the whole video, and no `fps`.

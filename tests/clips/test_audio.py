@@ -4,6 +4,7 @@ import io
 import json
 import tracemalloc
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -16,6 +17,7 @@ from typer.testing import CliRunner
 import eqloader as eql
 from eqloader import audio, formats
 from eqloader._cli._commands import app
+from eqloader._media.sounds import open_sound
 
 RATE = 16_000
 KINDS = [
@@ -224,3 +226,56 @@ def test_mistakes(data, options, message):
         eql.Dataloader(data, 2, decode=audio.Decode(rate=RATE, **options)).batch(
             None, 0
         )
+
+
+def test_a_wav_that_is_cut_short_is_broken():
+    with pytest.raises(ValueError, match="bytes that it states"):
+        loaded([sound(4.0)[:60_000]])
+
+
+def test_a_crop_from_the_last_page_of_an_ogg_is_in_its_place():
+    file = sound(5.0, 44_100, format="OGG")
+    with open_sound(file) as opened:
+        assert_same(
+            opened.part(RATE, 1, 72_000, 4000)[:, 0],
+            whole(file)[72_000:][:4000],
+            atol=1e-4,
+        )
+
+
+@pytest.mark.parametrize(("format", "codec"), [("mp3", "libmp3lame"), ("adts", "aac")])
+@pytest.mark.parametrize("silence", [slice(44_100), slice(44_100, None)])
+def test_a_file_that_states_no_length_is_measured(format, codec, silence):
+    wave = np.float32(np.random.default_rng(0).normal(0, 0.1, (1, 4 * 44_100)))
+    wave[:, silence] = 0
+    with av.open(
+        file := io.BytesIO(),
+        "w",
+        format,
+        {"write_xing": "0"} if format == "mp3" else {},
+    ) as container:
+        varying = {"flags": "+qscale", "global_quality": "472"}
+        stream = container.add_stream(codec, 44_100, varying, layout="mono")
+        frame = av.AudioFrame.from_ndarray(wave, "fltp", "mono")
+        frame.rate, frame.pts = 44_100, 0
+        container.mux([*stream.encode(frame), *stream.encode()])
+    found = loaded([file.getvalue()])
+    assert 4 * RATE <= found.lengths[0] < 4.1 * RATE
+    if format == "mp3":
+        start = (int(found.lengths[0]) - RATE) // 2
+        assert_same(
+            loaded([file.getvalue()], seconds=1.0).values[0],
+            found.values[0, start:][:RATE],
+            atol=1e-4,
+        )
+
+
+def test_what_no_list_holds_out_is_for_training(tmp_path):
+    files = {f"{word}/{n}_{word}.wav": A for word in ("no", "yes") for n in range(4)}
+    lists = {
+        "testing_list.txt": "no/0_no.wav\n",
+        "validation_list.txt": "yes/1_yes.wav\n",
+    }
+    save(tmp_path, files | lists)
+    lengths = [len(eql.as_source(tmp_path, split=x)) for x in ("train", "test", "all")]
+    assert lengths == [6, 1, 8]

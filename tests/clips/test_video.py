@@ -154,6 +154,7 @@ BROKEN = {
     "format is not known": (b"<html>", {}),
     "has no video": (sound(format="OGG"), {}),
     "is damaged": (damaged(film(12)), {"crop": "start"}),
+    "frames that it states": (film(200, "avi", "mpeg4")[:12_000], {}),
     "max_seconds": (film(60), {"max_seconds": 2}),
     "ends before": (film(200, "matroska")[:5000], {"crop": "spread"}),
 }

@@ -1,5 +1,7 @@
 """`import eqloader`."""
 
+import importlib.metadata
+
 from helpers import run_python
 
 
@@ -10,3 +12,11 @@ def test_import_is_light():
         jax.config.update("jax_num_cpu_devices", 3)  # fails once a backend has started
         assert jax.device_count("cpu") == 3
     """)
+
+
+def test_the_command_gives_the_version_that_is_installed():
+    code = "import sys; sys.argv[1:] = ['--version']; from eqloader._cli import main; main()"
+    assert (
+        run_python(code).stdout
+        == f"eqloader {importlib.metadata.version('eqloader')}\n"
+    )

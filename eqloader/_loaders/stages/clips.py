@@ -227,6 +227,8 @@ def with_fields(fields: Fields, made: dict[str, Any]) -> Fields:
 
 def _in_step(sound: SoundDecoder, film: FilmDecoder) -> SoundDecoder:
     """A decoder of the seconds that the frames cover."""
+    if sound.crop not in ("center", film.crop):
+        raise ValueError("Sound follows the frames. Give only `video.Decode` a `crop`.")
     if film.crop == "spread" and sound.seconds is None:
         return sound
     if film.fps is None:
