@@ -15,8 +15,5 @@ def test_import_is_light():
 
 
 def test_the_command_gives_the_version_that_is_installed():
-    code = "import sys; sys.argv[1:] = ['--version']; from eqloader._cli import main; main()"
-    assert (
-        run_python(code).stdout
-        == f"eqloader {importlib.metadata.version('eqloader')}\n"
-    )
+    printed = run_python("from eqloader._cli import main; main()", "--version").stdout
+    assert printed == f"eqloader {importlib.metadata.version('eqloader')}\n"
