@@ -29,7 +29,7 @@ class RandomFlip(eqx.Module):
         p: The probability of a flip.
         axis: `"horizontal"` swaps left and right, and `"vertical"` top and bottom.
         pairs: The joints that change sides, as in `[(1, 2)]`. In a loader, their names
-        in the dataset tell by default.
+            in the dataset tell by default.
         fields: The role of each field, as `eqloader.transforms` describes.
 
     Raises:

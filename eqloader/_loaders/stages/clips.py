@@ -39,13 +39,9 @@ def by_kind(
     decode: AnyDecode | Sequence[AnyDecode] | None, source: Source
 ) -> "tuple[images.Decode | None, DecodeClips | None]":
     """What a loader's `decode=` has for pictures, and for sounds and videos."""
-    given: Any = (
-        []
-        if decode is None
-        else decode
-        if isinstance(decode, list | tuple)
-        else [decode]
-    )
+    if decode is None:
+        return None, None
+    given = decode if isinstance(decode, list | tuple) else [decode]
     if not all(isinstance(own, AnyDecode) for own in given):
         raise TypeError(
             "`decode` must be an `images.Decode(...)`, an `audio.Decode(...)`, a "
@@ -54,18 +50,14 @@ def by_kind(
     pictures = [own for own in given if isinstance(own, images.Decode)]
     films = [film_decoder(own) for own in given if isinstance(own, video.Decode)]
     sounds = [sound_decoder(own) for own in given if isinstance(own, audio.Decode)]
-    if max(len(pictures), len(films)) > 1 or len({x.field for x in sounds}) < len(
-        sounds
-    ):
+    repeats_a_field = len({own.field for own in sounds}) < len(sounds)
+    if len(pictures) > 1 or len(films) > 1 or repeats_a_field:
         raise ValueError(
             "`decode` takes one `Decode` for images, one for video, and one for each "
             "field of sounds."
         )
-    clips = (
-        DecodeClips(next(iter(films), None), sounds, source)
-        if films or sounds
-        else None
-    )
+    film = next(iter(films), None)
+    clips = DecodeClips(film, sounds, source) if film or sounds else None
     return next(iter(pictures), None), clips
 
 
@@ -174,29 +166,25 @@ class DecodeClips(Stage):
                     waves[number - (film is not None)][row] = parts
             except (ImportError, MemoryError):
                 raise
+            except NoClipError as error:
+                return number, NoImageError(str(error), is_array=False)
             except Exception as error:  # each library has errors of its own
                 return number, error
             return None
 
-        skipped = {}
+        indices, file_names = chunk.slots.to_read, self._source.names
+        faults = [Faults(indices, file_names, own.skip, "files") for own in decoders]
         for row, failure in enumerate(pool.map(decode, range(count))):
             if failure is not None:
                 number, error = failure
-                if isinstance(error, NoClipError):
-                    error = NoImageError(str(error), is_array=False)
-                faults = Faults(
-                    chunk.slots.to_read,
-                    self._source.names,
-                    decoders[number].skip,
-                    "files",
-                )
-                faults.report(names[number], row, error)
-                skipped |= faults.skipped
-                padding[row] = True
-                for view in views:
-                    view[row * frames : (row + 1) * frames] = 0
-                for own in waves:
-                    own[row] = None
+                faults[number].report(names[number], row, error)
+        skipped = {row: why for own in faults for row, why in own.skipped.items()}
+        for row in skipped:
+            padding[row] = True
+            for view in views:
+                view[row * frames : (row + 1) * frames] = 0
+            for own in waves:
+                own[row] = None
 
         made = {}
         if film is not None:
@@ -246,10 +234,10 @@ def _in_step(sound: SoundDecoder, film: FilmDecoder) -> SoundDecoder:
 
 
 def _check_no_annotations(fields: Fields, files: Sequence[str]) -> None:
-    for name in (USUAL_ROLES.keys() & set(fields.names)) - set(files):
+    if left := (USUAL_ROLES.keys() & set(fields.names)) - set(files):
         raise ValueError(
-            f"`video.Decode` would leave {describe(name)} behind. Leave it out with "
-            "`select`, or give `images.Decode` the frames, with the role 'frames'."
+            f"`video.Decode` would leave {describe(min(left))} behind. Leave it out "
+            "with `select`, or give `images.Decode` the frames, with the role 'frames'."
         )
 
 

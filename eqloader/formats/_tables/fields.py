@@ -126,20 +126,16 @@ class TableFields:
             or name in self._stacked
             or name not in self._table.without_gaps
         ]
-        groups = self._table.groups
         # Read in place, a large column is judged by its first rows and its first null.
-        large = [
-            x for x in names if groups and not isinstance(self._converters[x], Scalars)
-        ]
-        with_gaps = (
-            next((g for g in groups if x in g.with_gaps), groups[0]) for x in large
-        )
-        looked_at = {
-            id(group): group for group in [*groups[: len(large) and 1], *with_gaps]
-        }
+        groups, large, glanced_at = self._table.groups, [], set()
+        for name in names if groups else ():
+            if not isinstance(self._converters[name], Scalars):
+                large.append(name)
+                gaps = (at for at, own in enumerate(groups) if name in own.with_gaps)
+                glanced_at |= {0, next(gaps, 0)}
         names = [name for name in names if name not in large]
         for columns, places in itertools.chain(
-            (group.read(large) for group in looked_at.values()),
+            (groups[at].read(large) for at in sorted(glanced_at)),
             self._table.batches(names) if names else (),
         ):
             for name, array in columns.items():
