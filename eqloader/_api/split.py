@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, cast
 
@@ -13,20 +13,20 @@ from jaxtyping import Int, PRNGKeyArray, Shaped
 from numpy.typing import ArrayLike
 
 from .._core.checks import has_fractions
+from .._core.numbering import Numbers, numbered, numbered_rows
 from .._order import keys
 from .._order.idx_dataloader import IdxDataloader
-from .._sequences.series import distinct_rows, field_names
+from .._sequences.series import field_names
 from .._sequences.windows import extents_in
 from .._sources.adapters.foreign import Data
 from .._sources.base import Source
 from .._sources.views.renumbered import Subset
 from .as_source import as_source
 
-_Numbers = Int[np.ndarray, " samples"]  # from 0, with none left out
-
 _LARGE_SHARE = 8  # a group is large if fewer than so many fill the smallest part
 _Order = Int[np.ndarray, " samples"]  # every index once
 _Labels = Shaped[np.ndarray, " samples"]
+_Content = Sequence[tuple[int, int]]  # a group's classes, with its samples of each
 
 _PHASE_TAG = 1  # folded into the key, to keep the classes' phases apart from the order
 _WORD_VALUES = 2**32
@@ -34,11 +34,11 @@ _WORDS = {"stratify": ("class", "classes"), "groups": ("group", "groups")}
 
 
 def deal_groups(
-    groups: _Numbers,
-    classes: _Numbers,
+    groups: Numbers,
+    classes: Numbers | None,
     sizes: Sequence[int],
     order: Int[np.ndarray, " groups"],
-) -> _Numbers:
+) -> Numbers:
     """The part of each sample. This is part of the order that releases promise to keep.
 
     Each group in turn goes to the part that is furthest behind its share, in samples
@@ -46,65 +46,66 @@ def deal_groups(
 
     Args:
         groups: Each sample's group.
-        classes: Each sample's class.
+        classes: Each sample's class, if they count.
         sizes: The number of samples that each part should have.
         order: The groups, shuffled.
     """
-    is_small = np.bincount(groups)[order] * _LARGE_SHARE <= min(sizes)
+    counts = np.bincount(groups)
+    is_small = counts[order] * _LARGE_SHARE <= min(sizes)
     order = order[np.argsort(is_small, kind="stable")]
-    totals = np.bincount(classes).tolist()
-
-    # The classes in each group, and how many samples it has of each.
-    pairs, counts = np.unique(groups * len(totals) + classes, return_counts=True)
-    starts = np.searchsorted(pairs, np.arange(len(order) + 1) * len(totals)).tolist()
-    contents = list(zip((pairs % len(totals)).tolist(), counts.tolist(), strict=True))
-
-    parts = _Parts(sizes, totals)
+    totals, contents = [len(groups)], itertools.repeat(())
+    if classes is not None:
+        totals = np.bincount(classes).tolist()
+        contents = _contents(groups, classes, order)
     part_of = np.empty(len(order), np.int64)
-    for done, group in enumerate(order.tolist()):
-        content = contents[starts[group] : starts[group + 1]]
-        part_of[group] = parts.add(content, groups_left=len(order) - done)
+    part_of[order] = list(_deal(counts[order].tolist(), contents, sizes, totals))
     return part_of[groups]
 
 
-class _Parts:
-    """What each part holds so far. Python's floats round alike on every machine."""
+def _contents(
+    groups: Numbers, classes: Numbers, order: Int[np.ndarray, " groups"]
+) -> Iterator[_Content]:
+    kinds = classes.max() + 1
+    turns = np.argsort(order)
+    pairs, counts = np.unique(turns[groups] * kinds + classes, return_counts=True)
+    items = zip((pairs % kinds).tolist(), counts.tolist(), strict=True)
+    for count in np.bincount(pairs // kinds).tolist():
+        yield list(itertools.islice(items, count))
 
-    def __init__(self, sizes: Sequence[int], totals: list[int]) -> None:
-        self._length = sum(totals)
-        self._totals = totals
-        self._shares = [size / self._length for size in sizes]
-        self._sizes = [0] * len(sizes)
-        self._by_class = [[0] * len(totals) for _ in sizes]
-        self._dealt = 0
-        self._dealt_by_class = [0] * len(totals)
 
-    def add(self, content: list[tuple[int, int]], groups_left: int) -> int:
-        """Give a group to a part, and return that part's number."""
-        size = sum(count for _, count in content)
-        self._dealt += size
-        for number, count in content:
-            self._dealt_by_class[number] += count
+def _deal(
+    group_sizes: list[int],
+    contents: Iterable[_Content],
+    sizes: Sequence[int],
+    totals: list[int],
+) -> Iterator[int]:
+    """Each group's part. Python's floats round alike on every machine."""
+    length, kinds = sum(totals), len(totals)
+    choices = [(part, size / length) for part, size in enumerate(sizes)]
+    held, dealt = [0] * len(sizes), 0
+    held_by_class, dealt_by_class = [[0] * kinds for _ in sizes], [0] * kinds
+    groups_left = range(len(group_sizes), 0, -1)
+    for left, size, content in zip(groups_left, group_sizes, contents, strict=False):
+        dealt += size
+        for kind, count in content:
+            dealt_by_class[kind] += count
+        if left <= len(sizes) and held.count(0) == left:
+            choices = [(part, share) for part, share in choices if not held[part]]
 
-        choices = range(len(self._sizes))
-        if self._sizes.count(0) == groups_left:
-            choices = [part for part in choices if self._sizes[part] == 0]
-        part = max(choices, key=lambda part: self._need(part, content, size))
+        best, most = 0, -math.inf
+        for part, share in choices:
+            # A rare class counts for more, and the size for as much as all the classes.
+            need = kinds * size * (share * dealt - held[part]) / length
+            for kind, count in content:
+                behind = share * dealt_by_class[kind] - held_by_class[part][kind]
+                need += count * behind / totals[kind]
+            if need > most:
+                best, most = part, need
 
-        self._sizes[part] += size
-        for number, count in content:
-            self._by_class[part][number] += count
-        return part
-
-    def _need(self, part: int, content: list[tuple[int, int]], size: int) -> float:
-        """A rare class counts for more, and the size for as much as all the classes."""
-        share = self._shares[part]
-        behind = share * self._dealt - self._sizes[part]
-        need = len(self._totals) * size * behind / self._length
-        for number, count in content:
-            behind = share * self._dealt_by_class[number] - self._by_class[part][number]
-            need += count * behind / self._totals[number]
-        return need
+        held[best] += size
+        for kind, count in content:
+            held_by_class[best][kind] += count
+        yield best
 
 
 def split(
@@ -212,7 +213,7 @@ def _shuffled(length: int, key: PRNGKeyArray) -> _Order:
 def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
     """What the argument `name` says of each sample."""
     if _are_fields(given, source):
-        return distinct_rows([_labels(source, name, x) for x in cast(Any, given)])[1]
+        return numbered_rows([_labels(source, name, x) for x in cast(Any, given)])
     if isinstance(given, int):
         column = source.select(given)[:][0]
     elif isinstance(given, str):
@@ -231,7 +232,7 @@ def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
             f"`{name}` holds fractions or NaN, which are not {several}. Cut them into "
             "bins first, with `np.digitize`."
         )
-    if labels.dtype == object:
+    if labels.dtype == object and set(map(type, labels.tolist())) != {str}:
         for index, label in enumerate(labels):
             if label is None or (isinstance(label, float) and math.isnan(label)):
                 raise ValueError(
@@ -257,17 +258,16 @@ def _by_groups(
     key: PRNGKeyArray,
 ) -> Int[np.ndarray, " samples"]:
     """The number of each sample's part."""
-    distinct, numbers = np.unique(groups, return_inverse=True)
-    if len(distinct) < len(ends):
+    numbers = numbered(groups)
+    count = int(numbers.max()) + 1
+    if count < len(ends):
         raise ValueError(
-            f"There are {len(ends)} parts, but only {len(distinct)} groups to fill "
+            f"There are {len(ends)} parts, but only {count} groups to fill "
             "them. Ask for fewer parts."
         )
-    classes = np.zeros_like(numbers)
-    if labels is not None:
-        _, classes = np.unique(labels, return_inverse=True)
+    classes = None if labels is None else numbered(labels)
     sizes = np.diff(ends, prepend=0).tolist()
-    return deal_groups(numbers, classes, sizes, _shuffled(len(distinct), key))
+    return deal_groups(numbers, classes, sizes, _shuffled(count, key))
 
 
 def _spread(order: _Order, labels: _Labels, key: PRNGKeyArray) -> _Order:
@@ -276,7 +276,8 @@ def _spread(order: _Order, labels: _Labels, key: PRNGKeyArray) -> _Order:
     The `n` samples of a class get evenly spaced positions between 0 and 1, from a
     random phase of that class's own. All the samples are then sorted by position.
     """
-    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    classes = numbered(labels)
+    counts = np.bincount(classes)
     by_class = order[np.argsort(classes, kind="stable")]
     class_starts = np.cumsum(counts) - counts
     rank_in_class = np.arange(len(order)) - np.repeat(class_starts, counts)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._core.fields import UNKNOWN_TYPE, Fields
 from .._core.messages import few
+from .._core.numbering import numbered_rows
 from .._sources.adapters.foreign import is_a
 from .._sources.base import Indices, Source, first_sample
 from .._sources.meanings import NOTHING
@@ -247,17 +248,11 @@ def _check_not_interleaved(labels: list[np.ndarray], continues: np.ndarray) -> N
     runs = np.count_nonzero(~continues) + 1
     if runs <= max(len(continues) // 2, 3) or not labels:
         return
-    if 2 * len(distinct_rows(labels)[0]) <= runs:
+    if 2 * (numbered_rows(labels).max() + 1) <= runs:
         raise ValueError(
             "The `groups` take turns from row to row. A series is a run of equal "
             "values, so sort the table by its groups, and then by time."
         )
-
-
-def distinct_rows(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, Indices]:
-    """`np.unique` with its inverse, for the rows of several columns."""
-    codes = [np.unique(_sortable(own), return_inverse=True)[1] for own in columns]
-    return np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
 
 
 def _is_among(column: object, names: list[Any]) -> bool:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float64, Int32, Int64, PRNGKeyArray, UInt32
 from numpy.typing import ArrayLike
 
 from ..._core.checks import has_fractions
+from ..._core.numbering import numbered
 from .. import keys, wide
 from .protocol import (
     AbstractShippedSampler,
@@ -165,7 +166,8 @@ class ClassBalanced(AbstractShippedSampler):
                 "`labels` holds fractions or NaN, which are not classes. To weight "
                 "samples by a number, use `Weighted`."
             )
-        _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        classes = numbered(labels)
+        counts = np.bincount(classes)
         self._weighted = Weighted(1 / counts[classes], epoch_length=epoch_length)
         self.epoch_length = self._weighted.epoch_length
 
