@@ -2,6 +2,7 @@ from . import (
     arrays,
     augmenting,
     behaviour,
+    by_hand,
     checking,
     clips,
     cold_start,
@@ -27,3 +28,4 @@ CASES |= shards.CASES | clips.CASES
 MEASUREMENTS = cold_start.MEASUREMENTS | host_cost.MEASUREMENTS
 MEASUREMENTS |= behaviour.MEASUREMENTS | sequences.MEASUREMENTS
 MEASUREMENTS |= writing.MEASUREMENTS | checking.MEASUREMENTS | remote.MEASUREMENTS
+MEASUREMENTS |= by_hand.MEASUREMENTS
