@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -25,6 +26,8 @@ from .iterator import BatchIterator
 from .placement import Placement
 
 Into = str | os.PathLike[str] | None
+
+_copied = jax.jit(jnp.copy)  # which is dispatched sooner than the bare function
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,10 +77,10 @@ def collect(
         if not callable(function):
             raise TypeError(f"`collect` takes a function of a batch, not {function!r}.")
         outputs = _outputs(function, batches, placement)
-        in_order = _in_order(outputs, firsts)
         if into is None:
-            result = jax.tree.map(columns.owned, _joined(list(in_order)).columns)
+            result = jax.tree.map(columns.owned, _joined(list(outputs)).columns)
         else:
+            in_order = _in_order(outputs, firsts)
             result = _stored(in_order, placement, known, into, overwrite)
     if skipped := sorted(batches.stats().skipped):
         warn(
@@ -92,7 +95,7 @@ def _outputs(
     """Those of each batch. The devices work on the next while one is fetched."""
     waiting = None
     for batch in batches:
-        indices = placement.whole(batch.indices.copy())  # the function may donate them
+        indices = placement.whole(_copied(batch.indices))  # they may be donated
         result = function(batch)
         if not jax.tree.leaves(result):
             raise TypeError(f"The function of `collect` gave {result!r}, not arrays.")
@@ -156,6 +159,7 @@ def _in_order(outputs: Iterable[_Rows], firsts: Iterable[int]) -> Iterator[_Rows
 
 
 def _joined(pieces: Sequence[_Rows]) -> _Rows:
+    pieces = [own for own in pieces if len(own.indices)]
     if not pieces:
         raise ValueError("Every sample was skipped, so there is nothing to collect.")
     if len(pieces) == 1:
