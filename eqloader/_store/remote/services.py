@@ -254,7 +254,10 @@ class S3(Service):
 
 def mark_of(facts: Mapping[str, Any]) -> str | None:
     """Among fsspec's facts of a file, what changes with its contents."""
-    return next((str(facts[key]) for key in _MARKS if facts.get(key)), None)
+    mark = next((facts[key] for key in _MARKS if facts.get(key)), None)
+    if isinstance(mark, datetime.datetime):  # a listing may give a number for it
+        mark = mark.timestamp()
+    return None if mark is None else str(mark)
 
 
 def service_for(url: str, options: StorageOptions, silence: float) -> Service:
