@@ -105,12 +105,12 @@ def video_clip(seeks, path):
     converter = av.video.reformatter.VideoReformatter()
     with av.open(path) as file:
         stream = file.streams.video[0]
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         if seeks:
             file.seek(int(first / 30 / stream.time_base), stream=stream)
         frames = file.decode(stream) if seeks else list(file.decode(stream))
         frames = (frame for frame in frames if frame.time > (first - 0.5) / 30)
-        box = jpegs.random_box(stream.width, stream.height)
+        box = jpegs.random_box(stream.codec_context.width, stream.codec_context.height)
         clip = []
         for frame in itertools.islice(frames, 0, 2 * FRAMES - 1, 2):
             rgb = converter.reformat(frame, format="rgb24", threads=1)

@@ -45,8 +45,8 @@ def film(
     """Its frames are 40 ms apart, or come at `times` in milliseconds."""
     with av.open(file := io.BytesIO(), "w", format, options=muxer) as container:
         stream = container.add_stream(codec, 25, {"g": "12", **(options or {})})
-        stream.width, stream.height = 48, 32
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.width, stream.codec_context.height = 48, 32
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if times is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:

@@ -52,7 +52,7 @@ def container_of(file: str | IO[bytes]) -> Any:
     av = library("av", "video")
     options = {"format_whitelist": _CONTAINERS}
     try:
-        return av.open(file, "r", container_options=options, metadata_errors="replace")
+        return av.open(file, "r", container_options=options)
     except av.FFmpegError as error:
         raise ValueError(
             f"it is damaged, or its format is not known ({error.strerror})"

@@ -158,7 +158,8 @@ class _OfContainer(Sound):
             raise ValueError("it has no sound")
         self._container = container
         self._stream = stream = container.streams.audio[0]
-        self.rate, self.channels = stream.rate, stream.channels
+        codec = stream.codec_context
+        self.rate, self.channels = codec.rate, codec.channels
         self._origin = start_of([*container.streams.video, stream][0])
         seconds = seconds_of(stream)
         self._is_at_start = seconds is not None

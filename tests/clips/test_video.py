@@ -219,3 +219,10 @@ def test_mistakes(data, options, sounds, message):
         decode = [video.Decode(AS_IT_IS, frames=2, **options)]
         decode += [] if sounds is None else [audio.Decode(rate=8000, **sounds)]
         eql.Dataloader(data, 1, decode=decode).batch(None, 0)
+
+
+def test_tags_need_not_be_utf_8():
+    file = film(format="matroska")
+    assert b"Lavf" in file
+    clips = loaded([file, file.replace(b"Lavf", b"L\xe9\xe8f")], frames=4).values
+    assert (clips[0] == clips[1]).all()

@@ -1,5 +1,6 @@
 """Writing stores, their slices and their concatenations as one."""
 
+import gc
 import json
 import sys
 import tempfile
@@ -63,6 +64,7 @@ def test_no_python_runs_for_each_sample(tmp_path):
         data = (sample_of(n % 5, 2, "é") for n in range(count))
         store = eql.write_store(tmp_path / "part", data, True, names=["a"] * count)
         events = []
+        gc.collect()  # or the finalisers of other tests' objects would count
         sys.setprofile(lambda *event: events.append(None))
         try:
             eql.write_store(tmp_path / "both", eql.concatenate([store, store]), True)
@@ -70,6 +72,7 @@ def test_no_python_runs_for_each_sample(tmp_path):
             sys.setprofile(None)
         return len(events)
 
+    calls(10)  # imports
     assert calls(16_000) - calls(1000) < 15_000
 
 
