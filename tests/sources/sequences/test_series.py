@@ -18,7 +18,7 @@ SALES = pd.DataFrame(
     {
         "store": np.repeat([7, 7, 8], 7),
         "item": np.repeat([3, 4, 4], 7),
-        "date": np.datetime64("2020-01-01") + np.tile(DAYS, 3),
+        "date": np.datetime64("2020-01-01") + np.tile(DAYS, 3).astype("m8[D]"),
         "day": np.tile(DAYS, 3),
     }
 )
