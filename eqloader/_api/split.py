@@ -16,7 +16,7 @@ from .._core.checks import has_fractions
 from .._core.numbering import Numbers, numbered, numbered_rows
 from .._order import keys
 from .._order.idx_dataloader import IdxDataloader
-from .._sequences.series import field_names
+from .._sequences.series import column_of, field_names
 from .._sequences.windows import extents_in
 from .._sources.adapters.foreign import Data
 from .._sources.base import Source
@@ -214,13 +214,7 @@ def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
     """What the argument `name` says of each sample."""
     if _are_fields(given, source):
         return numbered_rows([_labels(source, name, x) for x in cast(Any, given)])
-    if isinstance(given, int):
-        column = source.select(given)[:][0]
-    elif isinstance(given, str):
-        column = source[given]
-    else:
-        column = given
-    labels = np.asarray(column)
+    labels = column_of(source, given)
     one, several = _WORDS[name]
     if labels.shape != (len(source),):
         raise ValueError(

@@ -34,6 +34,16 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
+def if_not_installed(advice: str) -> Iterator[None]:
+    """Add `advice` to the error for a module that is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        error.add_note(advice)
+        raise
+
+
+@contextlib.contextmanager
 def command_line() -> Iterator[None]:
     """Have messages name flags and commands, in every thread."""
     _in_command.set()

@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator
 from typing import IO, Any
 
+from .._core.messages import if_not_installed
+from .._core.streams import window
 from .._sources.adapters.files import Unread
-
-Clip = bytes | memoryview | Unread
 
 # Playlists are not among these, since they would have FFmpeg open other files.
 _CONTAINERS = "mov,matroska,avi,mpegts,ogg,gif,aac,mp3"
@@ -20,11 +20,8 @@ class NoClipError(TypeError):
 
 
 def library(name: str, extra: str) -> Any:
-    try:
+    with if_not_installed(f'Run `pip install "eqloader[{extra}]"`.'):
         return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        error.add_note(f'Run `pip install "eqloader[{extra}]"`.')
-        raise
 
 
 @contextlib.contextmanager
@@ -39,7 +36,8 @@ def opened(clip: object) -> Iterator[str | IO[bytes]]:
     elif isinstance(clip, bytes):
         yield io.BytesIO(clip)
     elif isinstance(clip, memoryview | bytearray):
-        yield io.BufferedReader(_InMemory(memoryview(clip)))
+        view = memoryview(clip)  # which `BytesIO` would copy
+        yield window(lambda at, count: bytes(view[at : at + count]), 0, len(view))
     else:
         raise NoClipError(
             f"it must be a file's bytes, but is a {type(clip).__name__}. For a column "
@@ -81,28 +79,3 @@ def measured(container: Any, stream: Any) -> float:
         x.pts + (x.duration or 0) for x in container.demux(stream) if x.pts is not None
     )
     return float(max(ends, default=0) * stream.time_base) - start_of(stream)
-
-
-class _InMemory(io.RawIOBase):
-    """`BytesIO` would copy a view."""
-
-    def __init__(self, contents: memoryview) -> None:
-        self._contents = contents
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origin = (0, self._position, len(self._contents))[whence]
-        self._position = max(origin + offset, 0)
-        return self._position
-
-    def readinto(self, buffer) -> int:
-        part = self._contents[self._position : self._position + len(buffer)]
-        buffer[: len(part)] = part
-        self._position += len(part)
-        return len(part)

@@ -151,7 +151,7 @@ class Series(NamedTuple):
         keys = self._labels(whole) if all(_is_among(x, known) for x in given) else []
         if _is_among(clock, known):
             keys.append(_times(whole, clock))
-        order = np.lexsort([np.arange(len(whole)), *map(_sortable, reversed(keys))])
+        order = np.argsort(numbered_rows([*keys, np.arange(len(whole))]))
         is_left_out = np.ones(len(whole), bool)
         is_left_out[rows] = False
         left_out_before = np.empty(len(whole), np.int64)
@@ -197,13 +197,18 @@ def field_names(table: Source) -> list[Any]:
     return list(tree) if isinstance(tree, dict) else []
 
 
-def values_of(table: Source, given: Any, argument: str) -> np.ndarray:
-    """What an argument says of each row."""
+def column_of(table: Source, given: Any) -> np.ndarray:
+    """The field with a name or a position, or else the values that are given."""
     if isinstance(given, int):
         given = table.select(given)[:][0]
     elif isinstance(given, str):
         given = table[given]
-    values = np.asarray(given)
+    return np.asarray(given)
+
+
+def values_of(table: Source, given: Any, argument: str) -> np.ndarray:
+    """What an argument says of each row."""
+    values = column_of(table, given)
     if values.shape != (len(table),):
         raise ValueError(
             f"`{argument}` needs one value for each of the {len(table):,} rows, but "
@@ -257,10 +262,6 @@ def _check_not_interleaved(labels: list[np.ndarray], continues: np.ndarray) -> N
 
 def _is_among(column: object, names: list[Any]) -> bool:
     return isinstance(column, str) and column in names
-
-
-def _sortable(values: np.ndarray) -> np.ndarray:
-    return values.astype(str) if values.dtype == object else values
 
 
 def _continues(labels: list[np.ndarray], rows: int) -> np.ndarray:

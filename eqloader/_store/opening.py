@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from .._core.maps import mapped
-from .._core.messages import few, printable
+from .._core.messages import few, if_not_installed, printable
 from .._sources.adapters.as_columns import as_columns, holds_columns
 from .._sources.adapters.files import FileNames, partners
 from .._sources.adapters.foreign import Data, is_a, is_indexable, refuse_if_table
@@ -120,11 +120,10 @@ def _is_from_save_to_disk(path: Path) -> bool:
 
 
 def library(name: str, path: Path) -> ModuleType:
-    try:
+    with if_not_installed(
+        f"{name} wrote {path}. To read it, run `pip install {name}`."
+    ):
         return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        error.add_note(f"{name} wrote {path}. To read it, run `pip install {name}`.")
-        raise
 
 
 def open_in_place(path: Path, dtype: np.dtype | None = None) -> Source:

@@ -159,6 +159,17 @@ class Options:
                 f"between, but there is nothing at {printable(classes)}."
             )
 
+    def give_classes(self, source: Source, where: str) -> Source:
+        """Name the classes of a source whose labels are numbered already."""
+        if self.classes is not None:
+            if source.classes is not None and list(source.classes) != self.classes:
+                raise ValueError(
+                    f"{where} has other classes, and its labels are numbered. Leave "
+                    f"{option('classes')} out."
+                )
+            source.classes = self.classes
+        return source
+
     def _take_after(self, source: Source) -> None:
         metadata = as_metadata(source._info.meanings)
         self.classes = None if source.classes is None else list(source.classes)

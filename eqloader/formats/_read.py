@@ -159,8 +159,11 @@ def start_reading(
     given.take_classes(classes)
 
     if (store := _store_at(source, given.access)) is not None:
-        _check_options(given, [], _STORE, printable(as_shown(str(source))))
-        return Reading(_with_options(store, given), _STORE, None)
+        where = printable(as_shown(str(source)))
+        _check_options(given, [], _STORE, where)
+        if given.fields is not None:
+            store = store.select(*given.fields)
+        return Reading(given.give_classes(store, where), _STORE, None)
     if not is_url(source):
         path = local_path(source)
         if path.suffix in (".yaml", ".yml") and path.is_file():  # as YOLO's tools do
@@ -201,16 +204,3 @@ def _store_at(source: str | os.PathLike[str], access: Access) -> Source | None:
     if text is None or not manifest.is_manifest(text):
         return None
     return Store(opened_parts(place, place.contents()))
-
-
-def _with_options(source: Source, given: Options) -> Source:
-    if given.fields is not None:
-        source = source.select(*given.fields)
-    if given.classes is not None:
-        if source.classes is not None and list(source.classes) != given.classes:
-            raise ValueError(
-                "The store has other classes, and its labels are numbered. "
-                f"Leave {option('classes')} out."
-            )
-        source.classes = given.classes
-    return source

@@ -15,6 +15,7 @@ from braceexpand import braceexpand
 
 from ..._core.checks import local_path
 from ..._core.messages import option, printable
+from ..._core.streams import ReadAt, window
 from ..._core.urls import is_url
 from ..._sources.file_kinds import is_clutter
 from .file import (
@@ -28,7 +29,7 @@ from .file import (
     folder_tree,
 )
 from .remote import Access, split_url, url_tree
-from .spool import ReadAt, Spool, random_access, window
+from .spool import Spool, random_access
 from .tar import tar_tree
 
 _ENCRYPTED = 1  # a bit of a member's flags

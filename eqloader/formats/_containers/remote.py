@@ -10,13 +10,13 @@ from typing import IO, Any
 
 from ..._core.messages import printable
 from ..._core.pool import Pool, ThreadPool
+from ..._core.streams import window
 from ..._core.urls import without_secrets
 from ..._store.remote.array import Check, RemoteFile, Span
 from ..._store.remote.cache import Cache
 from ..._store.remote.server import Server
 from ..._store.remote.services import PARALLEL_REQUESTS, mark_of
 from .file import File, Tree
-from .spool import window
 
 _LEAST_READ = 1 << 16
 _MOST_READ = 1 << 23

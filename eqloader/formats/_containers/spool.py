@@ -1,23 +1,14 @@
-"""Parts of a file as files of their own, and a temporary file to copy such parts to."""
+"""Reading any part of a file, from a temporary copy where it cannot seek."""
 
-import io
-import os
 import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
 from functools import partial
 from typing import IO
 
+from ..._core.streams import ReadAt
 from .file import File
-
-ReadAt = Callable[[int, int], bytes]  # takes an offset and a number of bytes
-
-
-def window(read_at: ReadAt, start: int, size: int) -> IO[bytes]:
-    """A seekable stream of `size` bytes from `start`. It holds no file open."""
-    return io.BufferedReader(_Window(read_at, start, size))
 
 
 def read_at(file: File, offset: int, count: int) -> bytes:
@@ -60,43 +51,6 @@ class Spool:
         with self._lock:
             self._file.seek(offset)
             return self._file.read(count)
-
-
-class _Window(io.RawIOBase):
-    def __init__(self, read_at: ReadAt, start: int, size: int) -> None:
-        self._read_at = read_at
-        self._start = start
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
-        if origins[whence] + offset < 0:
-            raise OSError("an offset lies before the start of the file")
-        self._position = origins[whence] + offset
-        return self._position
-
-    def readall(self) -> bytes:
-        return self._next(self._size)
-
-    def readinto(self, buffer) -> int:
-        data = self._next(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _next(self, count: int) -> bytes:
-        count = min(count, self._size - self._position)
-        if count <= 0:
-            return b""
-        data = self._read_at(self._start + self._position, count)
-        self._position += len(data)
-        return data
 
 
 def random_access(file: File, spool: Spool) -> tuple[ReadAt, int]:

@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any
 
 from ..._core.messages import option, some_of
+from ..._core.streams import window
 from ..._sources.base import Source
 from ..._sources.file_kinds import DATA_SUFFIXES, has_image_suffix, is_document
 from .._containers.file import DamagedFileError, File
-from .._containers.spool import Spool, window
+from .._containers.spool import Spool
 from .._download import Download
 from .._records.examples import Examples, RawRecords, example_type
 from .._records.features import evident_features, stated_features, wanted_features
@@ -106,7 +107,7 @@ def _read_tfds(download: Download) -> Source:
         if end - first != length:
             reason = f"it has {end - first:,} records, and {_INFO} says {length:,}"
             raise DamagedFileError(file.where, reason)
-    return _with_classes(Examples(records, features), download)
+    return download.given.give_classes(Examples(records, features), download.where)
 
 
 def _shard_lengths(info: Mapping[str, Any], split: Mapping[str, Any]) -> dict[str, int]:
@@ -128,17 +129,6 @@ def _shard_lengths(info: Mapping[str, Any], split: Mapping[str, Any]) -> dict[st
             name = name.replace(f"{{{key}}}", value)
         found[posixpath.normpath(name)] = length
     return found
-
-
-def _with_classes(source: Source, download: Download) -> Source:
-    given = download.given.classes
-    if given is not None and source.classes not in (None, given):
-        raise ValueError(
-            f"{download.where} has other classes, and its labels are numbered. Leave "
-            f"{option('classes')} out."
-        )
-    source.classes = given or source.classes
-    return source
 
 
 def _opened(download: Download, kind: Any, shards: Sequence[File]) -> Records:
@@ -202,7 +192,7 @@ def _read_bare(
     features = evident_features(kind, records, given.access.cache.folder)
     if features is not None:
         features = wanted_features(features, given.fields, download.where)
-        return _with_classes(Examples(records, features), download)
+        return given.give_classes(Examples(records, features), download.where)
     if given.fields is not None:
         raise ValueError(
             f"The records of {download.where} are no `tf.train.Example`, so each is "

@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 
 from ..._core.buffers import empty
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
-from ..._core.messages import option, printable
+from ..._core.messages import if_not_installed, option, printable
 from ..._core.pool import Pool
 from ..._pixels.headers import MAX_PIXELS, read_header
 from ..._sources import columns
@@ -33,13 +33,9 @@ _CORNERS = {"XYXY": [0, 1, 2, 3], "YXYX": [1, 0, 3, 2], "XYWH": [0, 1, 2, 3]}
 @functools.cache
 def example_type() -> Any:
     """Protobuf's class for the message. A `SequenceExample` has `lists` as well."""
-    try:
+    advice = 'To read `tf.train.Example`, run `pip install "eqloader[tfds]"`.'
+    with if_not_installed(advice):
         from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-    except ModuleNotFoundError as error:
-        error.add_note(
-            'To read `tf.train.Example`, run `pip install "eqloader[tfds]"`.'
-        )
-        raise
     types: Any = descriptor_pb2.FieldDescriptorProto  # pyright: ignore
     file: Any = descriptor_pb2.FileDescriptorProto(name="example", syntax="proto3")  # pyright: ignore
 

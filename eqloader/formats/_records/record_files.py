@@ -13,6 +13,7 @@ from typing import IO, Any, Protocol, cast
 import google_crc32c
 import numpy as np
 
+from ..._core.messages import if_not_installed
 from ..._core.pool import Pool
 from ..._sources.base import Indices
 from .._containers.file import DamagedFileError, File, checked
@@ -204,11 +205,8 @@ class _Readers:
 
 
 def _reader(file: File) -> Any:
-    try:
+    with if_not_installed('To read ArrayRecord, run `pip install "eqloader[tfds]"`.'):
         from array_record.python import array_record_module as library  # pyright: ignore
-    except ModuleNotFoundError as error:
-        error.add_note('To read ArrayRecord, run `pip install "eqloader[tfds]"`.')
-        raise
     reader = library.ArrayRecordReader(
         file.location, _AT_RANDOM, file_reader_buffer_size=_READER_BUFFER
     )
