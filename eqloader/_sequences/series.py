@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from .._core.fields import UNKNOWN_TYPE, Fields
@@ -48,13 +47,13 @@ class Series(NamedTuple):
         continues = _continues(labels, len(table))
         _check_not_interleaved(labels, continues)
         continues[_seams(origin) - 1] = False
-        clock = self._clock(table, continues)
+        clock, times = self._clock(table, continues)
         if self.every is None:
             self._check_whole(table, continues, clock)
-        elif clock is None:
+        elif times is None:
             raise ValueError("`every` needs a clock. Name its field in `time=`.")
         else:
-            are_close = _steps(_times(table, clock), self.every) < _GAP
+            are_close = _steps(times, self.every) < _GAP
             if continues.any() and not are_close[continues].any():
                 raise ValueError(
                     f"No two rows of a series are as close as `every={self.every!r}`. "
@@ -86,7 +85,7 @@ class Series(NamedTuple):
         if len(groups) == len(table) > 1 and set(groups) - set(field_names(table)):
             groups = [self.groups]  # a short table's own values
         labels = [values_of(table, own, "groups") for own in groups]
-        if any(pa.array(own, from_pandas=True).null_count for own in labels):
+        if any(_as_arrow(own).null_count for own in labels):
             raise ValueError(
                 "`groups` has missing values. Fill them in, or leave their rows out."
             )
@@ -102,8 +101,10 @@ class Series(NamedTuple):
             labels.append(np.cumsum(ends != 0) - (ends != 0))
         return labels
 
-    def _clock(self, table: Source, continues: np.ndarray) -> Column | None:
-        """The column of times, once it has proved to rise."""
+    def _clock(
+        self, table: Source, continues: np.ndarray
+    ) -> tuple[Column | None, np.ndarray | None]:
+        """The column of times and its values, once they have proved to rise."""
         clocks = self._clocks(table)
         times = [_times(table, own) for own in clocks]
         if len(clocks) > 1:  # one that stands still, as a date of birth does, is none
@@ -118,7 +119,7 @@ class Series(NamedTuple):
                 )
             if (row := _first_fall(own, continues)) is not None:
                 raise self._out_of_order(clock, row)
-        return clocks[0] if len(clocks) == 1 else None
+        return (clocks[0], times[0]) if len(clocks) == 1 else (None, None)
 
     def _out_of_order(self, clock: Column, row: int) -> ValueError:
         keys = [own for own in (*self._groups(), clock) if isinstance(own, str)]
@@ -313,7 +314,7 @@ def _times(table: Source, clock: Any) -> np.ndarray:
     if values.dtype == object and is_a(values[0], "pandas", "Period"):
         values = np.array([own.start_time for own in values])
     if values.dtype == object:
-        values = pa.array(values, from_pandas=True).to_numpy(zero_copy_only=False)
+        values = _as_arrow(values).to_numpy(zero_copy_only=False)
     if values.dtype.kind not in "iufMm":
         raise ValueError(
             f"A clock holds times or numbers, but this one has {few(values[:3])}. "
@@ -323,6 +324,12 @@ def _times(table: Source, clock: Any) -> np.ndarray:
     if meaning and meaning.unit and values.dtype.kind in "iu":
         return values.astype(f"M8[{meaning.unit}]")
     return values
+
+
+def _as_arrow(values: np.ndarray) -> Any:
+    import pyarrow  # which `import eqloader` does without
+
+    return pyarrow.array(values, from_pandas=True)
 
 
 def _first_fall(times: np.ndarray, continues: np.ndarray) -> int | None:

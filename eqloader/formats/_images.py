@@ -40,9 +40,10 @@ class Contents(Source):
         return len(self.files)
 
     def _read(self, request: Request, pool: Pool) -> np.ndarray:
-        files = [self.files[index] for index in request.indices.tolist()]
-        if request.is_clip and all(clip_kind(file.name) for file in files):
-            return column_forms.objects([Unread(x.location, x.open) for x in files])
+        if request.is_clip:
+            files = [self.files[index] for index in request.indices.tolist()]
+            if all(clip_kind(file.name) for file in files):
+                return column_forms.objects([Unread(x.location, x.open) for x in files])
         return column_forms.stack(pool.map(self._loaded, request.indices.tolist()))
 
     def _loaded(self, index: int) -> Any:
