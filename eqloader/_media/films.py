@@ -4,7 +4,7 @@ import abc
 import bisect
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,16 +154,28 @@ class _OfContainer(Film):
             needed.update(range(first, last + 1))
         order = enumerate(sorted(needed))
         for _, run in itertools.groupby(order, lambda pair: pair[1] - pair[0]):
-            self._codec.flush_buffers()
             key, *others = (packets[at] for _, at in run)
-            for packet in [key, *(x for x in others if x.pts >= key.pts), None]:
-                is_wanted = packet is None or packet.pts in places
-                self._codec.skip_frame = "DEFAULT" if is_wanted else "NONREF"
-                for frame in map(_intact, self._codec.decode(packet)):
-                    if frame.pts in places:
-                        yield places.pop(frame.pts), self._upright(frame)
+            for frame in self._from_a_key(key, others, places):
+                if frame.pts in places:
+                    yield places.pop(frame.pts), self._upright(frame)
         if places:
             raise _Unindexed
+
+    def _from_a_key(
+        self, key: Any, others: list[Any], wanted: Collection[int]
+    ) -> Iterator[Any]:
+        """Under intra refresh, a packet that is marked as a key needs earlier ones."""
+        whole = library("av", "video").video.frame.PictureType.I
+        self._codec.flush_buffers()
+        has_begun = False
+        for packet in [key, *(x for x in others if x.pts >= key.pts), None]:
+            is_wanted = packet is None or packet is key or packet.pts in wanted
+            self._codec.skip_frame = "DEFAULT" if is_wanted else "NONREF"
+            for frame in self._codec.decode(packet):
+                if not has_begun and (frame.pts, frame.pict_type) != (key.pts, whole):
+                    raise _Unindexed
+                has_begun = True
+                yield _intact(frame)
 
     def _packets(self, ticks: Sequence[float]) -> list[Any]:
         """Those from a key frame before the first tick to all that show by the last."""

@@ -12,6 +12,7 @@ from PIL import Image
 
 import eqloader as eql
 from eqloader import audio, formats, images, video
+from eqloader._media.films import open_film
 
 AS_IT_IS = images.Resize((32, 48))
 UNEVEN = np.cumsum([0, *np.random.default_rng(0).choice([15, 40, 110], 59)]).tolist()
@@ -23,6 +24,7 @@ KINDS = {
     "open groups": {
         "options": {"bf": "3", "x264-params": "b-adapt=0:open-gop=1:scenecut=0"}
     },
+    "intra refresh": {"options": {"x264-params": "intra-refresh=1:bframes=0"}},
     "a varying rate": {"times": UNEVEN, "options": B_FRAMES},
     "a late start": {"times": [3000 + 40 * n for n in range(60)], "format": "matroska"},
     "HEVC": {"codec": "libx265", "options": {"x265-params": TINY_X265}},
@@ -226,3 +228,14 @@ def test_tags_need_not_be_utf_8():
     assert b"Lavf" in file
     clips = loaded([file, file.replace(b"Lavf", b"L\xe9\xe8f")], frames=4).values
     assert (clips[0] == clips[1]).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_clip_may_start_at_any_frame(kind):
+    file = film(**KINDS[kind])
+    frames, times = all_frames(file)
+    for frame, time in zip(
+        frames, np.arange(60) / 25 if "AVI" in kind else times, strict=True
+    ):
+        with open_film(file, 1 << 20) as opened:
+            assert_same(list(opened.shown_at([time]))[-1][1], frame)
