@@ -21,6 +21,7 @@ _ID3_BYTES = 10
 _LENGTH_MARK = re.compile(b"Xing|Info")
 _MARK_WITHIN = 64  # bytes of the first frame
 _CUT_SHORT = re.compile(r"^data *: ([0-9]+) \(should be ([0-9]+)\)", re.MULTILINE)
+_LOST_PAGE = "reports a hole"  # libsndfile logs it, and goes on with the next
 _STREAMED = 0x7F00_0000  # a program that writes WAV to a pipe states at least so much
 _UNKNOWN_LENGTH = 1 << 62
 _UNKNOWN_FORMAT = 1  # libsndfile's code
@@ -146,6 +147,8 @@ class _OfFile(Sound):
         wave = self._file.read(before + stop - start, "float32", always_2d=True)[
             before:
         ]
+        if self._file.format == "OGG" and _LOST_PAGE in self._file.extra_info:
+            raise ValueError("one of its pages is missing or fails its checksum")
         self._check_end(start, len(wave), stop)
         return wave
 

@@ -279,3 +279,12 @@ def test_what_no_list_holds_out_is_for_training(tmp_path):
     save(tmp_path, files | lists)
     lengths = [len(eql.as_source(tmp_path, split=x)) for x in ("train", "test", "all")]
     assert lengths == [6, 1, 8]
+
+
+def test_an_ogg_does_not_pass_over_a_damaged_page():
+    wave = np.random.default_rng(0).normal(0, 0.2, 10 * RATE)
+    soundfile.write(file := io.BytesIO(), wave, RATE, format="OGG")
+    data = bytearray(file.getvalue())
+    data[len(data) // 3] ^= 0xFF
+    with pytest.raises(ValueError, match="fails its checksum"):
+        loaded([bytes(data)], seconds=6.0, crop="start")
