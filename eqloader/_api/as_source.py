@@ -75,10 +75,11 @@ def as_source(
             "`as_source('shards/*.bin', dtype='uint16')`. It converts nothing."
         )
     if not is_path and not is_url(data):
-        if options:
-            raise TypeError(
-                f"`{min(options)}=` says how to read files. Pass their path."
-            )
+        reaching = dict(
+            cache=cache, cache_size=cache_size, storage_options=storage_options
+        )
+        if given := [*options, *(x for x in reaching if reaching[x] is not None)]:
+            raise TypeError(f"`{given[0]}=` says how to read files. Pass their path.")
         source = wrap(data)
     elif dtype is not None:
         source = open_in_place(local_path(data), np.dtype(dtype))

@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 from jaxtyping import Integer, UInt8
 from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
@@ -299,3 +300,9 @@ def to_bitmap(pixels: np.ndarray) -> bytes:
 def is_label_map(image: Image.Image) -> bool:
     """Whether it keeps exact grey levels or indices."""
     return image.format != "JPEG" and len(image.getbands()) == 1 and image.mode != "F"
+
+
+def has_stretched_levels(image: Image.Image) -> bool:
+    """Whether Pillow will spread a grey PNG's 4 or 16 levels from 0 to 255."""
+    tiles = image.tile if isinstance(image, PngImageFile) else ()
+    return any(tile[3] in ("L;2", "L;4") for tile in tiles)

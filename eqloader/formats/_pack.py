@@ -90,7 +90,8 @@ def checked_records(
 
 def _check_has_classes(data: bytes, name: str | None) -> None:
     try:
-        if not files.is_label_map(files.open_image(data)):
+        image = files.open_image(data)
+        if not files.is_label_map(image) or files.has_stretched_levels(image):
             read_map("labels", data, MAX_PIXELS, exif=False)
     except ValueError as error:
         raise ValueError(
@@ -223,7 +224,7 @@ def open_files(
     path: str | os.PathLike[str], options: dict[str, Any], access: Access
 ) -> Source:
     """`as_source`, for files that need `read`. A stream gets a temporary store."""
-    data = start_reading(path, **options, access=access).data
+    data = start_reading(path, access, **options).data
     if isinstance(data, Source):
         return data
     if data.in_place is not None:

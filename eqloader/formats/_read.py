@@ -1,6 +1,8 @@
 """From a path to samples: through a container, and then a layout."""
 
 import dataclasses
+import difflib
+import inspect
 import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -60,6 +62,7 @@ def read(
     header: bool | None = None,
     unknown: str | None = None,
     sizes: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Source | SampleStream:
     """Read a dataset from files, in any layout that `eqloader pack` takes.
 
@@ -104,6 +107,7 @@ def read(
             gets the code after the last, and is no error.
         sizes: For images that lack the size that COCO or VOC states: whether the
             annotations fit the `"stated"` size, and get scaled, or the `"actual"`.
+        storage_options: fsspec's options for a `source` at a URL, such as credentials.
 
     Returns:
         A source that any loader takes, where the files can be read at random. For
@@ -136,6 +140,7 @@ def read(
         header=header,
         unknown=unknown,
         sizes=sizes,
+        storage_options=storage_options,
     ).data
     if isinstance(data, Source):
         return data
@@ -146,13 +151,22 @@ def read(
 
 def start_reading(
     source: str | os.PathLike[str],
+    access: Access | None = None,
+    /,
     *,
     classes: Classes = None,
     label_column: str | int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **others: Any,
 ) -> Reading:
     """`read`, with what `pack` needs to know besides the samples."""
-    given = Options(**others)
+    known = list(inspect.signature(read).parameters)[1:]
+    if unknown := [name for name in others if name not in known]:
+        (nearest,) = difflib.get_close_matches(unknown[0], known, 1, cutoff=0)
+        raise TypeError(
+            f"There is no option `{unknown[0]}`. The nearest is `{nearest}`."
+        )
+    given = Options(**others, access=access or Access(storage_options=storage_options))
     one_of("layout", given.layout, None, *LAYOUTS)
     if label_column is not None:
         given.label_column = str(label_column)

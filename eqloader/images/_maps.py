@@ -78,12 +78,17 @@ def _classes(image: Image.Image) -> LabelMap:
 
 
 def _check_exact(data: Encoded, role: str) -> None:
-    """Classes are what Pillow shows, and values are what the file holds."""
+    """Raise unless Pillow gives the very numbers that the file holds."""
     image = files.open_image(data)
     if role == "labels" and image.format == "JPEG":
         raise ValueError(
             "it is a JPEG, whose compression has blurred the classes. Round its levels "
             "to them in `preprocess`"
+        )
+    if role == "labels" and files.has_stretched_levels(image):
+        raise ValueError(
+            "it has 2 or 4 bits of grey, so its classes may be 0, 1, 2 or the levels "
+            "that those are shown as. Read it into an array in `preprocess`"
         )
     loss = garbling(image) if role == "labels" else loss_in_reading(data, image)
     if loss:

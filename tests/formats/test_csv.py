@@ -331,3 +331,24 @@ def test_shards_of_a_table(pack, unpacked):
     filed = {f"kind={x}/part-0.csv": "label,a\n0,1" for x in ("cat", "dog")}
     with pytest.raises(ValueError, match="lose what their paths say"):
         pack(unpacked(filed, "filed"))
+
+
+@pytest.mark.parametrize("text", ["a,b\n1,2\n,\n3,4\n", 'a\n1\n""\n3\n'])
+def test_an_empty_row_of_a_test_set_is_not_lost(pack, write, text):
+    write("t.csv", text)
+    with pytest.raises(ValueError, match=r"line 3.*every cell is empty.*missing"):
+        pack("t.csv", label_column="none")
+    store = pack("t.csv", label_column="none", missing="nan")
+    assert_same(store["features"][:, 0], np.array([1, np.nan, 3]))
+
+
+def test_empty_rows_at_the_end_are_no_samples(pack, write):
+    write("t.csv", "a,b\n1,2\n\n3,4\n,\n,\n")
+    assert len(pack("t.csv", label_column="none")) == 2
+
+
+@pytest.mark.parametrize("name", ["feature", "like", "access"])
+def test_an_unknown_option_is_named(write, name):
+    write("t.csv", CLEAN)
+    with pytest.raises(TypeError, match=f"no option `{name}`. The nearest"):
+        eql.as_source("t.csv", **{name: ["a"]})

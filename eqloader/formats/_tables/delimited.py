@@ -9,7 +9,7 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.csv
@@ -129,7 +129,7 @@ class DelimitedFile:
         self,
         first_line: int,
         width: int,
-        keeps_blanks: bool,
+        blanks: Literal["drop", "keep", "ask"],
         expect: Callable[[bytes], Expected] = lambda _: Expected(),
     ) -> Iterator[Block]:
         """The rows from `first_line` on.
@@ -137,15 +137,24 @@ class DelimitedFile:
         Args:
             first_line: It starts a row.
             width: The number of columns.
-            keeps_blanks: Whether a row of just so many empty cells counts.
+            blanks: What becomes of a row of just so many empty cells. With `"ask"`
+                it is an error, unless no data follows.
             expect: It is asked of each block's text.
         """
         by_arrow = partial(self._by_arrow, width, expect)
+        blank = None
         for part in self._parts(first_line, self._block_size, by_arrow):
             if isinstance(part, Block):
+                _refuse_blank(blank)
                 yield part
                 continue
-            rows = [x for x in part if x.cells or (keeps_blanks and x.width == width)]
+            rows = []
+            for row in part:
+                if row.cells or (blanks == "keep" and row.width == width):
+                    _refuse_blank(blank)
+                    rows.append(row)
+                elif blanks == "ask" and row.width == width:
+                    blank = blank or row
             if rows:
                 by_column = zip(*(row.filled(width) for row in rows), strict=True)
                 columns = [pa.array(cells, pa.string()) for cells in by_column]
@@ -316,6 +325,14 @@ class DelimitedFile:
             self._parts(first_line, 0, lambda *_: None)
         )
         return next(itertools.islice((x for x in rows if x.cells), row, None)).place
+
+
+def _refuse_blank(row: Row | None) -> None:
+    if row is not None:
+        raise row.place.error(
+            "every cell is empty. If that is a sample, pass "
+            f"{option('missing', 'nan')}. Otherwise remove the row"
+        )
 
 
 @functools.cache

@@ -54,7 +54,8 @@ def read_delimited(
             f"{option('label_column', 'none')}."
         )
     cells = Cells(choice, given, where)
-    keeps_blanks = given.missing is not None and label is None
+    # A row with no label is no sample, but in a test set, each row needs a prediction.
+    blanks = "drop" if label is not None else "keep" if given.missing else "ask"
 
     def rows_of(
         file: DelimitedFile, own: Heading, is_typed: bool = True
@@ -64,7 +65,7 @@ def read_delimited(
                 f"the columns are not those of {where}. Pack the files one at a time"
             )
         expect = partial(cells.expected, names if is_typed else [], file.delimiter)
-        for block in file.blocks(own.first_line, len(names), keeps_blanks, expect):
+        for block in file.blocks(own.first_line, len(names), blanks, expect):
             yield Rows(dict(zip(names, block.columns, strict=True)), block.places)
 
     cells.add(rows_of(first, heading))
