@@ -145,15 +145,15 @@ class SpecAugment(eqx.Module):
 
     ```python
     features = np.arange(8000.0, dtype="float32").reshape(100, 80)
-    masked = transforms.SpecAugment(frames=20)(features, key=jax.random.key(0))
+    masked = transforms.SpecAugment(max_frames=20)(features, key=jax.random.key(0))
     assert (masked == features.mean()).any()
     ```
 
     In a `Padded`, the stretches lie among the real frames, and padding is not changed.
 
     Args:
-        bands: The most bands in a stretch.
-        frames: The most frames in a stretch.
+        max_bands: The most bands in a stretch.
+        max_frames: The most frames in a stretch.
         band_masks: The number of stretches of bands.
         frame_masks: The number of stretches of frames.
         share: The most of a sound's real frames that one stretch takes.
@@ -165,8 +165,8 @@ class SpecAugment(eqx.Module):
         ValueError: If an argument is out of range.
     """
 
-    bands: int = eqx.field(static=True)
-    frames: int = eqx.field(static=True)
+    max_bands: int = eqx.field(static=True)
+    max_frames: int = eqx.field(static=True)
     band_masks: int = eqx.field(static=True)
     frame_masks: int = eqx.field(static=True)
     share: float = eqx.field(static=True)
@@ -176,16 +176,16 @@ class SpecAugment(eqx.Module):
     def __init__(
         self,
         *,
-        bands: int = 27,
-        frames: int = 100,
+        max_bands: int = 27,
+        max_frames: int = 100,
         band_masks: int = 2,
         frame_masks: int = 2,
         share: float = 0.2,
         fill: float | None = None,
         field: str | int = "audio",
     ) -> None:
-        self.bands = whole_number("bands", bands, low=0)
-        self.frames = whole_number("frames", frames, low=0)
+        self.max_bands = whole_number("max_bands", max_bands, low=0)
+        self.max_frames = whole_number("max_frames", max_frames, low=0)
         self.band_masks = whole_number("band_masks", band_masks, low=0)
         self.frame_masks = whole_number("frame_masks", frame_masks, low=0)
         self.share = number("share", share, low=0, high=1)
@@ -216,10 +216,10 @@ class SpecAugment(eqx.Module):
                     "`SpecAugment` takes features. Put `LogMel` before it."
                 )
             count, bands = (~padding).sum(), values.shape[-1]
-            longest = jnp.minimum(self.frames, jnp.floor(self.share * count))
+            longest = jnp.minimum(self.max_frames, jnp.floor(self.share * count))
             ranks = jnp.cumsum(~padding) - 1
             frames = _covered(draws[self.band_masks :], ranks, count, longest)
-            widest = min(self.bands, bands)
+            widest = min(self.max_bands, bands)
             hidden = _covered(
                 draws[: self.band_masks], jnp.arange(bands), bands, widest
             )

@@ -70,7 +70,7 @@ def test_masks_lie_among_the_real_frames(key):
     values = np.float32(np.random.default_rng(0).uniform(1, 2, (100, 20)))
     padding = np.arange(100) < 60
     mask = transforms.SpecAugment(
-        bands=5, frames=30, band_masks=1, frame_masks=1, share=0.25, fill=0
+        max_bands=5, max_frames=30, band_masks=1, frame_masks=1, share=0.25, fill=0
     )
     found = jax.vmap(lambda own: mask(eql.Padded(values, padding), key=own).values)(
         jax.random.split(key, 500)

@@ -27,38 +27,38 @@ class Array(Source):
     """
 
     def __init__(self, array: np.ndarray, lists: Sequence[Any] | None = None) -> None:
-        self.array = array
+        self._array = array
         meanings = {"": Meaning(given="lists")} if lists else {}
-        self.lists = lists
+        self._lists = lists
         files = _files_of(array)
         self._info = Info(_type_of(array), meanings, is_plain=True, fingerprint=files)
 
     def __len__(self) -> int:
-        return len(self.array)
+        return len(self._array)
 
     def _read(self, request: Request, pool: Pool) -> np.ndarray:
-        return gather(self.array, request.indices, pool)
+        return gather(self._array, request.indices, pool)
 
     def _columns(self, request: Request, pool: Pool) -> PyTree:
         if request.run is not None:
-            return gather(slide(self.array, request.run), request.indices, pool)
+            return gather(slide(self._array, request.run), request.indices, pool)
         if request.cuts is None:
-            return gather(self.array, request.indices, pool)
-        if self.array.dtype == object:
-            return columns.objects(request.cuts.out_of(self.array[request.indices]))
-        return gather_boxes(self.array, request.indices, request.cuts)
+            return gather(self._array, request.indices, pool)
+        if self._array.dtype == object:
+            return columns.objects(request.cuts.out_of(self._array[request.indices]))
+        return gather_boxes(self._array, request.indices, request.cuts)
 
     def _samples(self, request: Request, pool: Pool) -> list[PyTree]:
-        if self.lists is not None and request.wants_lists:
-            return [snapshot(self.lists[index]) for index in request.indices.tolist()]
+        if self._lists is not None and request.wants_lists:
+            return [snapshot(self._lists[index]) for index in request.indices.tolist()]
         return list(columns.owned(self._read(request, pool)))
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
-        if self.array.dtype != object or self.array.ndim > 1 or name:
+        if self._array.dtype != object or self._array.ndim > 1 or name:
             return super()._lengths(name, axis)
-        if not all(isinstance(x, np.ndarray) and x.ndim > axis for x in self.array):
+        if not all(isinstance(x, np.ndarray) and x.ndim > axis for x in self._array):
             return None
-        return np.array([item.shape[axis] for item in self.array], np.int64)
+        return np.array([item.shape[axis] for item in self._array], np.int64)
 
 
 def _files_of(array: np.ndarray) -> Callable[[], Fingerprint] | None:
@@ -69,6 +69,15 @@ def _files_of(array: np.ndarray) -> Callable[[], Fingerprint] | None:
     return (
         functools.partial(of_files, [name]) if name and os.path.exists(name) else None
     )
+
+
+def is_bare_array(source: object) -> bool:
+    """Whether it is just a NumPy array, whose rows users' code gets as they are."""
+    return type(source) is Array and source._lists is None
+
+
+def array_of(source: Array) -> np.ndarray:
+    return source._array
 
 
 def _type_of(array: np.ndarray) -> FieldType:

@@ -11,7 +11,7 @@ from ..._core.fields import is_field, name_of, name_within
 from ..._core.pool import Pool
 from ..._core.skip import Skipped
 from .. import columns
-from ..adapters.arrays import Array
+from ..adapters.arrays import Array, array_of, is_bare_array
 from ..base import Info, Lengths, Request, Source, common_length, pick
 from ..meanings import Meaning
 from ..view import Route, SameSamples, View
@@ -72,8 +72,8 @@ class Table(View):
 
     def _field(self, name: str) -> PyTree:
         field = pick(self._tree, [name])[name]
-        if all(type(c) is Array and c.lists is None for c in jax.tree.leaves(field)):
-            return jax.tree.map(lambda column: column.array, field)  # nothing is read
+        if all(map(is_bare_array, jax.tree.leaves(field))):
+            return jax.tree.map(array_of, field)  # nothing is read
         return super()._field(name)
 
 
