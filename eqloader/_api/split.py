@@ -228,6 +228,11 @@ def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:
         )
     if labels.dtype == object and set(map(type, labels.tolist())) != {str}:
         for index, label in enumerate(labels):
+            if isinstance(label, np.ndarray | list):
+                raise ValueError(
+                    f"`{name}` needs one {one} for each sample, but sample {index} has "
+                    "a list. Pass an array with one of each sample's."
+                )
             if label is None or (isinstance(label, float) and math.isnan(label)):
                 raise ValueError(
                     f"`{name}` has no {one} for sample {index}. Fill it in, or leave "

@@ -423,5 +423,5 @@ def _read_whole(
     reading = reading_of(source)
     stages = [*reading.stages, Padder(rules, reading.examples)]
     chunk = Chunk.of_samples(indices).through([*stages, WarnOfSkipped()], SERIAL)
-    data = jax_ready(chunk.fields, chunk.slots.to_read).tree()
+    data = jax_ready(chunk.fields, chunk.slots.to_read, source._info.meanings).tree()
     return data, chunk.slots.indices < 0 if chunk.skipped else None

@@ -201,7 +201,7 @@ class Dataloader:
         )
         self._lifetime = Lifetime(self._reading.stages) if processes else None
         self._padder = Padder(rules, self._reading.examples)
-        self._conform = Conform()
+        self._conform = Conform(meanings)
         self._warn_of_skipped = WarnOfSkipped()
         self._decoders: dict[int, Decoder] = {}  # for each batch size
         if decode is not None:

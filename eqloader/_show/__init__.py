@@ -22,6 +22,7 @@ from .._pixels.roles import IMAGE_NAMES, Roles, freeze_roles
 from .._sources import columns
 from .._sources.adapters.foreign import Data
 from .._sources.base import ANY, Indices, Source
+from .._sources.meanings import are_upright
 from .._sources.pictures import Picture
 from . import clips
 from .overlays import Overlays, Photo, fitted, grid_of
@@ -71,7 +72,7 @@ def show(
         fields: The role of each field, as for `images.Decode`. By default `"segments"`
             is a label map, and `"boxes"` has the classes `"box_labels"`.
         annotations: Whether those match a photograph as it is `"stored"`, or
-            `"upright"` after its EXIF orientation. A label map's shape overrules this.
+            `"upright"` after its EXIF orientation. The dataset may overrule this.
 
     Returns:
         A Pillow image, which has `.save(path)`.
@@ -92,6 +93,8 @@ def show(
         samples = [_sample(source, index) for index in indices]
         if classes is None:
             classes = source.classes
+        if are_upright(source._info.meanings):
+            annotations = "upright"
     if not samples:
         raise ValueError("There are no samples to show.")
 

@@ -243,6 +243,10 @@ class Source(abc.ABC):
     def names(self, names: Sequence[str] | None) -> None:
         self._info = self._info.but(names=names, is_edited=True)
 
+    def __repr__(self) -> str:
+        names = [name for name in Fields.of(self._info.types).names if name]
+        return f"Source({len(self):,} samples{f' with {few(names)}' if names else ''})"
+
     def __getitem__(self, item: int | str | slice | ArrayLike) -> PyTree:
         """Read one sample, one field, or several samples.
 

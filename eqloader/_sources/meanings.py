@@ -12,6 +12,7 @@ from .._core.messages import few
 Given = Literal["lists", "text", "unordered text", "pixels"]
 
 _CLASS_FIELDS = ("labels", "segments")  # these hold class numbers too, among others
+_NESTED = ("columns", "inputs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +29,11 @@ class Meaning:
         class_ids: The number that the original files give each class.
         joints: The name of each keypoint.
         label_fill: The class of a label map that is to be ignored.
+        is_upright: Whether coordinates fit a photograph once EXIF has turned it.
         has_steps: Whether its first axis counts the steps of a window.
         given: How users' code gets the field, if not as a batch does.
+        inputs: For a dataset that users' code has made, the columns and the codes that
+            this code was given, by field. What became of them is not known.
     """
 
     classes: tuple[str, ...] | None = None
@@ -41,20 +45,22 @@ class Meaning:
     class_ids: tuple[Any, ...] | None = None
     joints: tuple[str, ...] | None = None
     label_fill: int | None = None
+    is_upright: bool | None = None
     has_steps: bool | None = None
     given: Given | None = None
+    inputs: tuple[tuple[str, "Meaning"], ...] | None = None
 
     def as_json(self) -> dict[str, Any]:
         found = {key: own for key, own in vars(self).items() if own is not None}
-        if self.columns is not None:
-            found["columns"] = [[name, own.as_json()] for name, own in self.columns]
+        for key in found.keys() & _NESTED:
+            found[key] = [[name, own.as_json()] for name, own in found[key]]
         return found
 
     @classmethod
     def of_json(cls, found: Mapping[str, Any]) -> "Meaning":
         known: dict[str, Any] = {k: found[k] for k in vars(NOTHING) if k in found}
-        if "columns" in known:
-            known["columns"] = [(n, cls.of_json(own)) for n, own in known["columns"]]
+        for key in known.keys() & _NESTED:
+            known[key] = [(name, cls.of_json(own)) for name, own in known[key]]
         known |= {key: tuple(own) for key, own in known.items() if type(own) is list}
         return cls(**known)
 
@@ -100,6 +106,60 @@ def regiven(meanings: Meanings, changes: Mapping[str, Given | None]) -> Meanings
     return meanings
 
 
+def are_upright(meanings: Meanings) -> bool:
+    """Whether a dataset's annotations are known to fit its photographs upright."""
+    return bool(meanings.get("boxes", NOTHING).is_upright)
+
+
+def inputs_of(meanings: Meanings) -> dict[str, Meaning]:
+    """What users' code was given, for each dataset that it made, however nested."""
+    return {
+        ".".join(filter(None, (name, field))): own
+        for name, meaning in meanings.items()
+        for field, own in meaning.inputs or ()
+    }
+
+
+def through_code(meanings: Meanings) -> Meanings:
+    """Those of what users' code makes of a dataset. Only its `classes` stay."""
+    classes = meanings.get("", NOTHING).classes
+    inputs = tuple(sorted(_numberings(meanings).items())) or None
+    return changed({}, "", classes=classes, inputs=inputs)
+
+
+def _numberings(meanings: Meanings) -> dict[str, Meaning]:
+    """What joining might renumber, among the fields or among their inputs."""
+    found = inputs_of(meanings)
+    for name, own in meanings.items():
+        if own.given not in ("text", "unordered text"):
+            classes = own.classes if name else None
+            if classes or own.categories or own.columns:
+                found[name] = Meaning(classes, own.categories, own.columns)
+    return found
+
+
+def _check_inputs(first: Meanings, second: Meanings) -> None:
+    """Raise if datasets would have been renumbered, had they been joined sooner."""
+    names = inputs_of(first).keys() | inputs_of(second).keys()
+    ours, theirs = _numberings(first), _numberings(second)
+    for name in sorted(names & ours.keys() & theirs.keys()):
+        if _conversion(theirs[name], _joined_or_later(ours[name], theirs[name]), ""):
+            raise ValueError(
+                f"The datasets had other codes or another order of columns in "
+                f"{describe(name)} when `map` or `preprocess` got them, so one number "
+                "may mean two things. Concatenate them first, read the second with "
+                "`classes=` the first, or `select` the other fields beforehand."
+            )
+
+
+def _joined_or_later(first: Meaning, second: Meaning) -> Meaning:
+    """Inputs that cannot be joined are for users' code to bring into one form."""
+    try:
+        return _joined(first, second, "")
+    except ValueError:
+        return second
+
+
 def renamed(by_name: Mapping[str, Any], fields: Sequence[str | int]) -> dict[str, Any]:
     """What is left of something for each field, after `select(*fields)`."""
     kept = {"": by_name[""]} if "" in by_name else {}
@@ -119,10 +179,13 @@ def joined(first: Meanings, second: Meanings, fields: Scalars) -> Meanings:
     Raises:
         ValueError: If they cannot be joined.
     """
+    _check_inputs(first, second)
     result = dict(first)
     for name, own in second.items():
         if _concerns(name, fields):  # users' own metadata may have looked like one
             result[name] = _joined(first.get(name, own), own, describe(name))
+    if are_upright(first) != are_upright(second):  # that is not taken to be shared
+        result = changed(result, "boxes", is_upright=None)
     for name in _changes(second, result, fields):
         if _numbered_field(name, fields) is None:
             raise ValueError(
@@ -155,6 +218,11 @@ def _joined(first: Meaning, second: Meaning, label: str) -> Meaning:
         elif key in ("classes", "categories"):
             known = set(ours)
             result[key] = (*ours, *(value for value in theirs if value not in known))
+        elif key == "inputs":
+            inputs = dict(ours)
+            for name, own in theirs:
+                inputs[name] = _joined_or_later(inputs.get(name, own), own)
+            result[key] = tuple(sorted(inputs.items()))
         elif key == "columns" and (others := dict(theirs)).keys() == dict(ours).keys():
             result[key] = tuple(
                 (name, _joined(own, others[name], f"the column {name!r}"))
@@ -286,6 +354,8 @@ def of_metadata(
         found["keypoints"] = Meaning(joints=joints)
     if type(metadata.get("label_fill")) is int:
         found["segments"] = Meaning(label_fill=metadata["label_fill"])
+    if metadata.get("annotations") == "upright":
+        found["boxes"] = Meaning(is_upright=True)
     own_classes = None if classes is None else tuple(classes)
     class_ids = tuple(part("category_ids", list)) or None
     return changed(found, "", classes=own_classes, class_ids=class_ids)
@@ -301,6 +371,7 @@ def as_metadata(meanings: Meanings) -> dict[str, Any]:
         "time_units": {name: own.unit for name, own in flat if own.unit},
         "category_ids": list(meanings.get("", NOTHING).class_ids or ()),
         "label_fill": meanings.get("segments", NOTHING).label_fill,
+        "annotations": are_upright(meanings) and "upright",
         "joints": list(meanings.get("keypoints", NOTHING).joints or ()),
     }
     return {key: value for key, value in metadata.items() if value}

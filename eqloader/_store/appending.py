@@ -54,6 +54,7 @@ class Description(NamedTuple):
                     metadata[key] = value
         classes = meanings.get("", NOTHING).classes
         evident = of_metadata(metadata, classes)
+        meanings = dict.fromkeys(evident, NOTHING) | dict(meanings)
         return {
             "classes": None if classes is None else list(classes),
             "metadata": metadata,

@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 
 from .._core.batch import Padded
 from .._core.messages import either, few
-from .._sources.meanings import Meaning, Meanings, of_metadata
+from .._sources.meanings import NOTHING, Meaning, Meanings, of_metadata
 from .arrays import ArrayEntry
 
 # Objects stand for dicts, arrays for tuples, and each leaf is a field's number.
@@ -259,7 +259,8 @@ def decode(text: bytes, path: Path | str) -> Contents:
 
 def meanings_of(contents: Contents) -> Meanings:
     own = {name: Meaning.of_json(m) for name, m in contents["meanings"].items()}
-    return of_metadata(contents["metadata"], contents["classes"]) | own
+    found = of_metadata(contents["metadata"], contents["classes"]) | own
+    return {name: meaning for name, meaning in found.items() if meaning != NOTHING}
 
 
 def length_of(contents: Contents) -> int:

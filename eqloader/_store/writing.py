@@ -16,7 +16,15 @@ from .._core.messages import few, warn
 from .._core.skip import Skipped
 from .._sources.base import Source, check_reader
 from .._sources.calls import takes_rng
-from .._sources.meanings import Meanings, as_metadata, changed, joined, of_metadata
+from .._sources.meanings import (
+    NOTHING,
+    Meanings,
+    as_metadata,
+    changed,
+    joined,
+    of_metadata,
+    through_code,
+)
 from .._sources.view import SameSamples
 from .._sources.views.converted import converted
 from .._workers.pool import MAX_PROCESSES
@@ -61,11 +69,11 @@ def write(
     place = place_of(path, storage_options=storage_options)
     if isinstance(data, Source):
         check_reader(data, "store" if preprocess is None else "preprocess")
-    # What `preprocess` makes of a field may mean anything.
     known = stored_meanings(data) if preprocess is None else {}
     own_metadata = _checked_metadata(metadata, data, known)
-    stated = own_metadata if preprocess is not None else metadata or {}
-    meanings = {**known, **of_metadata(stated, None)}
+    if preprocess is not None and metadata is None and isinstance(data, Source):
+        known = _after_preprocess(data, own_metadata)
+    meanings = {**known, **of_metadata(metadata or {}, None)}
     classes = getattr(data, "classes", None) if classes is None else classes
     meanings = changed(meanings, "", classes=_checked_classes(classes))
 
@@ -195,6 +203,15 @@ def _checked_metadata(
         raise TypeError(f"`metadata` must be a dict, but is {metadata!r}.")
     manifest.check_metadata(metadata)
     return metadata
+
+
+def _after_preprocess(data: Source, metadata: dict[str, Any]) -> Meanings:
+    """A store's metadata is kept, but its columns and codes may no longer hold."""
+    meanings = of_metadata(metadata, None)
+    for name in meanings:
+        meanings = changed(meanings, name, columns=None, categories=None)
+    inputs = through_code(data._info.meanings).get("", NOTHING).inputs
+    return changed(meanings, "", inputs=inputs)
 
 
 def _checked_classes(classes: Sequence[str] | None) -> tuple[str, ...] | None:

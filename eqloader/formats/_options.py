@@ -12,7 +12,7 @@ from .._core.checks import flag, local_path, one_of, whole_number
 from .._core.fields import Fields, FieldType
 from .._core.messages import option, printable
 from .._sources.base import Source
-from .._sources.meanings import as_metadata
+from .._sources.meanings import as_metadata, inputs_of
 from .._store.opening import open_in_place
 from ._containers.file import file_on_disk
 from ._containers.remote import Access
@@ -171,7 +171,8 @@ class Options:
         return source
 
     def _take_after(self, source: Source) -> None:
-        metadata = as_metadata(source._info.meanings)
+        meanings = source._info.meanings
+        metadata = as_metadata(inputs_of(meanings) | dict(meanings))
         self.classes = None if source.classes is None else list(source.classes)
         types = dict(Fields.of(source._info.types).items())
         self.like = Like.of(metadata, types, is_binding=True)

@@ -38,9 +38,11 @@ def choose_splits(
     matches = matching_splits(found, wanted or default)
     if len(matches) == 1:
         return matches
+    lacking = f", and no {wanted!r}" if wanted and not matches else ""
+    slicing = " For a part of one, use `eql.subset`." if "[" in lacking else ""
     raise ValueError(
-        f"{where} holds the splits {sorted(found)[:_MAX_LISTED]}. Pick one with "
-        f"{option('split')}, or merge them with {option('split', ALL)}."
+        f"{where} holds the splits {sorted(found)[:_MAX_LISTED]}{lacking}. Pick one "
+        f"with {option('split')}, or merge them with {option('split', ALL)}.{slicing}"
     )
 
 

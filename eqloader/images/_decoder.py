@@ -8,7 +8,7 @@ import numpy as np
 from .._core.buffers import Buffers
 from .._core.settings import Device, default_device
 from .._pixels.roles import FrozenRoles
-from .._sources.meanings import Meanings
+from .._sources.meanings import Meanings, are_upright
 from .._sources.pictures import palette_of
 from ._column import HeaderReader
 from ._engines.base import DecodeGroup, Setup
@@ -64,6 +64,13 @@ class Decoder:
         file_names: Sequence[str] | None = None,
         meanings: Meanings | None = None,
     ) -> None:
+        if are_upright(meanings or {}):
+            if options.annotations == "stored" or not options.exif:
+                raise ValueError(
+                    "This dataset's boxes fit its photographs once EXIF has turned "
+                    "them. Leave `annotations=` and `exif=` out."
+                )
+            options = options._replace(annotations="upright")
         self.palettes = {
             name: palette_of(own.palette)
             for name, own in (meanings or {}).items()

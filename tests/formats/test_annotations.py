@@ -1,6 +1,8 @@
 """COCO, VOC, YOLO, label maps and CIFAR."""
 
 import json
+import struct
+import zlib
 
 import pytest
 from downloads import (
@@ -15,6 +17,8 @@ from downloads import (
     voc_xml,
     zipped,
 )
+from helpers import decoded, encode, photo
+from PIL import Image
 
 import eqloader as eql
 from eqloader import images
@@ -240,3 +244,44 @@ def test_yolo_by_its_settings_and_with_a_split_that_has_no_labels(
     (tmp_path / "data/labels/val/2.txt").unlink()
     with pytest.raises(ValueError, match="no image of this split has a file of labels"):
         pack("data", split="val")
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_yolo_s_boxes_fit_a_photograph_that_exif_turns(
+    is_packed, pack, unpacked, tmp_path
+):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    files = {
+        "images/a.jpg": encode(photo(24, 32), exif=exif),
+        "labels/a.txt": "0 .5 .25 1 .5",
+    }
+    folder = unpacked(files)
+    data = pack(folder) if is_packed else eql.as_source(tmp_path / folder)
+
+    def boxes(data, **options):
+        decode = images.Decode(images.Letterbox(32), **options)
+        loader = eql.Dataloader(data, 1, ragged=eql.Pad(2), decode=decode)
+        return loader.batch(None, 0).data["boxes"].values[0, 0].tolist()
+
+    assert boxes(data) == [4, 0, 28, 16]
+    for options in [{"annotations": "stored"}, {"exif": "ignore"}]:
+        with pytest.raises(ValueError, match="Leave `annotations=` and `exif=` out"):
+            boxes(data, **options)
+    with pytest.raises(ValueError, match="nothing tells"):
+        boxes(eql.concatenate([data, eql.as_source(data[:])]))
+
+
+def test_a_map_with_four_bits_of_grey_is_refused(pack, unpacked, tmp_path):
+    def chunk(kind, contents):
+        checksum = zlib.crc32(kind + contents).to_bytes(4)
+        return len(contents).to_bytes(4) + kind + contents + checksum
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 40, 30, 4, 0, 0, 0, 0))
+    rows = chunk(b"IDAT", zlib.compress((b"\0" + b"\x1f" * 20) * 30))
+    png = b"\x89PNG\r\n\x1a\n" + header + rows + chunk(b"IEND", b"")
+    folder = unpacked({"images/a.jpg": JPEGS[0], "masks/a.png": png})
+    with pytest.raises(ValueError, match="2 or 4 bits of grey"):
+        pack(folder)
+    with pytest.raises(ValueError, match="2 or 4 bits of grey"):
+        decoded(eql.as_source(tmp_path / folder), images.Resize(8))

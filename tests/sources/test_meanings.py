@@ -200,3 +200,56 @@ def test_integers_with_a_fill_value_stay_exact(tmp_path):
         assert source[0] == {"id": 2**60 + 1}
         with pytest.raises(ValueError, match="missing value"):
             source[1]
+
+
+@pytest.fixture(params=["map", "map of a map", "preprocess", "stored map"])
+def through_code(request, tmp_path):
+    def same(sample):
+        return sample
+
+    def made(table):
+        path = tmp_path / f"made from {table.path.name}"
+        if request.param == "preprocess":
+            return eql.write_store(path, table, preprocess=same)
+        view = eql.map(table, same)
+        if request.param == "stored map":
+            return eql.write_store(path, view)
+        return view if request.param == "map" else eql.map(view, same)
+
+    return made
+
+
+@pytest.mark.parametrize(
+    "other", ["label,age,town\nx,3,Oslo", "label,town,age\nx,Rome,3"]
+)
+def test_code_does_not_hide_that_tables_are_numbered_apart(other, through_code, packed):
+    first = packed("a", "label,town,age\nx,Oslo,1\ny,Rome,2", categorical=["town"])
+    made = through_code(first)
+    second = through_code(packed("b", other, categorical=["town"]))
+    for left in (first, made):
+        with pytest.raises(ValueError, match=r"'features'.*Concatenate them first"):
+            eql.concatenate([left, second])
+    alike = through_code(packed("c", other, classes=made))
+    town = int("Rome" in other)
+    assert eql.concatenate([made, alike])["features"][2].tolist() == [town, 3]
+
+
+def test_code_may_bring_other_columns_into_one_form(packed):
+    metres = eql.map(packed("a", "label,m\nx,2"), lambda row: row["features"] * 100)
+    others = eql.map(packed("b", "label,cm\nx,30"), lambda row: row["features"])
+    assert eql.concatenate([metres, others])[:].tolist() == [[200], [30]]
+
+
+@pytest.mark.parametrize("kind", [eql.Dataloader, eql.ArrayDataloader])
+def test_times_with_gaps_are_never_rounded(kind, packed):
+    days = packed("a", "label,t\nx,2024-01-01\nx,", missing="nan")
+    assert_same(kind(days, 2).batch(None, 0).data["t"], np.float32([19723, np.nan]))
+    seconds = packed("b", "label,t\nx,2024-01-01T00:00:01\nx,", missing="nan")
+    with pytest.raises(OverflowError, match="'t' holds 1704067201"):
+        kind(seconds, 2).batch(None, 0)
+
+
+def test_the_advice_for_a_field_of_text_leaves_all_text_out():
+    loader = eql.Dataloader({"a": ["x"], "b": ["y"], "c": [1]}, 1)
+    with pytest.raises(TypeError, match=r"select\('c'\)`"):
+        loader.batch(None, 0)

@@ -13,36 +13,42 @@ from ..._core.fields import Fields, FieldType, describe
 from ..._core.pool import Pool
 from ..._sequences.segments import without_padded_rows
 from ..._sources import columns
+from ..._sources.meanings import Meanings
 from ..._sources.pictures import Picture
 from .ragged import pad_for
 
 HostColumn = np.ndarray | Padded | Pieces
 
 
-def jax_ready(fields: Fields, indices: np.ndarray) -> Fields:
+def jax_ready(fields: Fields, indices: np.ndarray, meanings: Meanings) -> Fields:
     """The columns of the samples `indices` as JAX needs them, or an error."""
+    times = [name for name, own in meanings.items() if own.unit]
     return fields.with_values(
-        _convert(name, column, indices, fields.names) for name, column in fields.items()
+        _convert(name, column, indices, fields, name in times)
+        for name, column in fields.items()
     )
 
 
 def _convert(
-    name: str, column: HostColumn, indices: np.ndarray, names: list[str]
+    name: str, column: HostColumn, indices: np.ndarray, fields: Fields, is_time: bool
 ) -> HostColumn:
     if isinstance(column, Padded):
-        return Padded(_convert(name, column.values, indices, names), column.padding)
+        values = _convert(name, column.values, indices, fields, is_time)
+        return Padded(values, column.padding)
     if isinstance(column, Pieces):  # decoded already, and on its devices
         return column
     if column.dtype == object and isinstance(column[0], Picture):
         column = columns.stack([np.asarray(picture) for picture in column])
     if columns.is_numeric(column.dtype):
-        return _narrow(name, columns.to_array(column), indices)
+        return _narrow(name, columns.to_array(column), indices, is_time)
     if all(map(_is_numbers, column)):
         raise _arrays_differ(name, column, indices)
-    raise _not_numbers(name, column, names)
+    raise _not_numbers(name, column, fields)
 
 
-def _narrow(name: str, column: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def _narrow(
+    name: str, column: np.ndarray, indices: np.ndarray, is_time: bool
+) -> np.ndarray:
     """Go from 64 bits to 32 where JAX would, but refuse to lose a value."""
     dtype = jax.dtypes.canonicalize_dtype(column.dtype)
     if dtype == column.dtype:
@@ -50,7 +56,9 @@ def _narrow(name: str, column: np.ndarray, indices: np.ndarray) -> np.ndarray:
     narrow = empty(column.shape, dtype)
     with np.errstate(over="ignore"):
         narrow[...] = column
-    if np.issubdtype(dtype, np.inexact):  # it may round, but not overflow
+    if is_time:  # it is a float only to hold NaN
+        lost = (narrow != column) & ~np.isnan(column)
+    elif np.issubdtype(dtype, np.inexact):  # it may round, but not overflow
         lost = np.isinf(narrow) & ~np.isinf(column)
     else:
         lost = narrow != column
@@ -82,13 +90,13 @@ def _arrays_differ(name: str, column: np.ndarray, indices: np.ndarray) -> Except
         )
     rule = pad_for(name, [array.shape for array in column])
     return ValueError(
-        f"{_subject(name)} is ragged: its shape differs between samples. Pad it to a "
-        f"length that holds them all, as in `ragged={rule}`. Pictures of different "
-        "sizes need `decode=images.Decode(...)`."
+        f"{_subject(name)} is ragged: its shape differs between samples. Pad it, as in "
+        f"`ragged={rule}`, or to more if another batch has a longer one. Pictures of "
+        "different sizes need `decode=images.Decode(...)`."
     )
 
 
-def _not_numbers(name: str, column: np.ndarray, names: list[str]) -> TypeError:
+def _not_numbers(name: str, column: np.ndarray, fields: Fields) -> TypeError:
     odd = next((v for v in column.flat if not isinstance(v, np.ndarray)), column[0])
     fix = "Turn it into numbers with `preprocess=`"
     if isinstance(odd, bytes | memoryview):
@@ -102,12 +110,18 @@ def _not_numbers(name: str, column: np.ndarray, names: list[str]) -> TypeError:
         held = "text"
     else:
         held = f"a {type(odd).__name__}"
-    if others := [_top_level(other) for other in names if other != name]:
+    if others := [_top_level(x) for x, own in fields.items() if _holds_numbers(own)]:
         listed = ", ".join(dict.fromkeys(others))
         fix += f". To leave it out, load `eql.as_source(data).select({listed})`"
     return TypeError(
         f"{_subject(name)} holds {held}, which cannot become a JAX array. {fix}."
     )
+
+
+def _holds_numbers(column: HostColumn) -> bool:
+    if not isinstance(column, np.ndarray) or columns.is_numeric(column.dtype):
+        return True
+    return all(map(_is_numbers, column))
 
 
 def _top_level(name: str) -> str:
@@ -137,12 +151,13 @@ class Conform(Stage):
 
     name = "read"
 
-    def __init__(self) -> None:
+    def __init__(self, meanings: Meanings) -> None:
+        self._meanings = meanings
         self._first: dict[int, _Seen] = {}  # for each bucket
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         indices = chunk.slots.to_read
-        ready = jax_ready(chunk.fields, indices)
+        ready = jax_ready(chunk.fields, indices, self._meanings)
 
         types = {name: _type_of(column) for name, column in chunk.fields.items()}
         seen = _Seen(indices[0], types)
@@ -175,7 +190,7 @@ def _mismatch(seen: _Seen, first: _Seen) -> ValueError:
         fix = "Add it, or leave it out with `select`."
     elif here.shape != there.shape:
         rule = pad_for(name, [here.shape, there.shape])
-        fix = f"If lengths differ, pad to the longest, as in `ragged={rule}`."
+        fix = f"If lengths differ, pad them, as in `ragged={rule}` or to more."
     else:
         fix = "Convert it, as with `np.float32(x)`."
     return ValueError(

@@ -12,12 +12,14 @@ from ..._core.batch import Padded
 from ..._core.checks import flag, one_of, pad_value, whole_number
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, is_within
 from ..._core.messages import few
+from ..._pixels.roles import USUAL_ROLES
 from ..._sequences.grid import PadWith
 from ..._sequences.segments import IGNORED, LABELS
 from ..._sources.base import Lengths
 from ..._sources.columns import Ragged
 
 _MAX_AXES = 64  # NumPy's limit
+_FOR_EACH_BOX = [name for name, role in USUAL_ROLES.items() if role != "labels"]
 _TOKENISERS_PADDING = {LABELS: IGNORED, "attention_mask": 0, "token_type_ids": 0}
 
 
@@ -276,6 +278,9 @@ class Rules:
         kind = self._types.get(name, UNKNOWN_TYPE)
         if not isinstance(kind, FieldType) or kind == UNKNOWN_TYPE:
             return name in varying()
+        boxes = getattr(self._types.get("boxes"), "shape", ())
+        if name in _FOR_EACH_BOX and axis == 0 and boxes == (*kind.shape[:1], 4):
+            return True  # even where every image has as many
         return -len(kind.shape) <= axis < len(kind.shape) and kind.shape[axis] is None
 
 

@@ -14,17 +14,18 @@ from ..._core.skip import Skip, Skipped
 from .. import columns
 from ..base import Info, Request, Source, blame
 from ..calls import Calls, check_returned
+from ..meanings import through_code
 from ..snapshots import Collated, snapshot
 from ..view import Route, Selection
 
 
 class Mapped(Selection):
-    """What `function` makes of each sample. Of the meanings, only `classes` stay."""
+    """What `function` makes of each sample."""
 
     def __init__(self, parent: Source, function: Callable[[PyTree], PyTree]) -> None:
-        super().__init__(parent, types=UNKNOWN_TYPE, meanings={})
+        meanings = through_code(parent._info.meanings)
+        super().__init__(parent, types=UNKNOWN_TYPE, meanings=meanings)
         self._info = self._info.but(is_plain=False, is_python=True)
-        self.classes = parent.classes
         self._function = function
         self._calls = Calls(function, "mapping")
 

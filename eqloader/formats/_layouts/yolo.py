@@ -112,7 +112,9 @@ def _read(download: Download) -> Stream:
     if names is not None and classes != names:
         numbers = np.array(number_classes(names, classes)[0], np.int32)
         columns["box_labels"] = [numbers[own] for own in columns["box_labels"]]
-    stream = image_stream(download, images, columns, classes)
+    # YOLO's tools turn a photograph upright, and count in shares of those sides.
+    metadata = {"annotations": "upright"}
+    stream = image_stream(download, images, columns, classes, metadata)
     stream.scale_free = ["box_labels"]
     return stream
 
