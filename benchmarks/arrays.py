@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import eqloader as eql
 from eqloader import transforms
@@ -20,7 +21,7 @@ from .case import (
     scanning,
     streaming,
 )
-from .peers import BATCH, PEERS
+from .peers import BATCH, PEERS, bare
 
 MEAN, STD = (0.49, 0.48, 0.45), (0.25, 0.24, 0.26)
 
@@ -59,6 +60,37 @@ def peer(name, paths):
     build = PEERS[name]()
     data = _fashion(paths)
     return lambda: consuming(build(data["image"], data["label"]))
+
+
+@jax.jit
+def _consume_rows(total, image, label):
+    """It keeps a total for each row, so the devices never wait for each other."""
+    return total + image.max(axis=(1, 2)) + label.astype(jnp.uint32)
+
+
+def _four_devices():
+    jax.config.update("jax_num_cpu_devices", 4)
+    mesh = Mesh(jax.devices("cpu"), "rows")
+    return NamedSharding(mesh, PartitionSpec("rows"))
+
+
+def sharded(paths):
+    sharding = _four_devices()
+    store = paths.scratch / "fashion"
+    return lambda: streaming(
+        eql.Dataloader(store, BATCH, drop_last=True, sharding=sharding), _consume_rows
+    )
+
+
+def sharded_by_hand(paths):
+    sharding = _four_devices()
+    batches = bare()(*_fashion(paths).values())
+
+    def placed(number):
+        whole = (own for own in batches(number) if len(own[1]) == BATCH)
+        return (jax.device_put(own, sharding) for own in whole)
+
+    return lambda: consuming(placed, _consume_rows)
 
 
 def cyreal(paths):
@@ -183,6 +215,13 @@ CASES = {
         pack_fashion,
         rounds=15,
         chart=True,
+    ),
+    "sharded": Case(
+        "A Fashion-MNIST epoch, sharded over 4 virtual devices",
+        {STORE: sharded, "np.take and device_put": sharded_by_hand},
+        [Ratio(STORE, "np.take and device_put")],
+        pack_fashion,
+        rounds=15,
     ),
     "augment": Case(
         "Pad, crop, flip and normalise 50,000 images of 32 x 32",

@@ -77,7 +77,18 @@ def first_scan(paths):
     )
 
 
+def first_from_workers(paths):
+    old = release.check_out("0.2", paths.scratch)
+    rounds = [(_run(), _run(package=old)) for _ in range(SCAN_ROUNDS)]
+    now, then = np.median(rounds, axis=0)
+    return (
+        f"It takes {now:.2f} s. Release 0.2 takes {then:.2f} s, so the ratio is "
+        f"{then / now:.2f} x."
+    )
+
+
 MEASUREMENTS = {
     "accuracy": (f"From a cold start to {ACCURACY:.0%} on Fashion-MNIST", to_accuracy),
     "first-scan": ("The first scan", first_scan),
+    "first-workers": ("The first batch with `processes=2`", first_from_workers),
 }

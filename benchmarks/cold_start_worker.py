@@ -102,7 +102,23 @@ def first_scan(data):
     return time.perf_counter() - start
 
 
-if __name__ == "__main__":
-    file, *run = sys.argv[1:]
+def first_from_workers():
+    """The seconds from building the loader. This process's imports are not counted."""
+    import eqloader as eql
+
+    key = jax.block_until_ready(jax.random.key(0))
+    start = time.perf_counter()
+    loader = eql.Dataloader(np.arange(1024), 64, preprocess=abs, processes=2)
+    jax.block_until_ready(next(loader(key)))
+    return time.perf_counter() - start
+
+
+def main(file=None, name=None, seed=None):
+    if file is None:
+        return first_from_workers()
     data = dict(np.load(file))
-    print(to_accuracy(run[0], data, int(run[1])) if run else first_scan(data))
+    return first_scan(data) if name is None else to_accuracy(name, data, int(seed))
+
+
+if __name__ == "__main__":
+    print(main(*sys.argv[1:]))

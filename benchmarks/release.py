@@ -1,5 +1,6 @@
 """Earlier releases, as peers."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -24,6 +25,9 @@ def check_out(version, scratch):
         raise Skip(f"needs a clone that has commit {COMMITS[version]}") from None
     folder.mkdir(exist_ok=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    # Imports are timed too, so neither package may have to be compiled.
+    for package in (folder, ROOT):
+        compileall.compile_dir(package / "eqloader", quiet=1)
     return folder
 
 

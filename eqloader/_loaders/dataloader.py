@@ -30,7 +30,7 @@ from ..images._decoder import Decoder
 from ..images._stages import CollectImages, PlanImages, StartDecoding
 from ..transforms._chain import checked_boxes, informed
 from .agreement import CheckTypes, check_agreement, fingerprint_to_compare
-from .blocks import CODE_BLOCK_STEPS, MAX_BLOCK_STEPS, Blocks, PaceOfCode, blocks_for
+from .blocks import CODE_BLOCK_STEPS, MAX_BLOCK_STEPS, MIN_BLOCK_STEPS, Blocks, PaceOfCode, blocks_for
 from .collecting import Into, Known, collect
 from .fetching import FetchAhead, advice_on_order, in_windows
 from .iterator import BatchIterator
@@ -217,6 +217,7 @@ class Dataloader:
 
         self._remote = source if source._info.is_remote else None
         self._blocks = Blocks()
+        self._steps_asked = 0
         self._is_paced = False
         if decode or clips or not self._placement.is_local:
             return
@@ -529,8 +530,10 @@ class Dataloader:
         order, key, steps, depth, *_ = run
         if run.is_compared:
             check_agreement(self._placement, order, self._fingerprint, key, steps)
-        # A short run would not earn back the compilation that blocks need.
-        in_blocks = run.is_stacked or len(steps) >= MAX_BLOCK_STEPS
+        # A few steps would not earn back the compilation that blocks need.
+        is_long = len(steps) >= MIN_BLOCK_STEPS // 2
+        self._steps_asked += len(steps) * is_long
+        in_blocks = run.is_stacked or (is_long and self._steps_asked >= MAX_BLOCK_STEPS)
         read, block = self._blocks if in_blocks else Blocks()
         pace = PaceOfCode() if in_blocks and depth and self._is_paced else None
         settings = Settings()

@@ -67,7 +67,9 @@ class SampledOrder:
         return len(self._indexer)
 
     def slots(self, key: HostKey | None, steps: Int32[np.ndarray, " steps"]) -> Slots:
-        numbers = repeat_last(steps, steps_at_once(self.basis.batch_size))
+        most = steps_at_once(self.basis.batch_size)
+        count = min(most, len(self)) if len(steps) <= len(self) else most
+        numbers = repeat_last(steps, count)
         words, numbers = jax.device_put((key, numbers), self._device)
         draw = Program(_draw, self._indexer, self._seeded)
         drawn = jax.device_get(draw(words, numbers))

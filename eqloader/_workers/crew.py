@@ -22,10 +22,12 @@ from .transport import Extents, Failure, Segment
 _POLL_SECONDS = 0.1
 _SECONDS_TO_END = 1.5
 
-# A new interpreter, which runs no line of the user's `__main__`.
+# A new interpreter, which runs no line of the user's `__main__`. Its imports leave no
+# garbage, and looking for some would take a tenth of their time.
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    f"from {__package__}.child import main; main(int(sys.argv[1]))"
+    "import gc, sys; sys.path[:] = sys.argv[2:]; gc.disable(); "
+    f"from {__package__}.child import main; gc.freeze(); gc.enable(); "
+    "main(int(sys.argv[1]))"
 )
 _NO_ACCELERATORS = {
     "JAX_PLATFORMS": "cpu",

@@ -103,8 +103,9 @@ def _grey(values: Float[Array, "h w channels"]) -> Float[Array, "h w 1"]:
         raise ValueError(
             f"Expected 1 or 3 channels last, but got shape {values.shape}."
         )
-    luma = jnp.array([[_LUMA]], values.dtype)
-    return (values * luma).sum(axis=2, keepdims=True)
+    # On the CPU, a sum along so short an axis is several times slower.
+    red, green, blue = (values[..., n : n + 1] * _LUMA[n] for n in range(channels))
+    return red + green + blue
 
 
 def _mean_grey(values: Float[Array, "h w channels"]) -> Float[Array, ""]:
