@@ -46,11 +46,13 @@ with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
     paths = Paths(Path(scratch), args.fashion.resolve(), args.images.resolve())
     for name in args.only or NAMES:
         title = CASES[name].title if name in CASES else MEASUREMENTS[name][0]
+        ratios = ""
         try:
             if name in CASES:
                 case = CASES[name].brief() if args.brief else CASES[name]
                 races.append((case, race(name, case, paths)))
-                text = report.tables(*races[-1])
+                text = report.times(races[-1][1])
+                ratios = report.every_ratio(*races[-1])
             else:
                 text = MEASUREMENTS[name][1](paths)
         except Skip as reason:
@@ -58,12 +60,12 @@ with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
         except ModuleNotFoundError as missing:
             text = f"Skipped: {missing.name} is not installed."
         sections.append(f"### {title}\n\n{text}")
-        print(f"\n{sections[-1]}", flush=True)
+        print(f"\n{sections[-1]}\n\n{ratios}".rstrip(), flush=True)
 
 if not args.only:
     backend = jax.default_backend()
     report.chart(races, ROOT / f"docs/performance-{backend}.png")
-    sections.insert(
-        1, f"![Median times. Shorter is better.](performance-{backend}.png)"
-    )
-    report.publish(ROOT / "docs/performance.md", backend, "\n\n".join(sections))
+    chart = f"![Median times](performance-{backend}.png)"
+    summary = "\n\n".join([sections[0], report.summary(races), chart])
+    report.publish(ROOT / "docs/performance.md", backend, summary)
+    report.publish(ROOT / "benchmarks/README.md", backend, "\n\n".join(sections))

@@ -215,6 +215,7 @@ CASES = {
         pack_fashion,
         rounds=15,
         chart=True,
+        shown=4,
     ),
     "sharded": Case(
         "A Fashion-MNIST epoch, sharded over 4 virtual devices",

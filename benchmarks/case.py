@@ -41,6 +41,7 @@ class Case:
     prepare: Callable[[Paths], None] = lambda paths: None
     rounds: int = 9
     chart: bool = False
+    shown: int = 1  # how many of our settings the performance page has, from the first
 
     def brief(self) -> "Case":
         """Three rounds of our own contenders, and of the peers of the GPU check."""

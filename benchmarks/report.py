@@ -44,7 +44,7 @@ def _time(seconds: float) -> str:
     return f"{1000 * seconds:,.{int(seconds < 0.1)}f} ms"
 
 
-def tables(case: Case, results: dict[str, Result]) -> str:
+def times(results: dict[str, Result]) -> str:
     lines = [
         "| | Median | Range | First batch | Peak memory |",
         "|---|--:|--:|--:|--:|",
@@ -56,21 +56,53 @@ def tables(case: Case, results: dict[str, Result]) -> str:
                 f"| {name} | {_time(r.median)} | {spread} | {r.first:.2f} s | "
                 f"{r.memory / 1e6:,.0f} MB |"
             )
-    ratios = []
-    for ours, peer, _ in case.ratios:
-        if not (results[ours].skipped or results[peer].skipped):
-            ratio = results[peer].median / results[ours].median
-            ratios.append(f"| {ours} | {peer} | {ratio:.{2 if ratio < 10 else 0}f} x |")
-    if ratios:
-        lines += [
-            "",
-            "| Speed of | against | Ratio |",
-            "|---|---|--:|",
-            *ratios,
-        ]
     lines += [
         f"\nSkipped {name}: {r.skipped}." for name, r in results.items() if r.skipped
     ]
+    return "\n".join(lines)
+
+
+def _ratios(case: Case, results: dict[str, Result]) -> list[tuple[float, str, str]]:
+    return [
+        (results[peer].median / results[ours].median, ours, peer)
+        for ours, peer, _ in case.ratios
+        if not (results[ours].skipped or results[peer].skipped)
+    ]
+
+
+def _figure(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 0}f}"
+
+
+def every_ratio(case: Case, results: dict[str, Result]) -> str:
+    rows = [
+        f"| {ours} | {peer} | {_figure(ratio)} x |"
+        for ratio, ours, peer in _ratios(case, results)
+    ]
+    head = ["| Speed of | against | Ratio |", "|---|---|--:|"]
+    return "\n".join(head + rows) if rows else ""
+
+
+def summary(races: list[tuple[Case, dict[str, Result]]]) -> str:
+    """A row for each case, where a peer counts with its fastest setting alone.
+
+    What follows the first comma in a contender's name is its setting.
+    """
+    lines = ["| Work | Our speed over each peer's |", "|---|---|"]
+    for case, results in races:
+        lowest: dict[str, dict[str, float]] = {}
+        for ratio, ours, peer in _ratios(case, results):
+            if not peer.startswith("eqloader"):
+                own = lowest.setdefault(ours.partition(", ")[2], {})
+                family = peer.partition(", ")[0]
+                own[family] = min(ratio, own.get(family, ratio))
+        parts = [
+            f"*{setting}:* " * (case.shown > 1)
+            + ", ".join(f"{peer} **{_figure(ratio)}**" for peer, ratio in own.items())
+            for setting, own in list(lowest.items())[: case.shown]
+        ]
+        if parts:
+            lines.append(f"| {case.title} | {'; '.join(parts)} |")
     return "\n".join(lines)
 
 

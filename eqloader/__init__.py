@@ -18,7 +18,7 @@ from ._show import show
 from ._sources.adapters.files import files
 from ._store.reader import Store, open_store
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ArrayDataloader",

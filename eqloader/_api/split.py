@@ -80,31 +80,35 @@ def _deal(
     totals: list[int],
 ) -> Iterator[int]:
     """Each group's part. Python's floats round alike on every machine."""
-    length, kinds = sum(totals), len(totals)
+    length, kinds, parts = sum(totals), len(totals), len(sizes)
     choices = [(part, size / length) for part, size in enumerate(sizes)]
     held, dealt = [0] * len(sizes), 0
     held_by_class, dealt_by_class = [[0] * kinds for _ in sizes], [0] * kinds
+    lowest = -math.inf
     groups_left = range(len(group_sizes), 0, -1)
     for left, size, content in zip(groups_left, group_sizes, contents, strict=False):
         dealt += size
-        for kind, count in content:
-            dealt_by_class[kind] += count
-        if left <= len(sizes) and held.count(0) == left:
+        if content:  # even a loop over nothing shows, with a million groups
+            for kind, count in content:
+                dealt_by_class[kind] += count
+        if left <= parts and held.count(0) == left:
             choices = [(part, share) for part, share in choices if not held[part]]
 
-        best, most = 0, -math.inf
+        best, most = 0, lowest
         for part, share in choices:
             # A rare class counts for more, and the size for as much as all the classes.
             need = kinds * size * (share * dealt - held[part]) / length
-            for kind, count in content:
-                behind = share * dealt_by_class[kind] - held_by_class[part][kind]
-                need += count * behind / totals[kind]
+            if content:
+                for kind, count in content:
+                    behind = share * dealt_by_class[kind] - held_by_class[part][kind]
+                    need += count * behind / totals[kind]
             if need > most:
                 best, most = part, need
 
         held[best] += size
-        for kind, count in content:
-            held_by_class[best][kind] += count
+        if content:
+            for kind, count in content:
+                held_by_class[best][kind] += count
         yield best
 
 

@@ -30,7 +30,14 @@ from ..images._decoder import Decoder
 from ..images._stages import CollectImages, PlanImages, StartDecoding
 from ..transforms._chain import checked_boxes, informed
 from .agreement import CheckTypes, check_agreement, fingerprint_to_compare
-from .blocks import CODE_BLOCK_STEPS, MAX_BLOCK_STEPS, MIN_BLOCK_STEPS, Blocks, PaceOfCode, blocks_for
+from .blocks import (
+    CODE_BLOCK_STEPS,
+    MAX_BLOCK_STEPS,
+    MIN_BLOCK_STEPS,
+    Blocks,
+    PaceOfCode,
+    blocks_for,
+)
 from .collecting import Into, Known, collect
 from .fetching import FetchAhead, advice_on_order, in_windows
 from .iterator import BatchIterator

@@ -39,13 +39,14 @@ def as_float(values: Array) -> Array:
 def take(array: Array, indices: Array, axis: int = 0) -> Array:
     """`jnp.take` for indices in range.
 
-    The axes after `axis` are flattened first, which makes XLA's CPU gather faster.
+    XLA's CPU gather is faster with the axes after `axis` flattened. Those before it are
+    indexed too, or the result would have to be transposed.
     """
     before = array.shape[:axis]
     after = array.shape[axis + 1 :]
     flat = array.reshape(*before, array.shape[axis], math.prod(after))
-    whole_axes = (slice(None),) * axis
-    selection = flat.at[(*whole_axes, indices)]
+    places = np.indices((*before, *[1] * indices.ndim), np.int32, sparse=True)
+    selection = flat.at[(*places[:axis], indices)]
     taken = selection.get(mode="promise_in_bounds", wrap_negative_indices=False)
     return taken.reshape(*before, *indices.shape, *after)
 

@@ -77,7 +77,7 @@ class RandomFlip(eqx.Module):
         scale = jnp.ones(2, "float32").at[axis].set(jnp.where(flip, -1.0, 1.0))
         shift = jnp.where(scale < 0, jnp.array(parts.size, "float32"), 0)
 
-        # One gather is five times as fast on the CPU as reversing and then choosing.
+        # Within a chain, one gather is faster than reversing and then choosing.
         pixels = jnp.arange(parts.size[axis], dtype="int32")
         pixels = jnp.where(flip, pixels[::-1], pixels)
 

@@ -35,21 +35,13 @@ _Leaf = np.ndarray | Pieces
 # take `device_put`.
 
 
-def move(
-    arrays: list[np.ndarray], shardings: tuple[Sharding, ...] | None = None
-) -> Sequence[jax.Array]:
-    """Move each array to its sharding, or all to the default device."""
-    if shardings is None:
-        device = default_device()
-    else:
-        device = next(iter(shardings[0].device_set))
-    if device.platform != _JITTED_PLATFORM:
-        return jax.device_put(tuple(arrays), shardings)
+def move(arrays: list[np.ndarray]) -> Sequence[jax.Array]:
+    """Move the arrays to the default device."""
+    if default_device().platform != _JITTED_PLATFORM:
+        return jax.device_put(arrays)
     moved = []
     for first in range(0, len(arrays), _MOST_ARRAYS):
-        own = slice(first, first + _MOST_ARRAYS)
-        identity = _identity(len(arrays[own]), shardings and shardings[own])
-        moved += _only_move(identity, *arrays[own])
+        moved += _only_move(_identity, arrays[first : first + _MOST_ARRAYS])
     return moved
 
 
@@ -62,43 +54,55 @@ def move_steps(
     """
     count = len(leaves[0])
     steps = np.minimum(np.arange(block), count - 1).tolist()
-    if shardings is not None:
-        moved = _move_to_shardings(leaves, steps, shardings)
-    elif default_device().platform == _JITTED_PLATFORM:
+    device = default_device() if shardings is None else _a_device_of(shardings)
+    if device.platform != _JITTED_PLATFORM:
+        moved = jax.device_put(
+            [list(leaf) for leaf in leaves], shardings and [*shardings]
+        )
+    else:
         together = max(_MOST_ARRAYS // block, 1)
         moved = []
         for first in range(0, len(leaves), together):
-            moved += _move_and_cut(leaves[first : first + together], steps)
-    else:
-        moved = jax.device_put([list(leaf) for leaf in leaves])
+            own = slice(first, first + together)
+            moved += _move_and_cut(leaves[own], steps, shardings and shardings[own])
     return [parts[:count] for parts in moved]
 
 
-def _move_to_shardings(
-    leaves: list[np.ndarray], steps: list[int], shardings: tuple[Sharding, ...]
-) -> list[Sequence[jax.Array]]:
-    parts = [leaf[step] for leaf in leaves for step in steps]
-    moved = move(parts, tuple(sharding for sharding in shardings for _ in steps))
-    firsts = range(0, len(moved), len(steps))
-    return [moved[first : first + len(steps)] for first in firsts]
+def _a_device_of(shardings: tuple[Sharding, ...]) -> Device:
+    return next(iter(shardings[0].device_set))
 
 
-def _move_and_cut(leaves: list[np.ndarray], steps: list[int]) -> list[list[jax.Array]]:
-    """A tiny leaf travels whole, and is cut on arrival. The others are cut first."""
+def _move_and_cut(
+    leaves: list[np.ndarray], steps: list[int], shardings: tuple[Sharding, ...] | None
+) -> list[list[jax.Array]]:
+    """A leaf that is tiny or sharded travels whole, and is cut on arrival."""
     apart = {}
     whole = {}
     for number, leaf in enumerate(leaves):
-        if leaf[0].nbytes > _TINY_BYTES:
+        if leaf[0].nbytes > _TINY_BYTES and shardings is None:
             apart[number] = [leaf[step] for step in steps]
         elif len(leaf) < len(steps):
             whole[number] = leaf[steps]
         else:
             whole[number] = leaf
-    moved = _only_move(_cut, apart, whole, _live_places(len(steps)))
+    where = default_device() if shardings is None else first_axes(shardings[0], 0)
+    places = _live_places(len(steps), where)
+    moved = _only_move(_cutter(shardings), apart, whole, places)
     return [moved[number] for number in range(len(leaves))]
 
 
-@partial(jax.jit, donate_argnums=0)
+@lru_cache(maxsize=64)
+def _cutter(
+    shardings: tuple[Sharding, ...] | None,
+) -> Callable[..., dict[int, list[jax.Array]]]:
+    if shardings is None:
+        return jax.jit(_cut, donate_argnums=0)
+    stacked = dict(enumerate(map(_with_steps, shardings)))
+    return jax.jit(
+        _cut, in_shardings=({}, stacked, None), out_shardings=dict(enumerate(shardings))
+    )
+
+
 def _cut(
     apart: dict[int, list[jax.Array]],
     whole: dict[int, jax.Array],
@@ -112,18 +116,20 @@ def _cut(
     return cut
 
 
-def _live_places(count: int) -> list[jax.Array]:
-    """The numbers below `count`, each on the default device."""
-    device = default_device()
-    if _places(count, device)[0].is_deleted():  # by a user who frees `live_arrays()`
+def _live_places(count: int, where: Device | Sharding) -> list[jax.Array]:
+    """The numbers below `count`, each on the default device or with a sharding."""
+    if _places(count, where)[0].is_deleted():  # by a user who frees `live_arrays()`
         _places.cache_clear()
-    return _places(count, device)
+    return _places(count, where)
 
 
 @lru_cache(maxsize=64)
-def _places(count: int, device: Device) -> list[jax.Array]:
-    with jax.default_device(device):
-        return jax.device_put(list(np.arange(count, dtype=np.uint32)))
+def _places(count: int, where: Device | Sharding) -> list[jax.Array]:
+    numbers = list(np.arange(count, dtype=np.uint32))
+    if isinstance(where, Sharding):
+        return jax.device_put(numbers, where)
+    with jax.default_device(where):
+        return jax.device_put(numbers)
 
 
 def _only_move(function: Callable[..., T], *args: object) -> T:
@@ -132,18 +138,9 @@ def _only_move(function: Callable[..., T], *args: object) -> T:
         return function(*args)
 
 
-@lru_cache(maxsize=64)
-def _identity(
-    count: int, shardings: tuple[Sharding, ...] | None
-) -> Callable[..., tuple[jax.Array, ...]]:
-    def identity(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-        return arrays
-
-    # The arguments are donated, so the copy that is made on the way in is the result.
-    jit = partial(jax.jit, identity, donate_argnums=range(count))
-    if shardings is None:
-        return jit()
-    return jit(in_shardings=shardings, out_shardings=shardings)
+@partial(jax.jit, donate_argnums=0)  # so the copy made on the way in is the result
+def _identity(arrays: list[jax.Array]) -> list[jax.Array]:
+    return arrays
 
 
 class Group(NamedTuple):
