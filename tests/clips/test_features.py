@@ -57,6 +57,7 @@ def test_librosa_s_features(rate, bands, frame, hop):
     assert_same(features(WAVE).T, librosa.power_to_db(power), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_tone_is_in_its_band_and_padding_changes_no_real_frame():
     features = transforms.LogMel(rate=RATE, bands=40, convention="librosa")
     tone = np.float32(np.sin(2 * np.pi * 1000 * np.arange(4000) / RATE))

@@ -88,6 +88,7 @@ def layout_cases():
     yield "one device", AxisType.Auto
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, kind", list(layout_cases()))
 def test_every_layout_gives_the_same_batches(reference, name, kind):
     (loader_name, expected), sharding = reference, layout(name, kind)

@@ -45,6 +45,7 @@ def test_a_batch_can_be_donated(sharded, key):
         assert (inverted == 255 - indices[:, None, None, None]).all()
 
 
+@pytest.mark.slow
 def test_dali_s_memory_is_held_until_it_is_copied_and_no_longer(monkeypatch):
     from eqloader.images._engines.dali_pipelines import through_dali
 

@@ -23,6 +23,7 @@ def on_the_cpu(function):
         return jax.device_get(function())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -56,6 +57,7 @@ def test_scan_sees_every_sample_once_and_in_the_host_s_order(key):
     assert_same(indices, np.stack(streamed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", [eql.ArrayDataloader, eql.Dataloader])
 def test_transforms_are_the_cpu_s(loader):
     pixels = np.stack([photo(32, 32, n) for n in range(8)])
@@ -81,6 +83,7 @@ def road_of_an_accelerator(monkeypatch):
         monkeypatch.setattr(small_arrays, "_JITTED_PLATFORM", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sharded", [False, True], ids=["one device", "sharded"])
 @pytest.mark.parametrize(
     "length, width", [(LENGTH, 3), (21, 3), (21, 100_003)], ids=str

@@ -249,6 +249,7 @@ def noted(sample, *, key):
     return {**sample, "noise": jax.random.uniform(key)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", [None, noted])
 def test_a_batch_size_for_each_bucket(transform, source, key):
     rule = eql.Buckets([4, 8, 16], batch_sizes=[16, 8, 4])

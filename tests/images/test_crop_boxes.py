@@ -29,6 +29,7 @@ def pictures(request):
     return jax.device_put(PICTURES, NamedSharding(mesh, P("d")))
 
 
+@pytest.mark.slow
 def test_crop_boxes_matches_pillow(pictures):
     cut = jax.jit(images.crop_boxes, static_argnames="size")
     crops, flags = cut(pictures, BOXES, PADDING, size=(12, 16))

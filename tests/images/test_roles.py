@@ -24,6 +24,7 @@ MAPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAPS)
 def test_values_are_moved_and_nothing_else(name, key):
     values, kind = MAPS[name]

@@ -115,6 +115,7 @@ def test_a_stack_of_frames_needs_its_role(shape, key):
     assert (moved[0] == stack.reshape(*shape[:3], -1)).all()
 
 
+@pytest.mark.slow
 def test_roles_are_said_once(key):
     sample = {"photo": FRAMES[0], "corners": np.float32([1, 2, 3, 4])}
     fields = {"photo": "image", "corners": "boxes"}

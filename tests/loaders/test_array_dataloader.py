@@ -46,6 +46,7 @@ def test_a_long_scan_computes_its_order_as_it_goes(key):
     assert firsts[1099] == loader.batch(key, 1099).data[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_a_scan_is_the_same_wherever_its_order_is_computed(key, shuffle):
     data = {"x": np.arange(50)}
@@ -68,6 +69,7 @@ def test_a_scan_whose_step_alone_is_traced(key):
     assert jax.grad(total)(1.0) == 45
 
 
+@pytest.mark.slow
 def test_a_scan_that_closes_over_its_key_computes_its_own_order(key):
     loader = eql.ArrayDataloader(np.zeros(100_000, np.uint8), 100)
 

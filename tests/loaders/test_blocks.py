@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import Logged, assert_same, by_rows, compilations, run_python
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from loading import DATA, noise
 
 import eqloader as eql
@@ -20,6 +21,7 @@ def test_blocks_of_small_batches_equal_single_ones(start, key):
         assert_same(batch, loader.batch(key, batch.step))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sharded", [False, True])
 @pytest.mark.parametrize("batch_sizes", [None, [8, 4, 4]])
 def test_blocks_with_buckets_equal_single_steps(batch_sizes, sharded, key):
@@ -36,6 +38,29 @@ def test_blocks_with_buckets_equal_single_steps(batch_sizes, sharded, key):
     batches = list(run)
     assert_same(batches, [loader.batch(key, step) for step in range(3, 140)])
     assert run.stats().samples == sum(int(batch.count) for batch in batches)
+
+
+def test_short_epochs_are_the_same_once_they_come_in_blocks(key):
+    sampler = eql.BlockShuffle(39, block=4)
+    whole = list(eql.Dataloader(np.arange(39), 2, sampler=sampler).stream(key, 5))
+    fresh = eql.Dataloader(np.arange(39), 2, sampler=sampler)
+    assert_same([batch for epoch in range(5) for batch in fresh(key, epoch)], whole)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_a_sharded_block_s_batches_are_in_place_and_stand_alone(kind, key):
+    mesh = jax.make_mesh((2, 2), ("rows", "columns"), (kind, kind))
+    specs = {"x": PartitionSpec("rows", "columns"), "y": PartitionSpec()}
+    sharding = {name: NamedSharding(mesh, spec) for name, spec in specs.items()}
+    data = {"x": np.arange(1112.0).reshape(-1, 4), "y": np.arange(278)}
+    loader = eql.Dataloader(data, 4, sharding=sharding)
+    for step, batch in enumerate(loader(key)):
+        alone = loader.batch(key, step)
+        assert_same(batch, alone)
+        for leaf, other in zip(*map(jax.tree.leaves, (batch, alone)), strict=True):
+            assert leaf.sharding == other.sharding
+            leaf.delete()
+    assert step == 69
 
 
 def test_an_error_in_a_block_with_buckets_comes_at_its_own_step():

@@ -37,6 +37,7 @@ class Backwards:
         return 20 - positions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -71,6 +72,7 @@ USES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USES)
 def test_a_dropped_function_is_freed(use, key):
     def run():
@@ -93,6 +95,7 @@ def test_a_dropped_sampler_is_freed(key):
     assert sampler() is None
 
 
+@pytest.mark.slow
 @both
 def test_a_new_loader_with_an_equal_transform_compiles_nothing(Loader, key):
     def run():

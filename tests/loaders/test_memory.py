@@ -47,6 +47,7 @@ def arrays_in_cycles(loader, key):
         gc.garbage.clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LOADERS)
 def test_no_step_waits_for_the_garbage_collector(kind, key):
     """A cycle would keep each batch's buffers from being used again."""

@@ -50,6 +50,7 @@ def test_nothing_leaks_over_many_epochs(key):
     assert after[1] <= before[1] + 1 and after[2] == before[2]
 
 
+@pytest.mark.slow
 def test_a_dropped_loader_ends_its_pipeline():
     def run():
         decode = images.Decode(images.Resize(8))

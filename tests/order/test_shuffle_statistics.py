@@ -45,6 +45,7 @@ def test_odd_and_even_permutations(length):
     assert_uniform(inversions % 2, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [7, 33, 65, 130])
 def test_position_against_value(length):
     cells = np.arange(length) * length + orders(length, 30_000)

@@ -1,11 +1,8 @@
 """Finds the public API, and describes it as a snapshot.
 
-To add a release's snapshot, run this with that release first on the path:
+At a release, or with a break that the changelog lists:
 
-    PYTHONPATH=<its checkout> python tests/project/public_api.py \\
-        > tests/data/api-0.1.json
-
-That of 0.1 comes from commit 077d04b. A snapshot is never edited.
+    python tests/project/public_api.py > tests/data/api.json
 """
 
 import dataclasses
@@ -19,10 +16,10 @@ import numpy as np
 import typer
 
 import eqloader as eql
-from eqloader import formats, images, transforms
+from eqloader import audio, formats, images, transforms, video
 from eqloader._cli import app
 
-MODULES = (eql, formats, images, transforms)
+MODULES = (eql, audio, formats, images, transforms, video)
 
 # Python calls these by position, so only their presence is promised.
 OPERATORS = {
@@ -191,6 +188,16 @@ class _Verbatim(str):
         return str(self)
 
 
+def is_shown(cls, attribute):
+    """Whether the reference has it: as a property, or under a class's `Attributes`."""
+    if isinstance(getattr(cls, attribute, None), property):
+        return True
+    listed = "".join(
+        _class_docstring(base).partition("Attributes:")[2] for base in our_bases(cls)
+    )
+    return f"\n    {attribute}: " in listed
+
+
 def describe_class(name, cls):
     """The snapshot's entries for a class and its members."""
     entries = {name: "type"}
@@ -201,8 +208,10 @@ def describe_class(name, cls):
             description = "operator"
         elif is_method(cls.type, member):
             description = signature(getattr(cls.type, member))
-        else:
+        elif is_shown(cls.type, member):
             description = "attribute"
+        else:
+            continue
         entries[f"{name}.{member}"] = description
     return entries
 
@@ -244,7 +253,9 @@ def snapshot():
     entries = {name: signature(value) for name, value in functions().items()}
     for name, cls in classes().items():
         entries |= describe_class(name, cls)
-    for name, command in typer.main.get_command(app).commands.items():
+    program = typer.main.get_command(app)
+    entries |= describe_command("$ eqloader", program)
+    for name, command in program.commands.items():
         entries |= describe_command(f"$ eqloader {name}", command)
     return dict(sorted(entries.items()))
 

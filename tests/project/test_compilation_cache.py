@@ -61,6 +61,7 @@ def test_half_an_entry_is_passed_over(cache):
     assert double_afresh() == 42
 
 
+@pytest.mark.slow
 def test_a_child_process_shares_the_cache_and_its_silence():
     code = """
         import warnings, jax

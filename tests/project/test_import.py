@@ -2,9 +2,11 @@
 
 import importlib.metadata
 
+import pytest
 from helpers import run_python
 
 
+@pytest.mark.slow
 def test_import_is_light():
     run_python("""
         import sys, eqloader, eqloader.images, eqloader.transforms, jax
@@ -14,6 +16,7 @@ def test_import_is_light():
     """)
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_version_that_is_installed():
     printed = run_python("from eqloader._cli import main; main()", "--version").stdout
     assert printed == f"eqloader {importlib.metadata.version('eqloader')}\n"

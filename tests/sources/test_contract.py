@@ -364,6 +364,7 @@ def test_every_view_keeps_every_property(chains, opened):
             raise
 
 
+@pytest.mark.slow
 def test_every_view_is_loaded_stored_and_pickled(opened, kind, tmp_path):
     source, expected = opened()
     for views in ALONE:
@@ -382,6 +383,7 @@ def test_every_view_is_loaded_stored_and_pickled(opened, kind, tmp_path):
             check_values(pickle.loads(pickle.dumps(view)), own, source)
 
 
+@pytest.mark.slow
 def test_every_view_has_the_fingerprint_of_its_files(opened, kind):
     if kind in IN_MEMORY:
         pytest.skip("it has no files")

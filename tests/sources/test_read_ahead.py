@@ -66,6 +66,7 @@ def assert_few_pages(source, items_of=lambda rows: rows):
         assert 0 < read <= 1.5 * PAGE * len(np.unique(items // (PAGE // 4)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VIEWS)
 def test_only_the_pages_that_are_touched(name, path):
     evict(path)

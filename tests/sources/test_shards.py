@@ -127,6 +127,7 @@ def test_mistakes(name, dtype, message, tmp_path):
         eql.as_source(tmp_path / name, dtype=dtype)
 
 
+@pytest.mark.slow
 def test_more_shards_than_may_be_open(tmp_path):
     for number in range(1500):
         save_raw(tmp_path / f"{number}.bin", np.full(2, number, "u2"))

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from helpers import assert_same, difference, photo
 from scipy import ndimage
 
@@ -25,6 +26,7 @@ def test_affine_matches_scipy(key):
     assert difference(jax.jit(affine)(image, key=key), expected).max() < 0.01
 
 
+@pytest.mark.slow
 def test_a_quarter_turn_matches_pillow(key):
     clockwise = T.RandomAffine((90, 90), interpolation="nearest")(PIXELS, key=key)
     assert_same(clockwise, np.asarray(PICTURE.rotate(-90)))

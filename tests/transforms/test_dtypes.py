@@ -31,6 +31,7 @@ def extremes(dtype):
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_table_of_dtypes(name, geometric, key):
     """Each dtype, at its extremes, gives the float32 result rounded and clamped."""

@@ -122,6 +122,9 @@ class Mixture(AbstractShippedSampler):
             stay as they are without the change, so it can be added at a resume, and
             each part goes on where it was.
 
+    Attributes:
+        epoch_length: The number of draws in an epoch.
+
     Raises:
         TypeError: If a length is not a whole number, or `proportions` is traced.
         ValueError: If a length is out of range, there is not one finite proportion of

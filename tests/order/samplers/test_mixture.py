@@ -76,6 +76,7 @@ def test_golden_changes(draws):
     assert draws(sampler, 10).tolist() == [7, 1, 8, 6, 3, 9, 5, 0, 4, 2]
 
 
+@pytest.mark.slow
 def test_a_change_leaves_earlier_draws_and_each_part_goes_on(draws):
     def run(changes):
         sampler = eql.Mixture(LENGTHS, [5, 3, 2], epoch_length=50, changes=changes)
@@ -95,6 +96,7 @@ def test_a_change_leaves_earlier_draws_and_each_part_goes_on(draws):
         assert_same(own, draws(alone, sum(LENGTHS))[: len(own)])
 
 
+@pytest.mark.slow
 def test_a_change_past_2_to_the_32_draws(key):
     lengths = [2**30, 1001]
     first = 2**9 * sum(lengths) + 4000

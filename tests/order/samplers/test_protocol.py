@@ -17,6 +17,7 @@ class Backwards(eqx.Module):
         return self.epoch_length - 1 - positions + self.overshoot * epoch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sampler", [eql.Weighted([0, 1, 0]), eql.Mixture([1, 2], [2, 1]), Backwards(3)]
 )

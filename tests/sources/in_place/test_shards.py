@@ -155,6 +155,7 @@ def test_parquet_in_place_has_the_values_of_its_store(table, web, tmp_path, is_r
     assert_same(found["vector"], store["vector"])
 
 
+@pytest.mark.slow
 def test_blocks_are_row_groups_and_each_is_read_once(table, key, monkeypatch):
     source = eql.as_source(table, cache_size=4 * ROOM, fields=["n", "vector", "tokens"])
     read, original = [], pq.ParquetFile.iter_batches

@@ -48,6 +48,7 @@ def test_a_manifest_that_is_always_garbled_is_damaged(web):
         eql.open_store(web.publish([1, 2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["manifest.json", "type.ninja", "data.ninja"])
 def test_a_silence_is_retried(suffix, web, pages, monkeypatch):
     monkeypatch.setattr(server, "_READ_TIMEOUT", 0.3)
@@ -63,6 +64,7 @@ def test_a_reply_that_flows_may_take_any_time(web, pages, monkeypatch):
     assert len(web.spans()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["seconds", "date"])
 def test_no_request_comes_before_retry_after(form, web, pages):
     store = eql.open_store(web.publish(pages))

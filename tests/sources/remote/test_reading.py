@@ -113,6 +113,7 @@ def test_the_coming_steps_are_fetched_in_parallel_before_they_are_taken(
     assert np.median(np.diff(times)) < web.latency / 2
 
 
+@pytest.mark.slow
 def test_a_window_comes_in_one_request_a_block_and_only_once(web, pages, key):
     store = eql.open_store(web.publish(pages), cache_size=pages.nbytes // 4)
     loader = eql.Dataloader(store, 4, sampler=eql.BlockShuffle(256, block=5, window=2))

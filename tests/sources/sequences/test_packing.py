@@ -166,6 +166,7 @@ def test_golden_rows_of_many_documents(key):
     assert zlib.crc32(found.astype("<i4").tobytes()) == 1045652340
 
 
+@pytest.mark.slow
 def test_mixed_on_devices_and_resumed(key, tmp_path):
     store = eql.write_store(tmp_path / "s", numbered(np.arange(60) % 9))
     parts = [

@@ -87,6 +87,7 @@ def test_thinned_series_are_refused(key):
     assert eql.windows(one, 7, groups=KEYS)["day"].tolist() == [list(DAYS)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -168,6 +169,7 @@ def test_encoded_frames_around_an_anchor_get_one_draw(tmp_path, key):
     assert (frames[:, 0] == frames[:, 1]).all() and (frames[0] != frames[1]).any()
 
 
+@pytest.mark.slow
 def test_episodes_come_the_same_from_worker_processes(key):
     view = eql.windows(STEPS, offsets={"state": [-1, 0]}, ends="done")
     workers = eql.Dataloader(view, 4, preprocess=dict, processes=2)

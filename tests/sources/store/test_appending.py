@@ -42,6 +42,7 @@ def test_only_growing_takes_a_new_version(path):
     assert len(list(path.iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_many_parts_take_version_3_and_are_one_store(path):
     stores = []
     for n in range(40):

@@ -47,6 +47,7 @@ def uneven(n, rng):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["", "file://", "memory:/"])
 def test_the_store_is_that_of_one_process(tmp_path, threads, scheme):
     options = {

@@ -29,6 +29,7 @@ def test_text_becomes_json_when_it_must(path, pinned):
     assert [sample["value"] for sample in store] == VALUES
 
 
+@pytest.mark.slow
 @given(st.lists(JSON, max_size=4))
 def test_any_value_comes_back(tmp_path_factory, values):
     samples = [{"value": [None, value]} for value in [0, *values]]

@@ -34,6 +34,7 @@ samples = st.builds(
 )
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.lists(samples, min_size=1, max_size=4), min_size=1, max_size=3),
     st.data(),
@@ -59,6 +60,7 @@ def test_a_merge_equals_one_write(parts, data):
         assert described(merged)[2] == described(direct)[2]
 
 
+@pytest.mark.slow
 def test_no_python_runs_for_each_sample(tmp_path):
     def calls(count):
         data = (sample_of(n % 5, 2, "é") for n in range(count))
