@@ -82,15 +82,16 @@ def sharded(paths):
     )
 
 
-def sharded_by_hand(paths):
+def sharded_by_hand(in_jit, paths):
     sharding = _four_devices()
     batches = bare()(*_fashion(paths).values())
 
     def placed(number):
         whole = (own for own in batches(number) if len(own[1]) == BATCH)
-        return (jax.device_put(own, sharding) for own in whole)
+        return whole if in_jit else (jax.device_put(own, sharding) for own in whole)
 
-    return lambda: consuming(placed, _consume_rows)
+    placing = jax.jit(_consume_rows, in_shardings=(None, sharding, sharding))
+    return lambda: consuming(placed, placing if in_jit else _consume_rows)
 
 
 def cyreal(paths):
@@ -194,6 +195,10 @@ AUGMENTING = {
     "torch, 2 workers": augment_in_torch,
     "torch, by the batch": augment_batches_in_torch,
 }
+SHARDING = {
+    "np.take and device_put": partial(sharded_by_hand, False),
+    "np.take and in_shardings": partial(sharded_by_hand, True),
+}
 CASES = {
     "fashion": Case(
         "A Fashion-MNIST epoch, batch 128",
@@ -219,8 +224,8 @@ CASES = {
     ),
     "sharded": Case(
         "A Fashion-MNIST epoch, sharded over 4 virtual devices",
-        {STORE: sharded, "np.take and device_put": sharded_by_hand},
-        [Ratio(STORE, "np.take and device_put")],
+        {STORE: sharded, **SHARDING},
+        [Ratio(STORE, name) for name in SHARDING],
         pack_fashion,
         rounds=15,
     ),

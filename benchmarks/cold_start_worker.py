@@ -108,7 +108,9 @@ def first_from_workers():
 
     key = jax.block_until_ready(jax.random.key(0))
     start = time.perf_counter()
-    loader = eql.Dataloader(np.arange(1024), 64, preprocess=abs, processes=2)
+    loader = eql.Dataloader(
+        np.arange(1024), 64, preprocess=lambda n, rng: n, processes=2
+    )
     jax.block_until_ready(next(loader(key)))
     return time.perf_counter() - start
 

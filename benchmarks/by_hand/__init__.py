@@ -14,16 +14,22 @@ from .job import LARGE, SMALL
 
 JOBS = sources.JOBS | views.JOBS | operations.JOBS | commands.JOBS
 ROUNDS = 5
+WARM_UPS = 10  # a loader with short epochs compiles its blocks after 64 steps
+WARM_UP_SECONDS = 2
 
 
 def ratio(ours, theirs):
-    """Of the medians. The first two turns of each compile, and are not counted."""
+    """Of the medians, once both have been compiled."""
+    deadline = time.perf_counter() + WARM_UP_SECONDS
+    for turn in range(WARM_UPS):
+        if turn < 2 or time.perf_counter() < deadline:
+            ours(), theirs()
     seconds = []
-    for run in (ours, theirs) * (2 + ROUNDS):
+    for run in (ours, theirs) * ROUNDS:
         start = time.perf_counter()
         run()
         seconds.append(time.perf_counter() - start)
-    own, other = np.median(np.reshape(seconds, (-1, 2))[2:], axis=0)
+    own, other = np.median(np.reshape(seconds, (-1, 2)), axis=0)
     return other / own
 
 
@@ -31,7 +37,10 @@ def row(names, scratch=None):
     ratios = []
     for size in (SMALL, LARGE):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            ratios.append(f"{ratio(*JOBS[names](size, Path(folder))):.2f} x")
+            try:
+                ratios.append(f"{ratio(*JOBS[names](size, Path(folder))):.2f} x")
+            except ModuleNotFoundError as missing:
+                ratios.append(f"needs {missing.name}")
     return f"| {' | '.join([*names, *ratios])} |"
 
 

@@ -48,13 +48,14 @@ def write_store(size, folder):
 def pack(size, folder):
     class_folders(size.rows // 250, size, folder / "photos")
     code = """if True:
-        import glob, os, numpy, PIL.Image
-        paths = sorted(glob.glob("photos/*/*.jpg"))
-        with open("joined", "wb") as joined:
-            for path in paths:
-                PIL.Image.open(path).load()
-                joined.write(open(path, "rb").read())
-        numpy.save("sizes", [os.path.getsize(path) for path in paths])
+        import concurrent.futures, glob, io, numpy, PIL.Image
+        def checked(path):
+            file = open(path, "rb").read()
+            PIL.Image.open(io.BytesIO(file)).load()
+            return file
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            files = pool.map(checked, sorted(glob.glob("photos/*/*.jpg")))
+            numpy.save("sizes", list(map(open("joined", "wb").write, files)))
     """
     ours = command("pack", folder / "photos", folder / "store", "--overwrite")
     return ours, script(code, folder)

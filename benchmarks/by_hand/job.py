@@ -19,7 +19,7 @@ BATCH = 256
 
 class Size(NamedTuple):
     rows: int
-    side: int  # of a picture in an array. That of a file is four times as long.
+    side: int  # of a picture in an array. A file has 4 by 3 times as much.
 
 
 SMALL, LARGE = Size(20_000, 32), Size(500_000, 96)
@@ -80,12 +80,12 @@ def taking(columns):
 def jpegs(count, size):
     """Smooth pictures with grain, which decode as photographs do."""
     rng = np.random.default_rng(0)
-    side = 4 * size.side
+    width, height = 4 * size.side, 3 * size.side
     files = []
     for _ in range(16):
         coarse = Image.fromarray(rng.integers(0, 216, (12, 12, 3), np.uint8))
-        grain = rng.integers(0, 40, (side, side, 1), np.uint8)
-        picture = Image.fromarray(np.asarray(coarse.resize((side, side))) + grain)
+        grain = rng.integers(0, 40, (height, width, 1), np.uint8)
+        picture = Image.fromarray(np.asarray(coarse.resize((width, height))) + grain)
         picture.save(file := io.BytesIO(), "JPEG", quality=90)
         files.append(file.getvalue())
     return files * (count // len(files))

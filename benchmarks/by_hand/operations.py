@@ -101,7 +101,7 @@ def decoding(crop, by_hand, size, folder, edit=None, edit_by_hand=lambda image: 
 for name, pair in CROPS.items():
     job(f"`images.{name}`", "Pillow")(partial(decoding, *pair))
 for edit, by_hand in EDITS:
-    job(f"`images.{type(edit).__name__}`", "Pillow")(
+    job(f"`images.{type(edit).__name__}`, after `Resize`", "Pillow")(
         partial(decoding, images.Resize, resized, edit=edit, edit_by_hand=by_hand)
     )
 

@@ -134,11 +134,11 @@ def labelled(size, folder):
     return streamed(data), looped(size.rows, lambda at: data.isel(row=at)["x"].values)
 
 
-@job("A list of samples, a tenth as long", "`np.stack`")
+@job("A list of samples, a tenth as long", "`np.array`")
 def samples(size, folder):
     rows = list(table(size.rows // 10)["x"])
     return streamed(rows), looped(
-        len(rows), lambda at: np.stack([rows[index] for index in at.tolist()])
+        len(rows), lambda at: np.array([rows[index] for index in at.tolist()])
     )
 
 

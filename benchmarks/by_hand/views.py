@@ -188,6 +188,7 @@ def collect(size, folder):
 @job("`moments`", "`np.nanmean` and `np.nanstd`")
 def moments(size, folder):
     x = table(size.rows)["x"]
+    x[x < 0.01] = np.nan
     return lambda: eql.moments(x), lambda: (np.nanmean(x, 0), np.nanstd(x, 0))
 
 

@@ -27,6 +27,12 @@ class Blocks(NamedTuple):
     read: int = 1
     moved: int = 1
 
+    def for_run_of(self, steps: int) -> "Blocks":
+        """A call moves a whole block, however few steps there are to fill it."""
+        if steps >= MAX_BLOCK_STEPS:
+            return self
+        return self._replace(moved=min(self.moved, 2 * MIN_BLOCK_STEPS))
+
 
 def blocks_for(source: Source, rules: Rules, batch_size: int) -> Blocks:
     """Those of a long run without users' code."""

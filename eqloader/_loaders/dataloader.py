@@ -538,10 +538,10 @@ class Dataloader:
         if run.is_compared:
             check_agreement(self._placement, order, self._fingerprint, key, steps)
         # A few steps would not earn back the compilation that blocks need.
-        is_long = len(steps) >= MIN_BLOCK_STEPS // 2
+        is_long = len(steps) >= MIN_BLOCK_STEPS
         self._steps_asked += len(steps) * is_long
         in_blocks = run.is_stacked or (is_long and self._steps_asked >= MAX_BLOCK_STEPS)
-        read, block = self._blocks if in_blocks else Blocks()
+        read, block = self._blocks.for_run_of(len(steps)) if in_blocks else Blocks()
         pace = PaceOfCode() if in_blocks and depth and self._is_paced else None
         settings = Settings()
         batch_size = order.basis.batch_size

@@ -1,6 +1,7 @@
 """Gathering batches from arrays on the device, one at a time or in a scan."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 import equinox as eqx
@@ -25,7 +26,6 @@ from .._order.base import (
 )
 from .._order.idx_dataloader import IdxDataloader, slots
 from .._order.keys import HostKey, Key
-from .._pixels.resampling import take
 from .._sequences.segments import without_padded_rows
 from .placement import Placement
 from .scanning import StepFunction, scanned, with_arrays
@@ -84,7 +84,10 @@ class Resident:
 
 def _take(column: Array, indices: Int32[Array, " rows"]) -> Array:
     # A user's sampler may have left the dataset. Such rows are padding.
-    return take(column, indices.clip(0, len(column) - 1))
+    indices = indices.clip(0, len(column) - 1)
+    flat = column.reshape(len(column), math.prod(column.shape[1:]))  # gathers faster
+    taken = flat.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return taken.reshape(len(indices), *column.shape[1:])
 
 
 def _own_rows(placement: Placement, wanted: Slots) -> Slots:

@@ -12,7 +12,7 @@ from .._core.chunk import Chunk, Slots, Stage
 from .._core.pool import Pool
 from .._core.programs import Program
 from .._core.settings import Device
-from .base import Basis, Order, repeat_last, steps_at_once
+from .base import Basis, Order, cut, repeat_last, steps_at_once
 from .bucketed import BucketedOrder
 from .idx_dataloader import IdxDataloader, slots
 from .keys import HostKey
@@ -21,6 +21,7 @@ from .samplers import Mixture, Sampler, check_drawn
 from .samplers.protocol import AbstractShippedSampler
 
 MAX_PADDING = 1 << 24  # rows in one batch
+_FEWEST_STEPS = 64  # that a sampler is asked for, if they fit
 
 
 class ShuffledOrder:
@@ -67,12 +68,14 @@ class SampledOrder:
         return len(self._indexer)
 
     def slots(self, key: HostKey | None, steps: Int32[np.ndarray, " steps"]) -> Slots:
-        most = steps_at_once(self.basis.batch_size)
-        count = min(most, len(self)) if len(steps) <= len(self) else most
-        numbers = repeat_last(steps, count)
-        words, numbers = jax.device_put((key, numbers), self._device)
+        # There is one shape to compile, and a short epoch does not pay for a long run.
+        count = min(steps_at_once(self.basis.batch_size), max(len(self), _FEWEST_STEPS))
         draw = Program(_draw, self._indexer, self._seeded)
-        drawn = jax.device_get(draw(words, numbers))
+        pieces = []
+        for own in cut(range(len(steps)), count):
+            numbers = repeat_last(steps[own.start : own.stop], count)
+            pieces.append(draw(*jax.device_put((key, numbers), self._device)))
+        drawn = Slots(*map(np.concatenate, zip(*jax.device_get(pieces), strict=True)))
         return drawn.at(slice(len(steps)))
 
 

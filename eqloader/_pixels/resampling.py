@@ -3,7 +3,6 @@
 Coordinates are in pixels, and the first pixel covers the square from 0 to 1.
 """
 
-import math
 from collections.abc import Callable
 
 import jax
@@ -34,21 +33,6 @@ def as_float(values: Array) -> Array:
     if values.dtype == np.float64:
         return values
     return values.astype(jnp.float32)
-
-
-def take(array: Array, indices: Array, axis: int = 0) -> Array:
-    """`jnp.take` for indices in range.
-
-    XLA's CPU gather is faster with the axes after `axis` flattened. Those before it are
-    indexed too, or the result would have to be transposed.
-    """
-    before = array.shape[:axis]
-    after = array.shape[axis + 1 :]
-    flat = array.reshape(*before, array.shape[axis], math.prod(after))
-    places = np.indices((*before, *[1] * indices.ndim), np.int32, sparse=True)
-    selection = flat.at[(*places[:axis], indices)]
-    taken = selection.get(mode="promise_in_bounds", wrap_negative_indices=False)
-    return taken.reshape(*before, *indices.shape, *after)
 
 
 def resize_box(

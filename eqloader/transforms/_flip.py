@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from .._core.checks import number, one_of
-from .._pixels import resampling
 from .._pixels.geometry import Pairs, checked_pairs, pairs_for, with_sides_swapped
 from .._pixels.roles import FrozenRoles, Roles, freeze_roles
 from .._sources.meanings import Meaning
@@ -77,12 +76,8 @@ class RandomFlip(eqx.Module):
         scale = jnp.ones(2, "float32").at[axis].set(jnp.where(flip, -1.0, 1.0))
         shift = jnp.where(scale < 0, jnp.array(parts.size, "float32"), 0)
 
-        # Within a chain, one gather is faster than reversing and then choosing.
-        pixels = jnp.arange(parts.size[axis], dtype="int32")
-        pixels = jnp.where(flip, pixels[::-1], pixels)
-
         def resample(kind: Grid, grid: Array) -> Array:
-            return resampling.take(grid, pixels, axis)
+            return jnp.where(flip, jnp.flip(grid, axis), grid)
 
         def reorder(keypoints: PyTree, meaning: Meaning) -> PyTree:
             pairs = pairs_for(self.pairs, meaning.joints) if self.p else ()
