@@ -14,6 +14,7 @@ _WORTH_ALIGNING = 1 << 14  # bytes
 _WORTH_KEEPING = 1 << 21  # bytes; `malloc` keeps smaller buffers by itself
 _SPARE_BUFFERS = 8
 _SPARE_BYTES = 1 << 27
+_FREED_ONCE = 1 << 24  # bytes, which are never touched
 
 _lender: contextvars.ContextVar["Buffers | None"] = contextvars.ContextVar(
     "eqloader_buffers", default=None
@@ -49,6 +50,9 @@ class Buffers:
 
     def __init__(self) -> None:
         self._spare: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
+        # glibc keeps twice as much as the largest block that has been freed. Batches
+        # that are never freed would leave it faulting in each sample's temporaries.
+        np.empty(_FREED_ONCE, np.uint8)
 
     @contextlib.contextmanager
     def lending(self) -> Iterator[None]:
