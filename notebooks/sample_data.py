@@ -29,8 +29,8 @@ def patches(folder):
         for split, stripes in STRIPES.items():
             (folder / split / name).mkdir(parents=True)
             for number in range(PATCHES_OF_A_CLASS[split]):
-                left = PATCH_WIDTH * rng.choice(stripes)
-                top = rng.integers(photo.height - PATCH_HEIGHT)
+                left = PATCH_WIDTH * int(rng.choice(stripes))
+                top = int(rng.integers(photo.height - PATCH_HEIGHT))
                 patch = photo.crop((left, top, left + PATCH_WIDTH, top + PATCH_HEIGHT))
                 patch.save(folder / split / name / f"{number}.jpg")
     return folder
