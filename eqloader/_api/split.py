@@ -160,12 +160,15 @@ def split(
         if labels is not None:
             order = _spread(order, labels[order], jr.fold_in(key, _PHASE_TAG))
         parts = [np.sort(part) for part in np.split(order, ends[:-1])]
-    _check_nothing_shared(source, parts)
+    _check_nothing_shared(source, parts, has_groups=groups is not None)
     return [Subset(source, part) for part in parts]
 
 
-def _check_nothing_shared(source: Source, parts: list[np.ndarray]) -> None:
-    if (extents := extents_in(source)) is None:
+def _check_nothing_shared(
+    source: Source, parts: list[np.ndarray], has_groups: bool
+) -> None:
+    """Where windows no longer know their places, the user's groups are trusted."""
+    if (extents := extents_in(source, assume_worst=not has_groups)) is None:
         return
     starts, stops = (own[np.concatenate(parts)] for own in extents)
     order = np.argsort(starts, kind="stable")

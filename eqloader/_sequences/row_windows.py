@@ -88,8 +88,8 @@ class RowWindows(_OfSeries):
         facts = [self._first_rows, pad, *self._grid.facts()]
         super().__init__([table], **known_with_fresh(known, self._grid), facts=facts)
 
-    def _extents(self) -> Extents | None:
-        return self._extents_of(0, self._length - 1) if self._grid.may_overlap else None
+    def _extents(self) -> Extents:
+        return self._extents_of(0, self._length - 1)
 
     def _route(self, request: Request) -> Route:
         indices = request.indices
@@ -149,6 +149,7 @@ class Anchored(_OfSeries):
             min(0, *map(min, offsets.values())),
             max(0, *map(max, offsets.values())),
         ]
+        self._stride = stride
         meanings = _with_steps(table, types, list(offsets))
         if types != UNKNOWN_TYPE:
             types = {
@@ -165,6 +166,9 @@ class Anchored(_OfSeries):
             names = [name for name, own in self._offsets.items() if own == offsets]
             self._asked.append((offsets, self._table.select(*names)))
         return [source._info for _, source in self._asked]
+
+    def _may_overlap(self) -> bool:
+        return self._reach[1] - self._reach[0] >= self._stride
 
     def _extents(self) -> Extents:
         return self._extents_of(*self._reach)

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, cast
 
@@ -22,6 +23,7 @@ Column = str | int | ArrayLike  # a field's name or position, or a value for eac
 Interval = np.timedelta64 | datetime.timedelta | float
 
 _MOST_GROUPS = 16  # columns. A longer list of text has a value for each row.
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[-+:.\dZ]+)?")
 _GAP = 1.5  # times `every`. A clock may jitter, and months differ in length.
 
 
@@ -186,7 +188,8 @@ def with_index_as_clock(series: Series, data: Any) -> Series:
         if is_a(values, "pandas", "PeriodIndex"):
             values = values.to_timestamp()
         is_named = isinstance(series.time, str) and series.time == name
-        if is_named or (series.time is None and values.dtype.kind == "M"):
+        has_times = values.dtype.kind == "M" or any(map(_is_time, values[:1]))
+        if is_named or (series.time is None and has_times):
             return series._replace(time=values.values)
     return series
 
@@ -296,16 +299,35 @@ def _time_fields(table: Source) -> list[Column]:
     types = table._info.types
     kinds = dict(Fields.of(types).items())
     first = None
-    if any(kind.dtype == object and not kind.shape for kind in kinds.values()):
+    if any(kind.dtype.kind in "OUT" and not kind.shape for kind in kinds.values()):
         first = first_sample(table)
     found: list[Column] = []
     for name in field_names(table):
         kind = kinds.get(name, UNKNOWN_TYPE)
         has_unit = table._info.meanings.get(name, NOTHING).unit is not None
-        is_date = first and isinstance(first[name], datetime.date | np.datetime64)
+        is_date = first and _is_time(first[name])
         if not kind.shape and (has_unit or is_date or kind.dtype.kind == "M"):
             found.append(name)
     return found
+
+
+def _is_time(value: object) -> bool:
+    """`pd.read_csv` leaves times as text. That of ISO 8601 has only one reading."""
+    if isinstance(value, str):
+        return _ISO_TIME.fullmatch(value) is not None
+    return isinstance(value, datetime.date | np.datetime64)
+
+
+def _parsed(texts: np.ndarray) -> np.ndarray:
+    parse = datetime.datetime.fromisoformat
+    try:
+        times = (parse(x) if x and isinstance(x, str) else None for x in texts.tolist())
+        return np.fromiter(times, object, len(texts))
+    except ValueError as error:
+        raise ValueError(
+            f"The clock starts with {texts[0]!r}, but is not all times ({error}). Mend "
+            "that row, or pass `time=` another field, or False."
+        ) from None
 
 
 def _times(table: Source, clock: Any) -> np.ndarray:
@@ -313,6 +335,8 @@ def _times(table: Source, clock: Any) -> np.ndarray:
     values = values_of(table, clock, "time")
     if values.dtype == object and is_a(values[0], "pandas", "Period"):
         values = np.array([own.start_time for own in values])
+    if any(isinstance(own, str) and _is_time(own) for own in values[:1]):
+        values = _parsed(values)
     if values.dtype == object:
         values = _as_arrow(values).to_numpy(zero_copy_only=False)
     if values.dtype.kind not in "iufMm":

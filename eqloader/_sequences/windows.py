@@ -14,6 +14,7 @@ from .._core.messages import few, warn
 from .._sources import columns
 from .._sources.base import Indices, Request, Source
 from .._sources.cuts import Cuts
+from .._sources.meanings import changed, may_overlap
 from .._sources.view import PADDING, Route, SameSamples, View, batch_indices
 from .._sources.views.renumbered import Renumbered, origin_of
 from .grid import Corners, Grid, PadWith, pad_outside
@@ -45,13 +46,22 @@ class Windows(View):
     _keeps_fields = False
     _grid: Grid
 
+    def __init__(self, parents: Sequence[Source], **known: Any) -> None:
+        super().__init__(parents, **known)
+        if self._may_overlap():
+            meanings = changed(self._info.meanings, "", overlaps=True)
+            self._info = self._info.but(meanings=meanings)
+
     def __len__(self) -> int:
         """The number of windows."""
         return len(self._grid)
 
+    def _may_overlap(self) -> bool:
+        return self._grid.may_overlap
+
     @abc.abstractmethod
-    def _extents(self) -> Extents | None:
-        """Windows that share an item overlap here. With `None`, none do."""
+    def _extents(self) -> Extents:
+        """Windows that share an item overlap here."""
 
     @abc.abstractmethod
     def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
@@ -129,16 +139,27 @@ def known_with_fresh(known: dict[str, Any], grid: Grid) -> dict[str, Any]:
     return {"types": with_fresh(types, flags), "meanings": meanings}
 
 
-def extents_in(source: Source) -> Extents | None:
-    """Those of a dataset's samples, if some are windows that may share items."""
-    if isinstance(source, Windows):
-        return source._extents()
-    if isinstance(source, SameSamples):
-        return extents_in(source._parents[0])
-    if not isinstance(source, Renumbered):
+def extents_in(source: Source, assume_worst: bool) -> Extents | None:
+    """Those of a dataset's samples, if some are windows that may share items.
+
+    Args:
+        source: The dataset.
+        assume_worst: Take all windows to overlap whose places are lost, as in a store.
+    """
+    if not may_overlap(source._info.meanings):
         return None
+    if isinstance(source, SameSamples):
+        return extents_in(source._parents[0], assume_worst)
+    if not isinstance(source, Renumbered):
+        is_nested = isinstance(source, View) and any(
+            may_overlap(parent._info.meanings) for parent in source._parents
+        )
+        if isinstance(source, Windows) and not (is_nested and assume_worst):
+            return source._extents()
+        starts = np.zeros(len(source), np.int64)
+        return (starts, starts + 1) if assume_worst else None
     origin = origin_of(source)
-    found = [extents_in(own) for own in origin.sources]
+    found = [extents_in(own, assume_worst) for own in origin.sources]
     if not any(found):
         return None
     starts, stops = [], []
@@ -181,9 +202,7 @@ class WindowsAcross(Windows):
     def _starts(self, indices: Indices) -> Indices:
         return self._grid.locate(indices)[1][:, 0]
 
-    def _extents(self) -> Extents | None:
-        if not self._grid.may_overlap:
-            return None
+    def _extents(self) -> Extents:
         starts = self._starts(np.arange(len(self)))
         return starts, starts + self._length
 
@@ -238,10 +257,8 @@ class Patches(Windows):
         shown = " by ".join(map(str, size))
         report_too_short(self.too_short, len(source), "samples", shown, fix)
 
-    def _extents(self) -> Extents | None:
+    def _extents(self) -> Extents:
         """Patches that are cut on several axes count as their whole sample."""
-        if not self._grid.may_overlap:
-            return None
         samples, corners = self._grid.locate(np.arange(len(self)))
         if len(self._size) > 1:
             return samples, samples + 1

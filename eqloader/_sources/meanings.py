@@ -31,6 +31,7 @@ class Meaning:
         label_fill: The class of a label map that is to be ignored.
         is_upright: Whether coordinates fit a photograph once EXIF has turned it.
         has_steps: Whether its first axis counts the steps of a window.
+        overlaps: Whether the samples are made of windows that may share items.
         given: How users' code gets the field, if not as a batch does.
         inputs: For a dataset that users' code has made, the columns and the codes that
             this code was given, by field. What became of them is not known.
@@ -47,6 +48,7 @@ class Meaning:
     label_fill: int | None = None
     is_upright: bool | None = None
     has_steps: bool | None = None
+    overlaps: bool | None = None
     given: Given | None = None
     inputs: tuple[tuple[str, "Meaning"], ...] | None = None
 
@@ -111,6 +113,11 @@ def are_upright(meanings: Meanings) -> bool:
     return bool(meanings.get("boxes", NOTHING).is_upright)
 
 
+def may_overlap(meanings: Meanings) -> bool | None:
+    """Whether any field is made of windows that may share items."""
+    return any(own.overlaps for own in meanings.values()) or None
+
+
 def inputs_of(meanings: Meanings) -> dict[str, Meaning]:
     """What users' code was given, for each dataset that it made, however nested."""
     return {
@@ -121,10 +128,11 @@ def inputs_of(meanings: Meanings) -> dict[str, Meaning]:
 
 
 def through_code(meanings: Meanings) -> Meanings:
-    """Those of what users' code makes of a dataset. Only its `classes` stay."""
+    """Those of what users' code makes of a dataset. No field keeps its own."""
     classes = meanings.get("", NOTHING).classes
     inputs = tuple(sorted(_numberings(meanings).items())) or None
-    return changed({}, "", classes=classes, inputs=inputs)
+    overlaps = may_overlap(meanings)
+    return changed({}, "", classes=classes, inputs=inputs, overlaps=overlaps)
 
 
 def _numberings(meanings: Meanings) -> dict[str, Meaning]:

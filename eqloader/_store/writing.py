@@ -22,6 +22,7 @@ from .._sources.meanings import (
     as_metadata,
     changed,
     joined,
+    may_overlap,
     of_metadata,
     through_code,
 )
@@ -76,6 +77,8 @@ def write(
     meanings = {**known, **of_metadata(metadata or {}, None)}
     classes = getattr(data, "classes", None) if classes is None else classes
     meanings = changed(meanings, "", classes=_checked_classes(classes))
+    if isinstance(data, Source):
+        meanings = changed(meanings, "", overlaps=may_overlap(data._info.meanings))
 
     mode = "append" if append else "overwrite" if overwrite else "create"
     draft = _draft_for(place)

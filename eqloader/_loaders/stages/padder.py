@@ -87,7 +87,7 @@ def _pad(
     axis = pad.axis % like.ndim
     before = like.shape[:axis]
     after = like.shape[axis + 1 :]
-    value = 0 if pad.value == "edge" else pad.value
+    value = 0 if pad.value is None or pad.value == "edge" else pad.value
     fill = fill_value("The padding value", value, like.dtype, field)
     direction = 1 if pad.side == "right" else -1
     # Narrow integers are compared several times as fast.

@@ -35,7 +35,8 @@ class Pad(eqx.Module):
     Args:
         length: The length after padding.
         value: What to pad with. The field's dtype must hold it exactly. `"edge"`
-            repeats the nearest item, and gives 0 in an empty sample.
+            repeats the nearest item, and gives 0 in an empty sample. By default it is
+            0, or -100 in `labels` beside `input_ids`.
         truncate: Cut a longer sample short. Without it, the batch that holds such a
             sample raises a `ValueError`.
         side: Where the padding goes, and where a longer sample is cut. With `"left"`,
@@ -49,7 +50,7 @@ class Pad(eqx.Module):
     """
 
     length: int
-    value: PadWith
+    value: PadWith | None
     truncate: bool
     side: Literal["left", "right"] = eqx.field(static=True)
     axis: int = eqx.field(static=True)
@@ -57,14 +58,14 @@ class Pad(eqx.Module):
     def __init__(
         self,
         length: int,
-        value: PadWith = 0,
+        value: PadWith | None = None,
         *,
         truncate: bool = False,
         side: Literal["left", "right"] = "right",
         axis: int = 0,
     ) -> None:
         self.length = whole_number("length", length)
-        self.value = pad_value("value", value)
+        self.value = None if value is None else pad_value("value", value)
         self.truncate = flag("truncate", truncate)
         self.side = one_of("side", side, "left", "right")
         self.axis = whole_number("axis", axis, low=-_MAX_AXES, high=_MAX_AXES)
@@ -88,7 +89,7 @@ class Buckets(eqx.Module):
 
     Args:
         boundaries: The lengths to pad to, in ascending order.
-        value: What to pad with.
+        value: As for `Pad`.
         truncate: Cut a sample that exceeds the last boundary short, in place of
             raising an error.
         lengths: The length of every sample. A store knows them. Any other source is
@@ -104,7 +105,7 @@ class Buckets(eqx.Module):
     """
 
     boundaries: tuple[int, ...]
-    value: PadWith
+    value: PadWith | None
     truncate: bool
     lengths: np.ndarray | None
     batch_sizes: tuple[int, ...] | None = eqx.field(static=True)
@@ -114,7 +115,7 @@ class Buckets(eqx.Module):
     def __init__(
         self,
         boundaries: Sequence[int],
-        value: PadWith = 0,
+        value: PadWith | None = None,
         *,
         truncate: bool = False,
         lengths: Int[ArrayLike, " length"] | Sequence[int] | None = None,
@@ -125,7 +126,7 @@ class Buckets(eqx.Module):
         self.boundaries = tuple(whole_number("boundaries", n) for n in boundaries)
         if not self.boundaries or (np.diff(self.boundaries) <= 0).any():
             raise ValueError(f"`boundaries` must ascend, but are {list(boundaries)}.")
-        self.value = pad_value("value", value)
+        self.value = None if value is None else pad_value("value", value)
         self.truncate = flag("truncate", truncate)
         self.lengths = None if lengths is None else np.asarray(lengths)
         self.batch_sizes = _batch_sizes(batch_sizes, len(self.boundaries))
@@ -236,6 +237,16 @@ class Rules:
             varying: Finds the fields whose shapes differ between samples. A batch must
                 not decide that, or batches would differ in structure.
         """
+        rules = self._matched(fields, varying)
+        if "input_ids" in fields:  # a tokeniser's other fields keep their meaning
+            for name in rules.keys() & _TOKENISERS_PADDING.keys():
+                if rules[name] is self._bare or rules[name].value is None:
+                    rules[name] = _with_value(rules[name], _TOKENISERS_PADDING[name])
+        return rules
+
+    def _matched(
+        self, fields: Fields, varying: Callable[[], Collection[str]]
+    ) -> dict[str, Rule]:
         if self._bare is None:
             found = {  # a rule for a nested dict is that of each array in it
                 name: {
@@ -263,12 +274,7 @@ class Rules:
                 f"{few(fields.names)} seems to. Name the fields, as in "
                 "`ragged={'tokens': eql.Pad(128)}`."
             )
-        rules = dict.fromkeys(ragged, self._bare)
-        if "input_ids" in rules:  # a tokeniser's other fields keep their meaning
-            for name in rules.keys() & _TOKENISERS_PADDING.keys():
-                value = _TOKENISERS_PADDING[name]
-                rules[name] = eqx.tree_at(lambda own: own.value, self._bare, value)
-        return rules
+        return dict.fromkeys(ragged, self._bare)
 
     def _varies(
         self, name: str, axis: int, varying: Callable[[], Collection[str]]
@@ -282,6 +288,10 @@ class Rules:
         if name in _FOR_EACH_BOX and axis == 0 and boxes == (*kind.shape[:1], 4):
             return True  # even where every image has as many
         return -len(kind.shape) <= axis < len(kind.shape) and kind.shape[axis] is None
+
+
+def _with_value(rule: Rule, value: int) -> Rule:
+    return eqx.tree_at(lambda own: own.value, rule, value, is_leaf=lambda x: x is None)
 
 
 def _has_length(column: Any) -> bool:

@@ -144,6 +144,19 @@ def test_a_bare_rule_pads_every_ragged_field(rule):
     assert data["vector"].shape == (2, 5)
 
 
+@pytest.mark.parametrize("loader", [eql.Dataloader, eql.ArrayDataloader])
+@pytest.mark.parametrize(
+    "other, value, expected",
+    [("input_ids", {}, -100), ("input_ids", {"value": 0}, 0), ("tokens", {}, 0)],
+)
+def test_a_named_rule_keeps_a_tokeniser_s_labels(loader, other, value, expected):
+    samples = [dict.fromkeys([other, "labels"], [1] * n) for n in (1, 3)]
+    ragged = {other: eql.Pad(3), "labels": eql.Pad(3, **value)}
+    data = next(iter(loader(samples, 2, ragged=ragged)())).data
+    assert data["labels"].values[0].tolist() == [1, expected, expected]
+    assert data[other].values[0].tolist() == [1, 0, 0]
+
+
 @pytest.mark.parametrize(
     "side, expected",
     [("right", [[4, 5, 5], [0, 0, 0]]), ("left", [[4, 4, 5], [0, 0, 0]])],

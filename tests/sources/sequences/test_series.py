@@ -1,6 +1,7 @@
 """Series that keep their order, leak nothing, and give each field its own steps."""
 
 import datetime
+import tempfile
 
 import jax
 import numpy as np
@@ -66,6 +67,37 @@ def test_a_clock_must_rise_and_the_advice_sorts_it(table_of):
     assert len(eql.windows(table, 7, groups=KEYS, time=False)) == 3
 
 
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda frame: frame,
+        lambda frame: frame.set_index("date"),
+        lambda frame: pa.table(frame),
+        lambda frame: {name: np.array(list(frame[name])) for name in frame},
+        lambda frame: frame.to_dict("records"),
+    ],
+)
+def test_text_in_iso_form_is_a_clock(form, make):
+    frame = SALES.assign(date=SALES["date"].dt.strftime(form))
+    every = np.timedelta64(1, "D")
+    assert len(eql.windows(make(frame), 3, 1, groups=KEYS, every=every)) == 9
+    with pytest.raises(ValueError, match="does not rise"):
+        eql.windows(make(frame[::-1].reset_index(drop=True)), 3, groups=KEYS)
+
+
+def test_text_is_a_clock_only_by_what_it_says():
+    def windows(*texts):
+        return eql.windows({"at": np.array(texts), "x": np.arange(len(texts))}, 2)
+
+    assert len(windows("2020-10-25T02:30+02:00", "2020-10-25T02:10+01:00")) == 1
+    assert len(windows("2020-01-02_b.jpg", "2020-01-01_a.jpg")) == 1
+    with pytest.raises(ValueError, match="no time in row 1"):
+        windows("2020-01-01", "")
+    with pytest.raises(ValueError, match=r"not all times.*'soon'"):
+        windows("2020-01-01", "soon")
+
+
 def test_months_and_numbers_are_clocks():
     months = np.array([0, 1, 2, 4, 5], "M8[M]").astype("M8[s]")
     table = {"month": months, "at": np.float32([0, 0.11, 0.19, 0.4, 0.5])}
@@ -101,13 +133,19 @@ def test_thinned_series_are_refused(key):
     "wrap",
     [
         lambda view: view,
+        lambda view: {"past": view, "number": np.arange(len(view))},
+        lambda view: eql.write_store("a", view),
+        lambda view: eql.write_store("a", view, preprocess=lambda own: own),
+        lambda view: eql.write_store("a", eql.map(view, lambda own: own), metadata={}),
         lambda view: eql.map(eql.subset(view, slice(1, None)), lambda own: own),
         lambda view: eql.concatenate([view, view]),
     ],
 )
-def test_a_split_of_windows_shares_no_item(make, wrap, key):
+def test_a_split_of_windows_shares_no_item(make, wrap, key, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(ValueError, match="windows overlap"):
         eql.split(wrap(make(3)), [0.5, 0.5], key=key)
+    monkeypatch.chdir(tempfile.mkdtemp(dir=tmp_path))
     assert len(eql.split(wrap(make(4)), [0.5, 0.5], key=key)) == 2
 
 
@@ -115,6 +153,19 @@ def test_overlapping_windows_can_be_split_by_their_series(key):
     view = eql.windows(SALES, 3, 1, groups=KEYS)
     series = view.rows(np.arange(len(view))) // 7
     assert sorted(map(len, eql.split(view, [10, 5], key=key, groups=series))) == [5, 10]
+
+
+def test_stored_windows_that_overlap_are_split_only_by_groups(key, tmp_path):
+    table = SALES[[*KEYS, "day"]]
+    eql.write_store(tmp_path / "s", eql.windows(table, 3, groups=KEYS))
+    eql.write_store(tmp_path / "s", eql.windows(table, 3, 1, groups=KEYS), append=True)
+    store = eql.open_store(tmp_path / "s")
+    patches = eql.windows(store, 1, across=False)
+    for data in (store, store.select("day"), eql.subset(store, slice(8, 20)), patches):
+        with pytest.raises(ValueError, match="windows overlap"):
+            eql.split(data, [0.5, 0.5], key=key)
+    parts = eql.split(store, [0.5, 0.5], key=key, groups=store["store"][:, 0])
+    assert sorted(map(len, parts)) == [7, 14]
 
 
 @pytest.mark.parametrize("dtype", [bool, "f4"])
