@@ -67,6 +67,24 @@ def film(
     return file.getvalue()
 
 
+def copied(file, format, first=0, tick=None):
+    """The same packets in another container, with the video's from `first` on."""
+    with (
+        av.open(io.BytesIO(file)) as old,
+        av.open(copy := io.BytesIO(), "w", format) as new,
+    ):
+        streams = [new.add_stream_from_template(own) for own in old.streams]
+        if tick:
+            streams[0].time_base = tick
+        packets = [own for own in old.demux() if own.size]
+        lost = [own for own in packets if own.stream.type == "video"][:first]
+        for packet in packets:
+            if not any(packet is own for own in lost):
+                packet.stream = streams[packet.stream_index]
+                new.mux(packet)
+    return copy.getvalue()
+
+
 def all_frames(file):
     """The pixels of a full decode, and their times from the first."""
     with av.open(io.BytesIO(file)) as container:

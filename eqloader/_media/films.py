@@ -12,7 +12,16 @@ from jaxtyping import UInt8
 
 from .._pixels import files
 from .._pixels.headers import read_header
-from .opening import container_of, library, measured, opened, seconds_of, start_of
+from .opening import (
+    beginning,
+    container_of,
+    library,
+    measured,
+    opened,
+    packets_of,
+    seconds_of,
+    start_of,
+)
 
 Rgb = UInt8[np.ndarray, "height width 3"]
 Shown = Iterator[tuple[list[int], Rgb]]  # each frame, after the places of its times
@@ -115,23 +124,24 @@ class _OfContainer(Film):
             )
         codec.thread_count = 1  # each core has a video of its own
         self._converter = av.video.reformatter.VideoReformatter()
-        self._origin = start_of(stream)
+        self._origin, packets = beginning(stream, stream)
         self._tick = float(stream.time_base)
-        self.seconds = seconds_of(stream) or measured(container, stream)
-        self.rate = float(stream.average_rate or stream.guessed_rate or 1)
+        seconds = seconds_of(stream) or measured(packets, stream)
+        self.seconds = seconds - (self._origin - start_of(stream))
         is_avi = container.format.name == "avi"
-        if is_avi and stream.frames * self._tick > self.seconds + _SHORTFALL:
+        mean_rate = None if is_avi else stream.average_rate  # AVI counts empty frames
+        self.rate = float(mean_rate or stream.guessed_rate or 1)
+        if is_avi and stream.frames * self._tick > seconds + _SHORTFALL:
             raise ValueError(
                 f"it ends before the {stream.frames:,} frames that it states"
             )
-        # AVI has no times of display, and FFmpeg only guesses them.
-        self._counts_frames = is_avi and codec.has_b_frames
+        self._is_untimed = is_avi and codec.has_b_frames  # it has no times of display
 
     def shown_at(self, times: Sequence[float]) -> Shown:
         ticks = [(self._origin + time + _ROUNDING) / self._tick for time in times]
         gaps = np.flatnonzero(np.diff(times) > _WORTH_A_SEEK) + 1
         try:
-            if self._counts_frames:
+            if self._is_untimed:
                 raise _Unindexed
             for places in np.split(np.arange(len(times)), gaps):
                 yield from self._by_packets({at: ticks[at] for at in places.tolist()})
@@ -197,15 +207,15 @@ class _OfContainer(Film):
 
     def _rewind(self) -> None:
         """Frames may be decoded before the start. AVI cannot seek to such a time."""
-        before = 0 if self._container.format.name == "avi" else self._origin - 1
-        self._container.seek(int(before / self._tick), stream=self._stream)
+        before = self._origin - (0 if self._container.format.name == "avi" else 1)
+        self._container.seek(round(before / self._tick), stream=self._stream)
 
     def _up_to(self, ticks: Sequence[float]) -> list[Any]:
         last = ticks[-1]
         packets: list[Any] = []
         keys: list[int] = []
         later = 0
-        for packet in self._container.demux(self._stream):
+        for packet in packets_of(self._stream):
             if packet.size and (packets or packet.is_keyframe):
                 if packet.pts is None:
                     raise _Unindexed
@@ -224,18 +234,10 @@ class _OfContainer(Film):
         return packets
 
     def _from_the_start(self, times: Sequence[float]) -> Shown:
-        self._rewind()
-        self._codec.flush_buffers()
-        self._codec.skip_frame = "DEFAULT"
         done = 0
         previous = None
         time = 0.0
-        frames = map(_intact, self._container.decode(self._stream))
-        for number, frame in enumerate(frames):
-            if self._counts_frames or frame.pts is None:
-                time = number / (self.rate or 1)
-            else:
-                time = frame.pts * self._tick - self._origin
+        for time, frame in self._every_frame():
             before = bisect.bisect_left(times, time - _ROUNDING)
             if previous is not None and before > done:
                 yield list(range(done, before)), self._upright(previous)
@@ -247,6 +249,24 @@ class _OfContainer(Film):
             raise ValueError("it has no frames")
         self._check_end(time, times[-1])
         yield list(range(done, len(times))), self._upright(previous)
+
+    def _every_frame(self) -> Iterator[tuple[float, Any]]:
+        """An AVI's frame is due with the packet that brings it out of the decoder."""
+        self._rewind()
+        self._codec.flush_buffers()
+        self._codec.skip_frame = "DEFAULT"
+        packets = packets_of(self._stream)
+        packets = itertools.dropwhile(lambda own: not own.is_keyframe, packets)
+        origin = None if self._is_untimed else self._origin
+        next_time = 0.0
+        for frame in (own for packet in packets for own in packet.decode()):
+            ticks = frame.dts if self._is_untimed else frame.pts
+            time = next_time
+            if ticks is not None:
+                origin = ticks * self._tick - time if origin is None else origin
+                time = ticks * self._tick - origin
+            yield time, _intact(frame)
+            next_time = time + 1 / (self.rate or 1)
 
     def _check_end(self, end: float, wanted: float) -> None:
         if wanted > end and self.seconds - end > _SHORTFALL:

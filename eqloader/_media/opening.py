@@ -3,8 +3,9 @@
 import contextlib
 import importlib
 import io
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from .._core.messages import if_not_installed
@@ -73,9 +74,33 @@ def start_of(stream: Any) -> float:
     return float((stream.start_time or 0) * stream.time_base)
 
 
-def measured(container: Any, stream: Any) -> float:
+def packets_of(*streams: Any) -> Iterator[Any]:
+    """AVI has only times of decoding, and FFmpeg's guesses of the others run late."""
+    container = streams[0].container
+    is_avi = container.format.name == "avi"
+    for packet in container.demux(*streams):
+        if is_avi:
+            packet.pts = packet.dts
+        yield packet
+
+
+def beginning(leader: Any, stream: Any) -> tuple[float, Iterator[Any]]:
+    """The time at which `leader` can first be decoded, and all of `stream`'s packets.
+
+    A video that was cut between key frames has nothing to show before the next.
+    """
+    start = start_of(leader)
+    passed = []
+    for packet in packets_of(leader, stream):
+        if packet.stream is stream:
+            passed.append(packet)
+        if packet.stream is leader and packet.is_keyframe:
+            start = max(start, float((packet.pts or 0) * leader.time_base))
+            break
+    return start, itertools.chain(passed, packets_of(stream))
+
+
+def measured(packets: Iterable[Any], stream: Any) -> float:
     """How long a stream is, by its packets. Browsers' recordings do not say."""
-    ends = (
-        x.pts + (x.duration or 0) for x in container.demux(stream) if x.pts is not None
-    )
+    ends = (x.pts + (x.duration or 0) for x in packets if x.pts is not None)
     return float(max(ends, default=0) * stream.time_base) - start_of(stream)

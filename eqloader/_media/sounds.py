@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float32
 
-from .opening import container_of, library, measured, opened, seconds_of, start_of
+from .opening import (
+    beginning,
+    container_of,
+    library,
+    measured,
+    opened,
+    packets_of,
+    seconds_of,
+    start_of,
+)
 
 Wave = Float32[np.ndarray, "samples channels"]
 
@@ -163,24 +172,25 @@ class _OfContainer(Sound):
         self._stream = stream = container.streams.audio[0]
         codec = stream.codec_context
         self.rate, self.channels = codec.rate, codec.channels
-        self._origin = start_of([*container.streams.video, stream][0])
+        self._origin, packets = beginning([*container.streams.video, stream][0], stream)
         seconds = seconds_of(stream)
-        self._is_at_start = seconds is not None
-        seconds = measured(container, stream) if seconds is None else seconds
+        self._from_start = None if seconds is None else packets  # once, with no seek
+        seconds = measured(packets, stream) if seconds is None else seconds
         self.length = round((start_of(stream) + seconds - self._origin) * self.rate)
 
     def _read(self, start: int, stop: int) -> Wave:
         time = self._origin + start / self.rate - _WARM_UP
-        if time > start_of(self._stream) or not self._is_at_start:
+        packets, self._from_start = self._from_start, None
+        if time > start_of(self._stream) or packets is None:
             time = max(time, start_of(self._stream))
             self._container.seek(
                 int(time / self._stream.time_base), stream=self._stream
             )
-        self._is_at_start = False
+            packets = packets_of(self._stream)
         as_floats = library("av", "video").AudioResampler("flt", rate=self.rate)
         wave = np.zeros((stop - start, self.channels), np.float32)
         at = None  # where the next samples go
-        for frame in self._container.decode(self._stream):
+        for frame in (own for packet in packets for own in packet.decode()):
             stated = round(((frame.time or 0) - self._origin) * self.rate) - start
             if at is None or stated - at > 2 * frame.samples:  # times may be rounded
                 at = stated

@@ -1,11 +1,12 @@
 """Each frame is the very one that a full decode shows at its time."""
 
 import io
+from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
-from clip_files import all_frames, chirp, film, picture, sound
+from clip_files import all_frames, chirp, copied, film, picture, sound
 from downloads import save
 from helpers import assert_same, by_rows, encode
 from PIL import Image
@@ -34,6 +35,7 @@ KINDS = {
     "AVI": {"format": "avi", "codec": "mpeg4"},
     "AVI with B-frames": {"format": "avi", "codec": "mpeg4", "options": {"bf": "2"}},
     "AVI of H.264": {"format": "avi", "options": B_FRAMES},
+    "AVI of H.264 in order": {"format": "avi", "options": {"bf": "0"}},
     "MJPEG": {"format": "avi", "codec": "mjpeg"},
     "a transport stream": {"format": "mpegts", "options": B_FRAMES},
 }
@@ -73,6 +75,32 @@ def test_frames_are_those_of_a_full_decode(kind, key):
         several = loaded([file], frames=10, clips=3)
         assert_same(several.values[0], frames[np.add.outer([0, 25, 50], range(10))])
         assert not several.padding.any()
+
+
+@pytest.mark.parametrize("format", ["mpegts", "matroska", "mp4"])
+def test_a_video_cut_between_key_frames_starts_at_the_next(format):
+    whole = film(100, options={"x264-params": "scenecut=0"}, audio="aac")
+    decode = [
+        video.Decode(AS_IT_IS, frames=100, fps=25, crop="start"),
+        audio.Decode(rate=16_000),
+    ]
+    data = {"video": [copied(whole, format, first=3)]}
+    batch = eql.Dataloader(data, 1, decode=decode).batch(None, 0).data
+    assert batch["video"].lengths == (87 if format == "mp4" else 88)  # as it states
+    assert_same(batch["video"].values[0, :87], all_frames(whole)[0][12:99])
+    wide = chirp(4.0, 16_000)[640 * 12 - 16 :, 0][: 8000 + 32]
+    heard = batch["audio"].values[0, :8000]
+    assert np.correlate(wide, heard).max() > 0.97 * 8000 * 0.125
+
+
+@pytest.mark.parametrize("b_frames", ["0", "2"])
+def test_an_avi_s_empty_frames_take_time(b_frames):
+    """FFmpeg puts one after each frame, when it copies a stream into an AVI."""
+    whole = film(codec="mpeg4", options={"bf": b_frames})
+    file = copied(whole, "avi", tick=Fraction(1, 50))
+    for options in ({}, {"fps": 25}):
+        found = loaded([file], frames=50, crop="start", **options)
+        assert_same(found.values[0], all_frames(whole)[0][:50])
 
 
 def test_far_frames_are_sought():
