@@ -16,10 +16,11 @@ from .._core.checks import has_fractions
 from .._core.numbering import Numbers, numbered, numbered_rows
 from .._order import keys
 from .._order.idx_dataloader import IdxDataloader
+from .._sequences.overlaps import parts_overlap
 from .._sequences.series import column_of, field_names
-from .._sequences.windows import extents_in
 from .._sources.adapters.foreign import Data
 from .._sources.base import Source
+from .._sources.meanings import may_overlap
 from .._sources.views.renumbered import Subset
 from .as_source import as_source
 
@@ -168,18 +169,16 @@ def _check_nothing_shared(
     source: Source, parts: list[np.ndarray], has_groups: bool
 ) -> None:
     """Where windows no longer know their places, the user's groups are trusted."""
-    if (extents := extents_in(source, assume_worst=not has_groups)) is None:
+    if not may_overlap(source._info.meanings):
         return
-    starts, stops = (own[np.concatenate(parts)] for own in extents)
-    order = np.argsort(starts, kind="stable")
-    part_of = np.repeat(np.arange(len(parts)), list(map(len, parts)))[order]
-    overlaps = starts[order][1:] < np.maximum.accumulate(stops[order])[:-1]
-    if np.diff(part_of)[overlaps].any():
+    part_of = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    if parts_overlap(source, np.concatenate(parts), part_of, not has_groups):
         raise ValueError(
             "These windows overlap, so the parts would share items, and a test would "
             "see the training data. Divide the data first, and take the windows of "
             "each part: `eql.subset(data, slice(n))` for a stretch of time, or "
-            "`eql.split(data, ..., groups=...)` for whole series."
+            "`eql.split(data, ..., groups=...)` for whole series. Or pass each "
+            "window's series here, as `groups=`."
         )
 
 

@@ -206,8 +206,9 @@ class _OfContainer(Film):
             back = 2 * back + 1 / self._tick  # a container may seek only roughly
 
     def _rewind(self) -> None:
-        """Frames may be decoded before the start. AVI cannot seek to such a time."""
-        before = self._origin - (0 if self._container.format.name == "avi" else 1)
+        """Frames may be decoded before the start. Not all formats can seek there."""
+        is_strict = self._container.format.name in ("avi", "gif")
+        before = self._origin - (0 if is_strict else 1)
         self._container.seek(round(before / self._tick), stream=self._stream)
 
     def _up_to(self, ticks: Sequence[float]) -> list[Any]:
@@ -251,22 +252,24 @@ class _OfContainer(Film):
         yield list(range(done, len(times))), self._upright(previous)
 
     def _every_frame(self) -> Iterator[tuple[float, Any]]:
-        """An AVI's frame is due with the packet that brings it out of the decoder."""
+        """An AVI's frame is due with the packet that brings it out, less a delay."""
         self._rewind()
         self._codec.flush_buffers()
         self._codec.skip_frame = "DEFAULT"
         packets = packets_of(self._stream)
         packets = itertools.dropwhile(lambda own: not own.is_keyframe, packets)
-        origin = None if self._is_untimed else self._origin
-        next_time = 0.0
-        for frame in (own for packet in packets for own in packet.decode()):
-            ticks = frame.dts if self._is_untimed else frame.pts
-            time = next_time
-            if ticks is not None:
-                origin = ticks * self._tick - time if origin is None else origin
-                time = ticks * self._tick - origin
-            yield time, _intact(frame)
-            next_time = time + 1 / (self.rate or 1)
+        step = 1 / (self.rate or 1)
+        delay = None if self._is_untimed else 0.0
+        time = -step
+        for number, packet in enumerate(packets):
+            for frame in packet.decode():
+                delay = number * step if delay is None else delay
+                ticks = frame.dts if self._is_untimed else frame.pts
+                if ticks is None:
+                    time += step
+                else:
+                    time = ticks * self._tick - self._origin - delay
+                yield time, _intact(frame)
 
     def _check_end(self, end: float, wanted: float) -> None:
         if wanted > end and self.seconds - end > _SHORTFALL:

@@ -47,8 +47,8 @@ class _OfSeries(Windows):
         nearest = wanted.clip(0, self._grid.sides[series] - 1)
         return self._first_rows[series, None] + nearest, nearest == wanted
 
-    def _extents_of(self, first: int, last: int) -> Extents:
-        rows, _ = self._rows_at(np.arange(len(self)), [first, last])
+    def _extents_of(self, indices: Indices, first: int, last: int) -> Extents:
+        rows, _ = self._rows_at(indices, [first, last])
         return rows[:, 0], rows[:, 1] + 1
 
 
@@ -88,8 +88,8 @@ class RowWindows(_OfSeries):
         facts = [self._first_rows, pad, *self._grid.facts()]
         super().__init__([table], **known_with_fresh(known, self._grid), facts=facts)
 
-    def _extents(self) -> Extents:
-        return self._extents_of(0, self._length - 1)
+    def _extents(self, indices: Indices) -> Extents:
+        return self._extents_of(indices, 0, self._length - 1)
 
     def _route(self, request: Request) -> Route:
         indices = request.indices
@@ -170,8 +170,8 @@ class Anchored(_OfSeries):
     def _may_overlap(self) -> bool:
         return self._reach[1] - self._reach[0] >= self._stride
 
-    def _extents(self) -> Extents:
-        return self._extents_of(*self._reach)
+    def _extents(self, indices: Indices) -> Extents:
+        return self._extents_of(indices, *self._reach)
 
     def _route(self, request: Request) -> Route:
         asked = []

@@ -23,7 +23,7 @@ Column = str | int | ArrayLike  # a field's name or position, or a value for eac
 Interval = np.timedelta64 | datetime.timedelta | float
 
 _MOST_GROUPS = 16  # columns. A longer list of text has a value for each row.
-_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[-+:.\dZ]+)?")
+_ISO_TIME = re.compile(r"\d{4}-[01]\d-[0-3]\d([T ]\d\d[-+:.\d ]*(Z|UTC)?)?")
 _GAP = 1.5  # times `every`. A clock may jitter, and months differ in length.
 
 
@@ -109,15 +109,16 @@ class Series(NamedTuple):
         """The column of times and its values, once they have proved to rise."""
         clocks = self._clocks(table)
         times = [_times(table, own) for own in clocks]
-        if len(clocks) > 1:  # one that stands still, as a date of birth does, is none
+        if self.time is None:  # one that stands still, as a date of birth does, is none
             moves = [(own[1:] != own[:-1])[continues].any() for own in times]
             clocks = list(itertools.compress(clocks, moves))
             times = list(itertools.compress(times, moves))
         for clock, own in zip(clocks, times, strict=True):
             if (own != own).any():
                 raise ValueError(
-                    f"The clock has no time in row {(own != own).argmax()}. Fill it in "
-                    "or leave such rows out, or name another field in `time=`."
+                    f"The clock {_name_of(clock)} has no time in row "
+                    f"{(own != own).argmax()}. Fill it in or leave such rows out, or "
+                    "pass `time=` another field, or False."
                 )
             if (row := _first_fall(own, continues)) is not None:
                 raise self._out_of_order(clock, row)
@@ -126,13 +127,17 @@ class Series(NamedTuple):
     def _out_of_order(self, clock: Column, row: int) -> ValueError:
         keys = [own for own in (*self._groups(), clock) if isinstance(own, str)]
         columns = ", ".join(f"table[{name!r}]" for name in reversed(keys))
-        name = repr(clock) if isinstance(clock, str) else "`time`"
+        how = "by series and then by time"
+        if isinstance(clock, str):
+            how = (
+                f"as with `frame.sort_values({keys})` or "
+                f"`eql.subset(table, np.lexsort([{columns}]))`"
+            )
         return ValueError(
-            f"The clock {name} does not rise from row {row} to row {row + 1}, which "
-            f"are in one series. Sort the table, as with `frame.sort_values({keys})` "
-            f"or `eql.subset(table, np.lexsort([{columns}]))`. If it holds more "
-            "series, name all their columns in `groups=`. If that is no clock, pass "
-            "`time=` another field, or False."
+            f"The clock {_name_of(clock)} does not rise from row {row} to row "
+            f"{row + 1}, which are in one series. Sort the table, {how}. If it holds "
+            "more series, name all their columns in `groups=`. If that is no clock, "
+            "pass `time=` another field, or False."
         )
 
     def _check_whole(
@@ -170,6 +175,10 @@ class Series(NamedTuple):
             raise _out_of_step()
 
 
+def _name_of(clock: Column) -> str:
+    return repr(clock) if isinstance(clock, str) else "in `time=` or the index"
+
+
 def _out_of_step() -> ValueError:
     return ValueError(
         "The rows of a series have been shuffled, sorted or thinned, and no clock "
@@ -181,17 +190,21 @@ def _out_of_step() -> ValueError:
 
 def with_index_as_clock(series: Series, data: Any) -> Series:
     """A pandas frame's index is no field, but may hold its times."""
-    if not is_a(data, "pandas", "DataFrame"):
+    if not (is_a(data, "pandas", "DataFrame") or is_a(data, "pandas", "Series")):
         return series
+    texts = []
     for level, name in enumerate(data.index.names):
         values = data.index.get_level_values(level)
         if is_a(values, "pandas", "PeriodIndex"):
             values = values.to_timestamp()
         is_named = isinstance(series.time, str) and series.time == name
-        has_times = values.dtype.kind == "M" or any(map(_is_time, values[:1]))
-        if is_named or (series.time is None and has_times):
+        if is_named or (series.time is None and values.dtype.kind == "M"):
             return series._replace(time=values.values)
-    return series
+        if any(map(_is_iso, values[:1])):
+            texts.append(values.values)
+    if series.time is not None or any(x.kind == "M" for x in np.ravel(data.dtypes)):
+        return series
+    return series._replace(time=texts[-1]) if texts else series
 
 
 def field_names(table: Source) -> list[Any]:
@@ -295,34 +308,38 @@ def _check_not_flags(labels: np.ndarray, given: object) -> None:
 
 
 def _time_fields(table: Source) -> list[Column]:
-    """The fields with one date or time in each row."""
+    """The fields with one date or time in each row, or else those with its text."""
     types = table._info.types
     kinds = dict(Fields.of(types).items())
     first = None
     if any(kind.dtype.kind in "OUT" and not kind.shape for kind in kinds.values()):
         first = first_sample(table)
     found: list[Column] = []
+    texts: list[Column] = []
     for name in field_names(table):
         kind = kinds.get(name, UNKNOWN_TYPE)
         has_unit = table._info.meanings.get(name, NOTHING).unit is not None
-        is_date = first and _is_time(first[name])
+        is_date = first and isinstance(first[name], datetime.date | np.datetime64)
         if not kind.shape and (has_unit or is_date or kind.dtype.kind == "M"):
             found.append(name)
-    return found
+        elif first and _is_iso(first[name]):
+            texts.append(name)
+    return found or texts
 
 
-def _is_time(value: object) -> bool:
+def _is_iso(value: object) -> bool:
     """`pd.read_csv` leaves times as text. That of ISO 8601 has only one reading."""
-    if isinstance(value, str):
-        return _ISO_TIME.fullmatch(value) is not None
-    return isinstance(value, datetime.date | np.datetime64)
+    return isinstance(value, str) and _ISO_TIME.fullmatch(value) is not None
 
 
 def _parsed(texts: np.ndarray) -> np.ndarray:
-    parse = datetime.datetime.fromisoformat
+    def parse(text: object) -> datetime.datetime | None:
+        if not (text and isinstance(text, str)):
+            return None
+        return datetime.datetime.fromisoformat(text.replace(" UTC", "Z"))
+
     try:
-        times = (parse(x) if x and isinstance(x, str) else None for x in texts.tolist())
-        return np.fromiter(times, object, len(texts))
+        return np.fromiter(map(parse, texts.tolist()), object, len(texts))
     except ValueError as error:
         raise ValueError(
             f"The clock starts with {texts[0]!r}, but is not all times ({error}). Mend "
@@ -335,7 +352,7 @@ def _times(table: Source, clock: Any) -> np.ndarray:
     values = values_of(table, clock, "time")
     if values.dtype == object and is_a(values[0], "pandas", "Period"):
         values = np.array([own.start_time for own in values])
-    if any(isinstance(own, str) and _is_time(own) for own in values[:1]):
+    if any(map(_is_iso, values[:1])):
         values = _parsed(values)
     if values.dtype == object:
         values = _as_arrow(values).to_numpy(zero_copy_only=False)

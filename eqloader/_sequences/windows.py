@@ -14,9 +14,8 @@ from .._core.messages import few, warn
 from .._sources import columns
 from .._sources.base import Indices, Request, Source
 from .._sources.cuts import Cuts
-from .._sources.meanings import changed, may_overlap
-from .._sources.view import PADDING, Route, SameSamples, View, batch_indices
-from .._sources.views.renumbered import Renumbered, origin_of
+from .._sources.meanings import changed
+from .._sources.view import PADDING, Route, View, batch_indices
 from .grid import Corners, Grid, PadWith, pad_outside
 from .segments import (
     BARE,
@@ -60,7 +59,7 @@ class Windows(View):
         return self._grid.may_overlap
 
     @abc.abstractmethod
-    def _extents(self) -> Extents:
+    def _extents(self, indices: Indices) -> Extents:
         """Windows that share an item overlap here."""
 
     @abc.abstractmethod
@@ -139,39 +138,6 @@ def known_with_fresh(known: dict[str, Any], grid: Grid) -> dict[str, Any]:
     return {"types": with_fresh(types, flags), "meanings": meanings}
 
 
-def extents_in(source: Source, assume_worst: bool) -> Extents | None:
-    """Those of a dataset's samples, if some are windows that may share items.
-
-    Args:
-        source: The dataset.
-        assume_worst: Take all windows to overlap whose places are lost, as in a store.
-    """
-    if not may_overlap(source._info.meanings):
-        return None
-    if isinstance(source, SameSamples):
-        return extents_in(source._parents[0], assume_worst)
-    if not isinstance(source, Renumbered):
-        is_nested = isinstance(source, View) and any(
-            may_overlap(parent._info.meanings) for parent in source._parents
-        )
-        if isinstance(source, Windows) and not (is_nested and assume_worst):
-            return source._extents()
-        starts = np.zeros(len(source), np.int64)
-        return (starts, starts + 1) if assume_worst else None
-    origin = origin_of(source)
-    found = [extents_in(own, assume_worst) for own in origin.sources]
-    if not any(found):
-        return None
-    starts, stops = [], []
-    for own, extents in zip(origin.sources, found, strict=True):
-        first, end = extents or (np.arange(len(own)), np.arange(len(own)) + 1)
-        before = stops[-1].max(initial=0) if stops else 0
-        starts.append(first + before)
-        stops.append(end + before)
-    places = origin.places(np.arange(len(source)))
-    return np.concatenate(starts)[places], np.concatenate(stops)[places]
-
-
 class WindowsAcross(Windows):
     """Window `i` starts at item `i * stride`. It keeps 8 bytes for each document."""
 
@@ -202,8 +168,8 @@ class WindowsAcross(Windows):
     def _starts(self, indices: Indices) -> Indices:
         return self._grid.locate(indices)[1][:, 0]
 
-    def _extents(self) -> Extents:
-        starts = self._starts(np.arange(len(self)))
+    def _extents(self, indices: Indices) -> Extents:
+        starts = self._starts(indices)
         return starts, starts + self._length
 
     def _origins(self, indices: Indices) -> tuple[Indices, Corners]:
@@ -257,9 +223,9 @@ class Patches(Windows):
         shown = " by ".join(map(str, size))
         report_too_short(self.too_short, len(source), "samples", shown, fix)
 
-    def _extents(self) -> Extents:
+    def _extents(self, indices: Indices) -> Extents:
         """Patches that are cut on several axes count as their whole sample."""
-        samples, corners = self._grid.locate(np.arange(len(self)))
+        samples, corners = self._grid.locate(indices)
         if len(self._size) > 1:
             return samples, samples + 1
         starts = samples * (self._grid.sides.max() + self._size[0]) + corners[:, 0]

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from .._core.checks import INT32_MAX, flag, sample_count, whole_number
 from .._core.messages import few, warn
 from .._core.skip import Skipped
+from .._sequences.overlaps import has_overlaps
 from .._sources.base import Source, check_reader
 from .._sources.calls import takes_rng
 from .._sources.meanings import (
@@ -22,7 +23,6 @@ from .._sources.meanings import (
     as_metadata,
     changed,
     joined,
-    may_overlap,
     of_metadata,
     through_code,
 )
@@ -77,8 +77,8 @@ def write(
     meanings = {**known, **of_metadata(metadata or {}, None)}
     classes = getattr(data, "classes", None) if classes is None else classes
     meanings = changed(meanings, "", classes=_checked_classes(classes))
-    if isinstance(data, Source):
-        meanings = changed(meanings, "", overlaps=may_overlap(data._info.meanings))
+    if isinstance(data, Source) and has_overlaps(data):
+        meanings = changed(meanings, "", overlaps=True)
 
     mode = "append" if append else "overwrite" if overwrite else "create"
     draft = _draft_for(place)
@@ -235,7 +235,7 @@ def stored_meanings(data: object) -> Meanings:
     for name, own in found.items():
         is_text = own.given in ("text", "unordered text")  # and stored as that
         categories = None if is_text else own.categories
-        found = changed(found, name, given=None, categories=categories)
+        found = changed(found, name, given=None, categories=categories, overlaps=None)
     return found
 
 

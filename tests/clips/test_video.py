@@ -103,6 +103,23 @@ def test_an_avi_s_empty_frames_take_time(b_frames):
         assert_same(found.values[0], all_frames(whole)[0][:50])
 
 
+def test_an_avi_s_opening_gap_takes_time():
+    """A cut leaves one, and the sound goes on through it."""
+    times = [0, *range(480, 2000, 40)]
+    whole = film(39, codec="mpeg4", times=times, options={"bf": "2"})
+    found = loaded([copied(whole, "avi", tick=Fraction(1, 25))], frames=5, clips=2)
+    assert_same(found.values[0, 1], all_frames(whole)[0][-5:])
+
+
+def test_a_gif():
+    first, *others = (Image.fromarray(picture(number)) for number in range(9))
+    first.save(
+        file := io.BytesIO(), "GIF", append_images=others, save_all=True, duration=40
+    )
+    found = loaded([file.getvalue()], frames=3, fps=25, crop="center")
+    assert_same(found.values[0], np.stack([picture(number) for number in (3, 4, 5)]))
+
+
 def test_far_frames_are_sought():
     file = film(900)
     assert_same(

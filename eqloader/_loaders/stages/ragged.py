@@ -238,10 +238,12 @@ class Rules:
                 not decide that, or batches would differ in structure.
         """
         rules = self._matched(fields, varying)
-        if "input_ids" in fields:  # a tokeniser's other fields keep their meaning
-            for name in rules.keys() & _TOKENISERS_PADDING.keys():
-                if rules[name] is self._bare or rules[name].value is None:
-                    rules[name] = _with_value(rules[name], _TOKENISERS_PADDING[name])
+        for name, rule in rules.items():  # a tokeniser's fields keep their meaning
+            key = name.rpartition(".")[2]
+            is_free = rule.value is None or rule is not self._named.get(name)
+            is_beside = name.removesuffix(key) + "input_ids" in fields
+            if key in _TOKENISERS_PADDING and is_beside and is_free:
+                rules[name] = _with_value(rule, _TOKENISERS_PADDING[key])
         return rules
 
     def _matched(

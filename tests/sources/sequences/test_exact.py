@@ -157,6 +157,12 @@ def test_a_named_rule_keeps_a_tokeniser_s_labels(loader, other, value, expected)
     assert data[other].values[0].tolist() == [1, 0, 0]
 
 
+def test_a_tokeniser_s_fields_may_be_nested():
+    samples = [{"t": {"input_ids": [1] * n, "labels": [1] * n}} for n in (1, 2)]
+    data = eql.Dataloader(samples, 2, ragged={"t": eql.Pad(2, 9)}).batch(None, 0).data
+    assert [own.values[0, 1] for own in data["t"].values()] == [9, -100]
+
+
 @pytest.mark.parametrize(
     "side, expected",
     [("right", [[4, 5, 5], [0, 0, 0]]), ("left", [[4, 4, 5], [0, 0, 0]])],

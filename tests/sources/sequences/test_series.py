@@ -24,6 +24,12 @@ SALES = pd.DataFrame(
     }
 )
 KEYS = ["store", "item"]
+
+
+def first_field(sample):
+    return jax.tree.leaves(sample)[0]
+
+
 STEPS = {
     "state": np.arange(1.0, 11).repeat(2).reshape(10, 2),
     "reward": np.arange(10),
@@ -67,7 +73,9 @@ def test_a_clock_must_rise_and_the_advice_sorts_it(table_of):
     assert len(eql.windows(table, 7, groups=KEYS, time=False)) == 3
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S UTC"]
+)
 @pytest.mark.parametrize(
     "make",
     [
@@ -84,6 +92,22 @@ def test_text_in_iso_form_is_a_clock(form, make):
     assert len(eql.windows(make(frame), 3, 1, groups=KEYS, every=every)) == 9
     with pytest.raises(ValueError, match="does not rise"):
         eql.windows(make(frame[::-1].reset_index(drop=True)), 3, groups=KEYS)
+
+
+def test_text_gives_way_to_times_and_to_groups():
+    frame = SALES.assign(opened=np.repeat(["2019-01-01", None, "2018-01-01"], 7))
+    frame = frame.assign(text=frame["date"].astype(str))
+    every = np.timedelta64(1, "D")
+    for table in (
+        frame,
+        frame.set_index("opened"),
+        frame.set_index(["opened", "date"]),
+    ):
+        assert len(eql.windows(table, 3, 1, groups=KEYS, every=every)) == 9
+    sessions = {"session": np.repeat(["2024-01-02", "2024-01-01"], 4), "x": np.ones(8)}
+    assert len(eql.windows(sessions, 2, groups="session")) == 4
+    with pytest.raises(ValueError, match="or the index does not rise"):
+        eql.windows(SALES.set_index("date")["day"], 3)
 
 
 def test_text_is_a_clock_only_by_what_it_says():
@@ -134,9 +158,8 @@ def test_thinned_series_are_refused(key):
     [
         lambda view: view,
         lambda view: {"past": view, "number": np.arange(len(view))},
-        lambda view: eql.write_store("a", view),
-        lambda view: eql.write_store("a", view, preprocess=lambda own: own),
-        lambda view: eql.write_store("a", eql.map(view, lambda own: own), metadata={}),
+        lambda view: eql.write_store("a", view, preprocess=first_field),
+        lambda view: eql.write_store("a", eql.map(view, first_field), metadata={}),
         lambda view: eql.map(eql.subset(view, slice(1, None)), lambda own: own),
         lambda view: eql.concatenate([view, view]),
     ],
@@ -153,6 +176,17 @@ def test_overlapping_windows_can_be_split_by_their_series(key):
     view = eql.windows(SALES, 3, 1, groups=KEYS)
     series = view.rows(np.arange(len(view))) // 7
     assert sorted(map(len, eql.split(view, [10, 5], key=key, groups=series))) == [5, 10]
+
+
+def test_only_the_overlaps_that_are_there_count(key, tmp_path):
+    view = eql.windows(np.arange(100), 5, 1)
+    thinned = eql.subset(view, slice(0, None, 5))
+    mixed = eql.concatenate([np.ones((10, 5), int), view])
+    for number, data in enumerate([{"a": thinned}, eql.subset(mixed, slice(10))]):
+        for own in (data, eql.write_store(tmp_path / str(number), data)):
+            assert len(eql.split(own, [0.5, 0.5], key=key)) == 2
+    with pytest.raises(ValueError, match="windows overlap"):
+        eql.split({"a": view}, [0.5, 0.5], key=key, groups=np.arange(96) % 4)
 
 
 def test_stored_windows_that_overlap_are_split_only_by_groups(key, tmp_path):
