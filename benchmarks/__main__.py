@@ -42,9 +42,9 @@ if args.brief and not args.only:
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share a GPU
 sections, races = [report.machine()], []
 print(sections[0])
-with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
-    paths = Paths(Path(scratch), args.fashion.resolve(), args.images.resolve())
-    for name in args.only or NAMES:
+for name in args.only or NAMES:
+    with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:  # each has its own
+        paths = Paths(Path(scratch), args.fashion.resolve(), args.images.resolve())
         title = CASES[name].title if name in CASES else MEASUREMENTS[name][0]
         ratios = ""
         try:
