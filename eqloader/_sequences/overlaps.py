@@ -16,7 +16,7 @@ def has_overlaps(source: Source) -> bool:
     """Whether any two samples may share an item."""
     if not may_overlap(source._info.meanings):
         return False
-    counts = (min(len(source), _FIRST_LOOK), len(source))
+    counts = sorted({min(len(source), _FIRST_LOOK), len(source)})
     return any(parts_overlap(source, own, own) for own in map(np.arange, counts))
 
 

@@ -30,6 +30,7 @@ class _OfSeries(Windows):
     def _lay_out(
         self, table: Source, series: Series, size: int, stride: int, cover: bool
     ) -> None:
+        self._stride = stride
         self._first_rows = series.first_rows(table)
         sizes = np.diff(self._first_rows, append=len(table))
         self._grid = Grid([sizes], [size], [stride], cover)
@@ -76,7 +77,6 @@ class RowWindows(_OfSeries):
                 "`across=False`."
             )
         self._length = length
-        self._stride = stride
         self._pad: PadWith = pad
         self._keeps_fields = not cover
         self._in_runs = types == table._info.types and not self._grid.may_overhang
@@ -149,7 +149,6 @@ class Anchored(_OfSeries):
             min(0, *map(min, offsets.values())),
             max(0, *map(max, offsets.values())),
         ]
-        self._stride = stride
         meanings = _with_steps(table, types, list(offsets))
         if types != UNKNOWN_TYPE:
             types = {

@@ -240,9 +240,11 @@ class Rules:
         rules = self._matched(fields, varying)
         for name, rule in rules.items():  # a tokeniser's fields keep their meaning
             key = name.rpartition(".")[2]
+            if key not in _TOKENISERS_PADDING:
+                continue
             is_free = rule.value is None or rule is not self._named.get(name)
             is_beside = name.removesuffix(key) + "input_ids" in fields
-            if key in _TOKENISERS_PADDING and is_beside and is_free:
+            if is_beside and is_free:
                 rules[name] = _with_value(rule, _TOKENISERS_PADDING[key])
         return rules
 
