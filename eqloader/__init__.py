@@ -11,8 +11,7 @@ from ._core.skip import Skip
 from ._loaders.array_dataloader import ArrayDataloader
 from ._loaders.dataloader import Dataloader
 from ._loaders.stages.ragged import Buckets, Pad
-from ._order.argsort import fallback_argsort
-from ._order.idx_dataloader import IdxDataloader
+from ._order.idx_dataloader import IdxDataloader, fallback_argsort
 from ._order.samplers import BlockShuffle, ClassBalanced, Mixture, Weighted
 from ._show import show
 from ._sources.adapters.files import files

@@ -35,8 +35,7 @@ from .gather import (
     scan,
     takes_order_from_host,
 )
-from .iterator import BatchIterator
-from .pipeline import Pipeline
+from .pipeline import BatchIterator, Pipeline
 from .placement import Placement
 from .scanning import Carry, StepFunction, as_carry, number_of_steps
 from .stages.conform import jax_ready

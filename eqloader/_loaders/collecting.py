@@ -22,7 +22,7 @@ from .._sources.snapshots import snapshot
 from .._store.feed import Block
 from .._store.reader import Store, open_store
 from .agreement import everyones
-from .iterator import BatchIterator
+from .pipeline import BatchIterator
 from .placement import Placement
 
 Into = str | os.PathLike[str] | None

@@ -40,8 +40,7 @@ from .blocks import (
 )
 from .collecting import Into, Known, collect
 from .fetching import FetchAhead, advice_on_order, in_windows
-from .iterator import BatchIterator
-from .pipeline import Lifetime, Pipeline
+from .pipeline import BatchIterator, Lifetime, Pipeline
 from .scanning import Carry, StepFunction, as_carry, number_of_steps, scan_blocks
 from .stages.bucketing import EnterBucket, assign_buckets, for_each_bucket
 from .stages.clips import AnyDecode, by_kind

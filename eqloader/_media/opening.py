@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+from .._core.files import window
 from .._core.messages import if_not_installed
-from .._core.streams import window
 from .._sources.adapters.files import Unread
 
 # Playlists are not among these, since they would have FFmpeg open other files.

@@ -13,10 +13,9 @@ from .._core.pool import Pool
 from .._core.programs import Program
 from .._core.settings import Device
 from .base import Basis, Order, cut, repeat_last, steps_at_once
-from .bucketed import BucketedOrder
+from .bucketed import BucketedOrder, MixedBuckets
 from .idx_dataloader import IdxDataloader, slots
 from .keys import HostKey
-from .mixed_buckets import MixedBuckets
 from .samplers import Mixture, Sampler, check_drawn
 from .samplers.protocol import AbstractShippedSampler
 

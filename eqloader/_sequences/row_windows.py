@@ -17,9 +17,19 @@ from .._sources.gather import slide
 from .._sources.meanings import Meanings, changed, regiven
 from .._sources.view import Route
 from .._sources.views.mapped import Mapped
-from .grid import Corners, Flags, Grid, PadWith, pad_outside
 from .series import Series, field_names
-from .windows import Extents, Windows, known_with_fresh, report_too_short, with_fresh
+from .windows import (
+    Corners,
+    Extents,
+    Flags,
+    Grid,
+    PadWith,
+    Windows,
+    known_with_fresh,
+    pad_outside,
+    report_too_short,
+    with_fresh,
+)
 
 Offsets = tuple[int, ...]
 

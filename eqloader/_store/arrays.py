@@ -11,7 +11,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from .._core.maps import mapped
+from .._core.files import mapped
 from .._core.pool import ThreadPool
 from .._sources.columns import is_numeric
 from .._sources.pages import CRC, PAGE_BYTES, Bytes, Pages, crcs_of, page_count

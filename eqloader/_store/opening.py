@@ -11,7 +11,7 @@ from types import ModuleType
 import jax
 import numpy as np
 
-from .._core.maps import mapped
+from .._core.files import mapped
 from .._core.messages import few, if_not_installed, printable
 from .._sources.adapters.as_columns import as_columns, holds_columns
 from .._sources.adapters.files import FileNames, partners

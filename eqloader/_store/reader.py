@@ -17,9 +17,8 @@ from .._sources.base import Info, pick
 from .._sources.views.numbering import LazyField, Numbering
 from .._sources.views.renumbered import Renumbered
 from . import manifest
-from .columns import type_of
 from .manifest import FieldEntry, split
-from .parts import StoreParts, field_numbers, opened_parts
+from .parts import StoreParts, field_numbers, opened_parts, type_of
 from .places import place_of
 from .stored import MappedArray
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._core.messages import option, options, some_of
 from .._sources.base import Source
-from ._arrangement import split_kind
 from ._containers.file import Tree
 from ._containers.locate import is_archive, mount
 from ._download import Download
@@ -17,7 +16,7 @@ from ._layouts import FOR_PICTURES_ALONE, LAYOUTS
 from ._layouts.base import Fit, Layout
 from ._layouts.files import are_all_found
 from ._options import Options
-from ._splits import ALL, twins_on_disk
+from ._splits import ALL, split_kind, twins_on_disk
 from ._stream import Stream
 
 MAX_ARCHIVE_DEPTH = 3  # as in a zip of a tar of tars

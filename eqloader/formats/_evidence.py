@@ -15,11 +15,11 @@ from .._sources.file_kinds import (
     is_document,
     suffix_of,
 )
-from ._arrangement import NO_SPLIT, InnerPaths, may_annotate, split_kind, top_folders
 from ._containers.file import File
 from ._download import Download
 from ._images import header_of, may_be_a_map
 from ._names import endings
+from ._splits import NO_SPLIT, InnerPaths, may_annotate, split_kind, top_folders
 from ._tables.text import whole_text
 from ._templates import templates_of
 

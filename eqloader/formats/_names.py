@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from .._core.messages import some_of
 from .._sources.file_kinds import composed
-from ._arrangement import NO_SPLIT, PICTURE_FOLDERS, InnerPaths
 from ._containers.file import File
+from ._splits import NO_SPLIT, PICTURE_FOLDERS, InnerPaths
 from ._tables.text import Position, lines
 
 

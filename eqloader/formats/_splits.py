@@ -1,16 +1,44 @@
-"""Choosing among a dataset's splits, and telling them from the names of its files."""
+"""How a download names its splits and its classes, and choosing among its splits."""
 
 import collections
+import os
 import posixpath
 import re
 import string
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from .._core.messages import option
-from ._arrangement import NO_SPLIT, split_kind, split_word
+from .._sources.file_kinds import composed, is_clutter
 from ._containers.file import File, files_on_disk
 from ._containers.locate import without_suffix
+
+_SPELLINGS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing", "t10k"),
+    "evaluation": ("eval", "evaluation"),
+    "trainval": ("trainval",),
+}
+NO_SPLIT = ""
+
+# Each image's path, and what is left of it without its split's and wrapping folders.
+InnerPaths = dict[str, str]
+
+# Next to another folder of images, one of these is not a class.
+PICTURE_FOLDERS = frozenset(
+    {"images", "image", "imgs", "img", "jpegimages", "leftimg8bit"}
+)
+_WRAPPING_FOLDER = re.compile(
+    r"(.*[-_])?(images?|imgs?|jpegimages|photos|pictures|data|dataset|files)([-_].*)?",
+    re.IGNORECASE,
+)
+_FEW_SPLITS = 4
+_SPLIT_LEVELS = 2  # as in train/cat/, and in images/train/
+
+
+_KINDS = {word: kind for kind, words in _SPELLINGS.items() for word in words}
+_WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 ALL = "all"
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "data set")
@@ -19,6 +47,203 @@ OF_SO_MANY = re.compile(r"(.*)-([0-9]{5,9})-of-([0-9]{5,9})\b[^/]*")
 
 _SHARD_NUMBER = re.compile(r"[-_.][0-9].*")
 _MAX_LISTED = 20
+
+
+def split_word(name: str) -> re.Match[str] | None:
+    """The last word of `name` that names a split, as in `x_train` or `val2017`."""
+    found = [word for word in _WORD.finditer(name) if word[0].lower() in _KINDS]
+    return found[-1] if found else None
+
+
+def split_kind(name: str) -> str | None:
+    """Which split `name` speaks of, under any of its spellings."""
+    word = split_word(name)
+    if word is None:
+        return None
+    return _KINDS[word[0].lower()]
+
+
+def training_split(splits: Iterable[str]) -> str | None:
+    """The one that the others are numbered after."""
+    found = [name for name in splits if split_kind(name) == "train"]
+    return min(found, key=lambda name: (len(name), name), default=None)
+
+
+def is_bare_split(name: str) -> bool:
+    """Whether `name` is a split's word, with at most a number after it."""
+    return name.lower() in _KINDS or name.lower().rstrip("0123456789_-") in _KINDS
+
+
+def may_annotate(folder: str, split: str) -> bool:
+    """Whether it is named as `train_masks` and `trainannot` are after `train`."""
+    return folder.startswith(split) and folder != split and not is_bare_split(folder)
+
+
+def without_split(name: str) -> str:
+    """What `name` has besides its split's word and numbers: `seg` for `seg_test2`."""
+    word = split_word(name)
+    if word is not None:
+        name = name[: word.start()] + name[word.end() :]
+    return re.sub("[-_. 0-9]", "", name).lower()
+
+
+def arrange(
+    paths: Sequence[str],
+    known_classes: Collection[str] = (),
+    expects_splits: bool = False,
+) -> dict[str, InnerPaths]:
+    """The images of each split, which is `NO_SPLIT` if the folders show none.
+
+    Images that lie beside a wrapping folder or the splits' folders are in neither.
+
+    Args:
+        paths: Those of the images.
+        known_classes: Folders with these names are neither splits nor wrapping.
+        expects_splits: Whether the user has asked for one, so less evidence will do.
+    """
+    known = set(map(composed, known_classes))
+    inner = _unwrap({path: path for path in paths}, known)
+    folders = {rest.rpartition("/")[0] for rest in inner.values()}
+    for level in range(_SPLIT_LEVELS) if any(map(split_word, folders)) else ():
+        by_folder = _by_folder(inner, level)
+        filed = sum(map(len, by_folder.values()))
+        if 2 * filed >= len(inner) and _are_splits(
+            by_folder, level, known, expects_splits
+        ):
+            return {name: _unwrap(own, known) for name, own in by_folder.items()}
+    return {NO_SPLIT: inner}
+
+
+def _by_folder(inner: InnerPaths, level: int) -> dict[str, InnerPaths]:
+    """The images in each folder at some depth, with that folder cut from each path."""
+    found = collections.defaultdict(dict)
+    for path, rest in inner.items():
+        parts = rest.split("/", level + 1)
+        if len(parts) > level + 1:
+            folder = parts.pop(level)
+            found[folder][path] = "/".join(parts)
+    return found
+
+
+def _unwrap(inner: InnerPaths, known: Collection[str]) -> InnerPaths:
+    """Go down while a single folder holds most images, and holds them in folders."""
+    while len(top_names(inner)) == 1:
+        ((folder, inside),) = top_folders(inner).items()
+        filed = sum("/" in rest for rest in inside.values())
+        if composed(folder) in known or 2 * filed <= len(inner):
+            break
+        if is_bare_split(folder):
+            break
+        inner = inside
+    return inner
+
+
+def _are_splits(
+    by_folder: dict[str, InnerPaths], level: int, known: Collection[str], expected: bool
+) -> bool:
+    named = [folder for folder in by_folder if split_kind(folder) is not None]
+    if not named or all(composed(folder) in known for folder in named):
+        return False
+    nested = {
+        folder
+        for folder, own in by_folder.items()
+        if all(rest.count("/") > level for rest in own.values())
+    }
+    if expected and len(set(map(split_kind, named))) > 1:
+        return True
+    if expected and nested.intersection(named) and len(by_folder) <= _FEW_SPLITS:
+        return True
+
+    if len(named) == len(by_folder) and len(set(map(split_kind, named))) > 1:
+        return True
+
+    # The names of one dataset's splits are alike, as seg_train and seg_test are.
+    alike = collections.defaultdict(list)
+    for folder in named:
+        alike[without_split(folder)].append(folder)
+    core = max(alike.values(), key=len)
+    others = by_folder.keys() - set(core)
+    if len(set(map(split_kind, core))) > 1:
+        share_a_name = without_split(core[0]) != ""
+        return len(others) <= 1 or share_a_name or not nested.isdisjoint(core)
+    if not all(map(is_bare_split, core)):
+        return False
+    # A lone "train" is a class, unless it holds folders and its neighbours hardly do.
+    return not others or (nested.issuperset(core) and len(others) <= 1)
+
+
+def top_folders(inner: InnerPaths) -> dict[str, InnerPaths]:
+    """The images in each top folder, with paths from there."""
+    return _by_folder(inner, 0)
+
+
+def top_names(inner: InnerPaths) -> set[str]:
+    return {rest.partition("/")[0] for rest in inner.values() if "/" in rest}
+
+
+def is_flat(inner: InnerPaths, wrapping_name: str) -> bool:
+    """Whether the images lie side by side, with no folder that could be a class.
+
+    A single folder is taken for a class, unless it has a name such as `images`, or that
+    of the folder around it, which for a top folder is `wrapping_name`.
+    """
+    folders = {rest.rpartition("/")[0] for rest in inner.values()}
+    if len(folders) != 1:
+        return False
+    (folder,) = folders
+    path = next(iter(inner))
+    around = f"{wrapping_name}/{path}".split("/")[-3:-2]
+    return folder in ("", *around) or _WRAPPING_FOLDER.fullmatch(folder) is not None
+
+
+def class_names(inner: InnerPaths, empty_folders: Iterable[str]) -> set[str]:
+    """The top folders, and their empty neighbours, which torchvision counts too."""
+    names = top_names(inner)
+    parents = {path.removesuffix(rest) for path, rest in inner.items()}
+    for folder in empty_folders:
+        name = os.path.basename(folder)
+        if folder.removesuffix(name) in parents and not is_clutter(folder):
+            names.add(name)
+    return set(map(composed, names))
+
+
+def number_classes(
+    found: Sequence[str],
+    classes: Sequence[str] | None,
+    others: Iterable[str] = (),
+    training: Iterable[str] = (),
+) -> tuple[list[int], list[str]]:
+    """Turn the names of classes into numbers.
+
+    Args:
+        found: The names to number.
+        classes: All the classes in order. By default they are sorted.
+        others: Classes that may have no samples.
+        training: Those of the training split, which come before the rest.
+
+    Returns:
+        The number of each of `found`, and the classes in order.
+    """
+    spellings = {name: composed(name) for name in set(found)}
+    if classes is None:
+        first = set(map(composed, training))
+        rest = {*spellings.values(), *map(composed, others)} - first
+        classes = _in_order(first) + _in_order(rest)
+    numbers = {composed(name): number for number, name in enumerate(classes)}
+    if len(numbers) < len(classes):
+        raise ValueError("The list of classes names one of them twice.")
+    if unknown := sorted(set(spellings.values()) - numbers.keys()):
+        raise ValueError(
+            f"The classes {unknown[:5]} are not among the {len(classes)} given, which "
+            f"start {list(classes[:3])}. Add them to the list, or remove their samples."
+        )
+    return [numbers[spellings[name]] for name in found], list(classes)
+
+
+def _in_order(names: Collection[str]) -> list[str]:
+    if all(map(str.isdecimal, names)):
+        return sorted(names, key=lambda name: (int(name), name))
+    return sorted(names)
 
 
 def choose_splits(

@@ -9,12 +9,18 @@ from pathlib import Path
 
 from .._core.messages import option
 from .._sources.base import Source
-from ._arrangement import split_kind, training_split
 from ._containers.file import Tree, file_on_disk, folder_tree
 from ._download import Download
 from ._layouts.base import Layout
 from ._options import Like
-from ._splits import ALL, is_training_twin, twins_in, twins_on_disk
+from ._splits import (
+    ALL,
+    is_training_twin,
+    split_kind,
+    training_split,
+    twins_in,
+    twins_on_disk,
+)
 from ._stream import Stream
 
 _AGREED = ("categories", "time_units")

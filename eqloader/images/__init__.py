@@ -52,10 +52,9 @@ from ._decode import Decode
 from ._ops.colours import ColorJitter, Grayscale, Solarize
 from ._ops.composing import Custom, RandomApply, Views
 from ._ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
-from ._ops.gaussian_blur import GaussianBlur
+from ._ops.hiding import GaussianBlur, RandomErasing
 from ._ops.output import ChannelsFirst, Normalize
 from ._ops.policy import RandAugment, TrivialAugment
-from ._ops.random_erasing import RandomErasing
 from ._ops.random_flip import RandomFlip
 from ._ops.resize import Letterbox, Resize
 

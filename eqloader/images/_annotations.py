@@ -27,8 +27,7 @@ from ._column import ImageColumn
 from ._decoder import Decoder
 from ._faults import Faults
 from ._field import ImageField, steps_of
-from ._instances import draw_mask
-from ._maps import LabelMap, nearest, read_map
+from ._maps import LabelMap, draw_mask, nearest, read_map
 
 
 def move_annotations(

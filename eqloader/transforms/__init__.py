@@ -73,15 +73,11 @@ assert flipped["id"] == 7
 ```
 """
 
-from ._affine import RandomAffine
+from ._affine import RandomAffine, RandomFlip
 from ._chain import Sequential
-from ._color_jitter import ColorJitter
-from ._crop import CenterCrop, RandomCrop
-from ._cutout import Cutout
-from ._flip import RandomFlip
-from ._floats import Normalize, ToFloat
-from ._layout import ChannelsFirst, ChannelsLast
+from ._crop import CenterCrop, Cutout, RandomCrop
 from ._mixing import CutMix, Mixup
+from ._pixels import ChannelsFirst, ChannelsLast, ColorJitter, Normalize, ToFloat
 from ._resize import RandomResizedCrop, Resize
 from ._spectrograms import LogMel, SpecAugment
 

@@ -10,9 +10,8 @@ import jax
 
 from .._pixels.roles import IMAGE_ROLES, FrozenRoles, Roles, freeze_roles
 from .._sources.meanings import Meaning, Meanings, filled
-from ._affine import RandomAffine
+from ._affine import RandomAffine, RandomFlip
 from ._crop import CenterCrop, RandomCrop
-from ._flip import RandomFlip
 from ._resize import RandomResizedCrop, Resize
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from .._core.checks import number, one_of, whole_number
 from .._core.fields import Fields
 from .._pixels.resampling import as_float, to_dtype
 from .._pixels.roles import FrozenRoles, Roles, freeze_roles
-from ._cutout import rectangle
+from ._crop import rectangle
 from ._sample import required_key, uniform
 
 SMALLEST_ALPHA = 1e-6  # Beta(0, 0) is not defined

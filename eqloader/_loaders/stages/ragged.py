@@ -13,8 +13,8 @@ from ..._core.checks import flag, one_of, pad_value, whole_number
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, is_within
 from ..._core.messages import few
 from ..._pixels.roles import USUAL_ROLES
-from ..._sequences.grid import PadWith
 from ..._sequences.segments import IGNORED, LABELS
+from ..._sequences.windows import PadWith
 from ..._sources.base import Lengths
 from ..._sources.columns import Ragged
 

@@ -21,7 +21,7 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from ..._core.maps import mapped
+from ..._core.files import mapped
 from ..._core.messages import printable
 
 _CHECKED_AT_ONCE = 1 << 20  # bytes

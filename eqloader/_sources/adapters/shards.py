@@ -14,7 +14,7 @@ from jaxtyping import Int, PyTree
 from numpy.lib.format import MAGIC_PREFIX
 
 from ..._core.fields import FieldType
-from ..._core.maps import mapped
+from ..._core.files import mapped
 from ..._core.messages import printable, some_of
 from ..._core.pool import Pool
 from ..base import Lengths, Request, Source

@@ -14,22 +14,23 @@ from typing import IO
 from braceexpand import braceexpand
 
 from ..._core.checks import local_path
+from ..._core.files import ReadAt, window
 from ..._core.messages import option, printable
-from ..._core.streams import ReadAt, window
 from ..._core.urls import is_url
 from ..._sources.file_kinds import is_clutter
 from .file import (
     COMPRESSIONS,
     DamagedFileError,
     File,
+    Spool,
     Tree,
     checked,
     clean_name,
     file_on_disk,
     folder_tree,
+    random_access,
 )
 from .remote import Access, split_url, url_tree
-from .spool import Spool, random_access
 from .tar import tar_tree
 
 _ENCRYPTED = 1  # a bit of a member's flags

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import IO, Any
 
+from ..._core.files import window
 from ..._core.messages import printable
 from ..._core.pool import Pool, ThreadPool
-from ..._core.streams import window
 from ..._core.urls import without_secrets
 from ..._store.remote.array import Check, RemoteFile, Span
 from ..._store.remote.cache import Cache

@@ -8,10 +8,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, NoReturn, cast
 
+from ..._core.files import ReadAt, window
 from ..._core.messages import printable
-from ..._core.streams import ReadAt, window
-from .file import DamagedFileError, File, Tree, check_size, checked, clean_name
-from .spool import Spool, random_access
+from .file import (
+    DamagedFileError,
+    File,
+    Spool,
+    Tree,
+    check_size,
+    checked,
+    clean_name,
+    random_access,
+)
 
 _END_BYTES = 2 * tarfile.BLOCKSIZE  # the zeros that mark the end
 _LARGEST_RECORD = 1 << 20  # writers pad the whole file to a multiple of their record

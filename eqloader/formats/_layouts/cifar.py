@@ -8,9 +8,9 @@ import numpy as np
 from ..._core.messages import some_of
 from ..._sources.base import Source
 from ..._store.opening import wrap
-from .._arrangement import number_classes
 from .._containers.file import DamagedFileError, File
 from .._download import Download
+from .._splits import number_classes
 from .._tables.text import names_in
 from .base import Fit, Layout, nothing_to_read, with_given_options
 

@@ -12,10 +12,10 @@ import numpy as np
 from ..._core.messages import option, some_of
 from ..._sources.file_kinds import path_order
 from ..._store.feed import Json
-from .._arrangement import NO_SPLIT, number_classes, split_word
 from .._containers.file import File
 from .._download import Download
 from .._images import Stated, image_stream, scale_for
+from .._splits import NO_SPLIT, number_classes, split_word
 from .._stream import Sample, Stream
 from .._tables.json_text import JsonObject, parse
 from .._tables.listing import ImageFinder, split_of_table

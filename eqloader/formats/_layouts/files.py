@@ -12,11 +12,16 @@ from ..._sources.adapters.numpy_files import load_npy_bytes
 from ..._sources.base import Source, pick
 from ..._sources.file_kinds import is_clutter, walk
 from ..._store.opening import wrap
-from .._arrangement import NO_SPLIT, is_bare_split, number_classes, training_split
 from .._containers.file import File
 from .._download import Download
 from .._images import Column, Contents, file_stream
-from .._splits import training_folder
+from .._splits import (
+    NO_SPLIT,
+    is_bare_split,
+    number_classes,
+    training_folder,
+    training_split,
+)
 from .._stream import Stream
 from .._tables.text import whole_text
 from .._templates import Template

@@ -13,9 +13,9 @@ import numpy as np
 from ..._core.messages import option
 from ..._sources.base import Source
 from ..._store.opening import wrap
-from .._arrangement import NO_SPLIT
 from .._containers.file import File, file_on_disk
 from .._download import Download
+from .._splits import NO_SPLIT
 from .base import Fit, Layout, end_to_end, nothing_to_read, with_given_options
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

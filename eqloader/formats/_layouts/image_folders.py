@@ -15,7 +15,11 @@ from ..._sources.file_kinds import (
     is_sample,
     open_file,
 )
-from .._arrangement import (
+from .._containers.file import File
+from .._download import Download
+from .._evidence import against_folders
+from .._images import image_stream
+from .._splits import (
     NO_SPLIT,
     InnerPaths,
     arrange,
@@ -23,13 +27,9 @@ from .._arrangement import (
     is_flat,
     number_classes,
     top_names,
+    training_folder,
     training_split,
 )
-from .._containers.file import File
-from .._download import Download
-from .._evidence import against_folders
-from .._images import image_stream
-from .._splits import training_folder
 from .._stream import Stream
 from .base import Fit, Layout, nothing_to_read
 

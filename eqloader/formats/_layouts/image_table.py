@@ -10,22 +10,31 @@ import numpy as np
 from ..._core.messages import option, some_of, warn
 from ..._sources.file_kinds import IMAGE_SUFFIXES
 from ..._store.feed import Json
-from .._arrangement import NO_SPLIT, is_bare_split, number_classes, split_kind
 from .._containers.file import File
 from .._download import Download
 from .._images import image_stream
 from .._options import TABLE_OPTIONS, TEXT_OPTIONS
-from .._splits import ALL, SPLIT_COLUMNS, files_by_split, matching_splits
+from .._splits import (
+    ALL,
+    NO_SPLIT,
+    SPLIT_COLUMNS,
+    files_by_split,
+    is_bare_split,
+    matching_splits,
+    number_classes,
+    split_kind,
+)
 from .._stream import Stream
 from .._tables import delimited, json_text
-from .._tables.listed_fields import (
+from .._tables.listing import (
     PLAIN_FIELDS,
+    Listing,
     is_caption_name,
     listed_columns,
     listed_fields,
+    read_listing,
     usual_labels,
 )
-from .._tables.listing import Listing, read_listing
 from .base import Fit, Layout, nothing_to_read
 from .coco import annotation_files
 from .image_folders import folder_labels, has_several_classes, training_classes

@@ -6,11 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..._core.messages import option, printable, some_of, warn
 from ..._sources.file_kinds import composed
-from .._arrangement import PICTURE_FOLDERS, InnerPaths, arrange, top_folders, top_names
 from .._containers.file import File
 from .._download import Download, images_among
 from .._images import image_stream
-from .._splits import matching_splits
+from .._splits import (
+    PICTURE_FOLDERS,
+    InnerPaths,
+    arrange,
+    matching_splits,
+    top_folders,
+    top_names,
+)
 from .._stream import Stream
 from .base import Fit, Layout, nothing_to_read
 

@@ -13,11 +13,11 @@ from ..._core.messages import option, some_of
 from ..._sources.adapters.numpy_files import load_npy, load_npz, npz_names
 from ..._sources.base import Source, pick
 from ..._store.opening import library, wrap
-from .._arrangement import NO_SPLIT, split_kind, split_word
 from .._containers.file import DamagedFileError, File
 from .._containers.locate import without_suffix
 from .._download import Download
 from .._shards import chosen_shards
+from .._splits import NO_SPLIT, split_kind, split_word
 from .base import (
     Fit,
     Layout,

@@ -8,12 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from ..._core.files import window
 from ..._core.messages import option, some_of
-from ..._core.streams import window
 from ..._sources.base import Source
 from ..._sources.file_kinds import DATA_SUFFIXES, has_image_suffix, is_document
-from .._containers.file import DamagedFileError, File
-from .._containers.spool import Spool
+from .._containers.file import DamagedFileError, File, Spool
 from .._download import Download
 from .._records.examples import Examples, RawRecords, example_type
 from .._records.features import evident_features, stated_features, wanted_features

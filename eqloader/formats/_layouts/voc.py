@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 import numpy as np
 
 from ..._core.messages import some_of
-from .._arrangement import NO_SPLIT, is_bare_split, number_classes
 from .._containers.file import File
 from .._download import Download, images_among
 from .._images import Stated, image_stream, scale_for
+from .._splits import NO_SPLIT, is_bare_split, number_classes
 from .._stream import Stream
 from .._tables.text import Position, lines
 from .base import Fit, Layout, nothing_to_read

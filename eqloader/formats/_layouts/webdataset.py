@@ -12,22 +12,29 @@ import numpy as np
 
 from ..._core.messages import option, printable, some_of
 from ..._sources.base import Source
-from .._arrangement import NO_SPLIT, is_bare_split
 from .._containers.file import File
 from .._download import Download
-from .._records.index import indexes
-from .._records.shards import compressed
-from .._records.tar_members import (
+from .._records.shards import compressed, indexes
+from .._records.tars import (
     ReadMember,
+    Tars,
+    index_of,
     is_image_extension,
     is_no_data,
     members_of,
     read_parts,
+    slots_of,
     value_of,
 )
-from .._records.tars import Tars, index_of, slots_of
 from .._shards import chosen_shards
-from .._splits import ALL, choose_splits, files_by_split, matching_splits
+from .._splits import (
+    ALL,
+    NO_SPLIT,
+    choose_splits,
+    files_by_split,
+    is_bare_split,
+    matching_splits,
+)
 from .._stream import Record, Stream
 from .base import Fit, Layout, lies_among_images, nothing_to_read
 from .numpy import names_a_field

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..._core.messages import option, some_of
 from ..._store.feed import Json
-from .._arrangement import InnerPaths, number_classes
 from .._containers.file import File, file_on_disk
 from .._download import Download
 from .._images import header_of, image_stream
 from .._names import endings
+from .._splits import InnerPaths, number_classes
 from .._stream import Sample, Stream
 from .._tables.text import Position, as_list, lines, names_in, whole_text, yaml_mapping
 from .base import Fit, Layout, nothing_to_read

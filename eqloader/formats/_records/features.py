@@ -17,8 +17,8 @@ from ..._sources.base import pick
 from ..._sources.meanings import Meaning
 from .._containers.file import File
 from .examples import Feature, example_type
-from .index import Index, indexes
 from .record_files import Records
+from .shards import Index, indexes
 
 _OWN_CLASSES = "tensorflow_datasets.core.features."
 _DTYPES = {

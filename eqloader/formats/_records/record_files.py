@@ -17,8 +17,7 @@ from ..._core.messages import if_not_installed
 from ..._core.pool import Pool
 from ..._sources.base import Indices
 from .._containers.file import DamagedFileError, File, checked
-from .index import Index, indexes
-from .shards import Shards, Spans, fetch_spans, read_spans
+from .shards import Index, Shards, Spans, fetch_spans, indexes, read_spans
 
 _HEADER = struct.Struct("<QI")  # a TFRecord's length, and the checksum of that
 _LENGTH_BYTES = 8

@@ -10,7 +10,7 @@ import pyarrow.compute
 
 from ..._core.fields import is_within
 from ..._core.messages import few, option, options
-from .._containers.spool import Spool
+from .._containers.file import Spool
 from .._options import Options
 from .text import Position
 

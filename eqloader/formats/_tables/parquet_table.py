@@ -13,11 +13,10 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from ..._core.fields import is_within
+from ..._core.files import window
 from ..._core.messages import option, printable
 from ..._core.pool import SERIAL, ThreadPool
-from ..._core.streams import window
-from .._containers.file import DamagedFileError, File
-from .._containers.spool import Spool, random_access
+from .._containers.file import DamagedFileError, File, Spool, random_access
 from .._options import Options
 from .._records.shards import read_spans
 from .._splits import ALL, is_split_partition

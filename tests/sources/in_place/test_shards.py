@@ -102,7 +102,7 @@ def test_workers_read_shards(place):
 
 @pytest.mark.slow
 def test_large_shards_are_indexed_by_processes(shards, monkeypatch):
-    monkeypatch.setattr("eqloader.formats._records.index._WORTH_PROCESSES", 0)
+    monkeypatch.setattr("eqloader.formats._records.shards._WORTH_PROCESSES", 0)
     assert eql.as_source(shards)["label"].tolist() == [n % 3 for n in range(30)]
 
 

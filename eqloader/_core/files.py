@@ -1,4 +1,4 @@
-"""Mapping a file without keeping a descriptor of it.
+"""Reading files without holding a descriptor: as maps, and as streams at offsets.
 
 Python's `mmap` holds one for as long as the map lives, and a process may often have
 only 1,024. Mapping anew on demand is no way out, since the file may be gone by then.
@@ -7,12 +7,13 @@ only 1,024. Mapping anew on demand is no way out, since the file may be gone by 
 import ctypes
 import errno
 import functools
+import io
 import math
 import mmap
 import os
 import weakref
 from collections.abc import Callable
-from typing import Literal
+from typing import IO, Literal
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _MANY_MAPS = 30_000  # Linux allows 65,530, and libraries and threads need some
 _SMALL_BYTES = 1 << 20
 
 _live = weakref.WeakSet[mmap.mmap]()
+
+ReadAt = Callable[[int, int], bytes]  # takes an offset and a number of bytes
 
 
 def mapped(
@@ -74,3 +77,45 @@ def _c_mmap() -> Callable[..., int | None]:
     arguments = [ctypes.c_void_p, ctypes.c_size_t, *integers, ctypes.c_long]
     prototype = ctypes.CFUNCTYPE(ctypes.c_void_p, *arguments, use_errno=True)
     return prototype(("mmap", ctypes.CDLL(None)))
+
+
+def window(read_at: ReadAt, start: int, size: int) -> IO[bytes]:
+    """A seekable stream of `size` bytes from `start`. It holds no file open."""
+    return io.BufferedReader(_Window(read_at, start, size))
+
+
+class _Window(io.RawIOBase):
+    def __init__(self, read_at: ReadAt, start: int, size: int) -> None:
+        self._read_at = read_at
+        self._start = start
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        if origins[whence] + offset < 0:
+            raise OSError("an offset lies before the start of the file")
+        self._position = origins[whence] + offset
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def readinto(self, buffer) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _next(self, count: int) -> bytes:
+        count = min(count, self._size - self._position)
+        if count <= 0:
+            return b""
+        data = self._read_at(self._start + self._position, count)
+        self._position += len(data)
+        return data
