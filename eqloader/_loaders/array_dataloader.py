@@ -23,7 +23,7 @@ from .._order.choice import SampledOrder, ShuffledOrder, make_indexer
 from .._order.idx_dataloader import IdxDataloader, checked_key
 from .._order.keys import HostKey, Key, host_key
 from .._order.samplers import Sampler
-from .._sources.base import Source, check_reader, common_length
+from .._sources.base import Source, check_batchable, common_length
 from .._sources.fingerprints import Fingerprint
 from ..transforms._chain import checked_boxes, informed
 from .agreement import check_agreement, check_types, fingerprint_to_compare
@@ -111,7 +111,7 @@ class ArrayDataloader(eqx.Module):
         source = None
         if ragged is not None or not _is_on_device(data):
             source = as_source(data)
-            check_reader(source, "batch")
+            check_batchable(source)
         partitions = [[common_length(data)]] if source is None else source._partitions()
         indexer = make_indexer(partitions, batch_size, drop_last, shuffle, sampler)
         self._fingerprint = fingerprint_to_compare(source, self._placement)

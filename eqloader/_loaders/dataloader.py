@@ -23,7 +23,7 @@ from .._order.idx_dataloader import IdxDataloader, checked_key
 from .._order.keys import HostKey, host_key
 from .._order.samplers import Sampler
 from .._pixels.roles import IMAGE_ROLES, MAP_ROLES
-from .._sources.base import FOR_BATCH, Request, check_reader
+from .._sources.base import FOR_BATCH, Request, check_batchable
 from .._workers.pool import MAX_PROCESSES
 from ..images._decode import decoder_for, roles_of
 from ..images._decoder import Decoder
@@ -167,7 +167,8 @@ class Dataloader:
         if clips is not None:
             clips.check(transform)
             pattern = pattern._replace(clips=clips.fields if preprocess is None else ())
-        check_reader(source, pattern.reader)
+        if pattern.reader == "batch":
+            check_batchable(source)
         indexer = make_indexer(
             source._partitions(), batch_size, drop_last, shuffle, sampler
         )

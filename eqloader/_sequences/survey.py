@@ -17,7 +17,7 @@ from .._sources.base import (
     Lengths,
     Request,
     Source,
-    check_reader,
+    check_batchable,
     read_shapes,
 )
 from .._sources.columns import Ragged, flat, is_numeric
@@ -189,7 +189,7 @@ def surveyed(
         smallest: The least size that is worth cutting, on each of the first axes.
     """
     axes = len(smallest)
-    check_reader(source, "batch")
+    check_batchable(source)
     if len(source) == 0:
         raise ValueError("The dataset is empty, so there is nothing to cut.")
     first = _types_in(source, 0, _known_arrays(source), [0])

@@ -147,6 +147,11 @@ class Windows(View):
         """The number of windows."""
         return len(self._grid)
 
+    def _routed(self, request: Request) -> Route:
+        if request.reader == "store":  # windows are cut from pixels, not from files
+            request = request._replace(reader="user")
+        return super()._routed(request)
+
     def _may_overlap(self) -> bool:
         return self._grid.may_overlap
 

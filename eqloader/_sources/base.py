@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from .._core.batch import Padded
 from .._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, is_within
-from .._core.messages import few, warn
+from .._core.messages import few
 from .._core.pool import SERIAL, Pool
 from .._core.skip import Skipped
 from . import columns
@@ -347,23 +347,14 @@ class Source(abc.ABC):
         return Selection(self).select(*fields)
 
 
-def check_reader(source: Source, reader: Reader) -> None:
-    """Say now what is amiss with giving the source's fields to this reader."""
-    meanings = source._info.meanings
-    given = {name: own.given for name, own in sorted(meanings.items())}
-    for name in given:
-        if (reader, given[name]) == ("batch", "unordered text"):
+def check_batchable(source: Source) -> None:
+    """Raise now if a field's codes in a batch would be an accident."""
+    for name, own in sorted(source._info.meanings.items()):
+        if own.given == "unordered text":
             raise ValueError(
                 f"The codes of {describe(name)} depend on the rows that its frame "
                 "holds, so they would differ between splits. Cast it to "
                 "`pl.Enum(names)`, or leave it out with `select`."
-            )
-        if (reader, given[name]) == ("store", "pixels"):
-            warn(
-                f"`datasets` decodes the images in {describe(name)}, so the store will "
-                "hold their pixels, which can take many times the space. To store the "
-                f"files, write `data.cast_column({name!r}, "
-                "datasets.Image(decode=False))`."
             )
 
 

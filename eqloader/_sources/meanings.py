@@ -9,7 +9,7 @@ import numpy as np
 from .._core.fields import describe, is_within
 from .._core.messages import few
 
-Given = Literal["lists", "text", "unordered text", "pixels"]
+Given = Literal["lists", "text", "unordered text"]
 
 _CLASS_FIELDS = ("labels", "segments")  # these hold class numbers too, among others
 _NESTED = ("columns", "inputs")

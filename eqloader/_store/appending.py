@@ -10,6 +10,7 @@ from .._sources.meanings import (
     Meanings,
     Scalars,
     as_metadata,
+    changed,
     conversions,
     joined,
     of_metadata,
@@ -18,6 +19,8 @@ from . import manifest
 from .manifest import Contents, Part, Structure, assemble
 
 REWRITE = "To change that, write `concatenate([store, new])` as a new store"
+
+Found = dict[str, dict[str, str]]  # for some fields, attributes of their `Meaning`
 
 
 class Description(NamedTuple):
@@ -32,6 +35,15 @@ class Description(NamedTuple):
     meanings: Meanings
     metadata: dict[str, Any]
     given: dict[str, Any]
+
+    def with_found(self, found: Found) -> "Description":
+        """The same, with what the values have shown as they were written."""
+        meanings, metadata = self.meanings, self.metadata
+        for name, attributes in found.items():
+            meanings = changed(meanings, name, **attributes)
+        if any("unit" in own for own in found.values()):
+            metadata = metadata | {"time_units": as_metadata(meanings)["time_units"]}
+        return Description(meanings, metadata | self.given, self.given)
 
     def after(self, earlier: Contents | None) -> dict[str, Any]:
         """What the manifest says of all that, once the samples have joined a store."""

@@ -28,10 +28,9 @@ from .._core.skip import Skipped
 from .._sources import columns
 from .._sources.base import Source
 from .._sources.fingerprints import digest
-from .._sources.meanings import changed
 from .._workers.pickling import write_job
 from . import appending, manifest
-from .appending import Description
+from .appending import Description, Found
 from .arrays import sync_folder, write_durably
 from .commit import Draft, commit_in_place
 from .feed import items_of, prepared
@@ -64,7 +63,7 @@ class Receipt(TypedDict):
     ends: str  # a digest of the first and the last sample
     structure: Structure
     part: Part | None  # unless every sample was skipped
-    palettes: dict[str, str]
+    found: Found
     skipped: list[tuple[int, str]]
 
 
@@ -98,7 +97,8 @@ def write_in_parts(
     given = None if names is None or names is job.source.names else list(names)
     if given is not None and len(given) != length:
         raise ValueError(f"There are {len(given):,} `names` for {length:,} samples.")
-    write = digest([found, length, _version(job.source), names is None, given])
+    form = list(Receipt.__annotations__)  # another release's receipts may differ
+    write = digest([form, found, length, _version(job.source), names is None, given])
     kept = _receipts(job.place, draft, write) if resume else []
     if found is None:
         draft.mark()
@@ -218,16 +218,22 @@ def _contents(
     earlier: Contents | None,
     description: Description,
 ) -> Contents:
-    filled = [(own["part"], own["palettes"]) for own in receipts if own["part"]]
+    filled = [(own["part"], own["found"]) for own in receipts if own["part"]]
     if not filled:
         raise _all_skipped(Skipped(receipts[0]["skipped"][0][1]))
-    meanings = description.meanings
-    for name in {name for _, palettes in filled for name in palettes}:
-        if len({palettes.get(name) for _, palettes in filled}) > 1:
-            raise ValueError(f"The palettes in {describe(name)} differ. {PALETTES}.")
-        meanings = changed(meanings, name, palette=filled[0][1][name])
-    description = description._replace(meanings=meanings)
-    contents = appending.grown(earlier, structure, filled[0][0], description)
+    first, shown = filled[0]
+    for _, found in filled:
+        if differing := [n for n in shown | found if shown.get(n) != found.get(n)]:
+            name = differing[0]
+            if "palette" in (shown | found)[name]:
+                raise ValueError(
+                    f"The palettes in {describe(name)} differ. {PALETTES}."
+                )
+            raise ValueError(
+                f"The units of time in {describe(name)} differ. Convert every sample "
+                "to one dtype."
+            )
+    contents = appending.grown(earlier, structure, first, description.with_found(shown))
     contents["parts"] += [part for part, _ in filled[1:]]
     return contents
 
@@ -278,7 +284,7 @@ def _write_part(task: Task) -> Receipt:
                 ends=ends,
                 structure=table.structure,
                 part={**table.finish(), "data": name} if table.length else None,
-                palettes=table.palettes,
+                found=table.found,
                 skipped=[(at, own.reason) for at, own in table.skipped.items()],
             )
             finish(json.dumps(receipt).encode())

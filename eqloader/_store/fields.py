@@ -1,11 +1,13 @@
 """Writing one field of a store, without ever changing a value."""
 
+import datetime
 import itertools
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import NoneType
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,7 @@ PALETTES = (
 _COPIED_AT_ONCE = 1 << 24  # bytes
 _INT64 = np.dtype(np.int64)
 _UNTYPED = (bool, int, float, complex, list)  # Python's values, which have no dtype
+_TIMES = (datetime.date, datetime.timedelta)
 _SMALL_BYTES = 1 << 17
 _SHAPE_BYTES = 64  # of a tuple that is held
 _MAX_SMALL_SHAPES = 1 << 14
@@ -67,7 +70,7 @@ def not_storable(column: np.ndarray) -> ValueError:
         found += f" ({column.flat[0]!r})"
     return ValueError(
         f"it has the dtype {found}. A store holds bools, numbers of up to 64 bits, "
-        "arrays of those, str, bytes and, in a field with no numeric samples, JSON"
+        "times, arrays of those, str, bytes and, in a field with no numbers, JSON"
     )
 
 
@@ -86,6 +89,7 @@ class FieldWriter:
 
     Attributes:
         palettes: How many of its values were Pillow's indices into each palette.
+        unit: That of its values, if they were times. It holds their counts.
     """
 
     def __init__(
@@ -93,6 +97,7 @@ class FieldWriter:
     ) -> None:
         self._folder = folder
         self.palettes = Counter[bytes]()
+        self.unit: str | None = None
         self._is_settled = is_settled
         self._first_dtype = None
         self._start()
@@ -140,7 +145,7 @@ class FieldWriter:
                     raise ValueError(
                         f"it has another palette than earlier ones. {PALETTES}"
                     )
-            array = to_array(value)
+            array = to_array(_in_numpy(value) if isinstance(value, _TIMES) else value)
             if not self._hold(array):
                 self._append_column(array[None], type(value) in _UNTYPED)
                 self._note_shape(array)
@@ -245,7 +250,8 @@ class FieldWriter:
         return True
 
     def _note_shape(self, added: np.ndarray) -> None:
-        if added.nbytes < _SMALL_BYTES and len(self._small_shapes) < _MAX_SMALL_SHAPES:
+        is_small = added.nbytes < _SMALL_BYTES and self.unit is None
+        if is_small and len(self._small_shapes) < _MAX_SMALL_SHAPES:
             self._small_shapes.add(added.shape)
 
     def _release(self) -> None:
@@ -328,6 +334,8 @@ class FieldWriter:
     def _append_column(self, column: np.ndarray, untyped: bool) -> None:
         """Add samples of one shape. `untyped` says that NumPy guessed their dtype."""
         self._release()
+        if column.dtype.kind in "Mm" or (self.unit and column.size):
+            column = self._counts(column)
         if not is_numeric(column.dtype):
             raise not_storable(column)
         shape = column.shape[1:]
@@ -355,6 +363,23 @@ class FieldWriter:
         self._arrays["values"].extend(column)
         self._length += len(column)
         self._size += column.size
+
+    def _counts(self, times: np.ndarray) -> np.ndarray:
+        """Times as int64, in the one unit of the field."""
+        unit = None
+        if times.dtype.kind in "Mm":
+            if np.isnat(times).any():
+                raise ValueError("it has a missing time. Fill it, or leave its row out")
+            unit, _ = np.datetime_data(times.dtype)
+            times = times.astype(f"{times.dtype.kind}8[{unit}]")  # not "15m"
+        if unit != self.unit and self._size:
+            earlier = f"times in {self.unit!r}" if self.unit else "no times"
+            raise ValueError(
+                f"it is {times.dtype}, but earlier samples are {earlier}. Convert "
+                "every sample to one dtype"
+            )
+        self.unit = unit
+        return times.view(_INT64)
 
     def _begin(self, dtype: np.dtype, shape: tuple[int, ...]) -> None:
         """Become a numeric field, of which any blanks so far are the first samples."""
@@ -396,6 +421,17 @@ class FieldWriter:
 def is_all_blank(entry: FieldEntry) -> bool:
     """Whether all a field's values are `[]`, so that its dtype says nothing."""
     return entry["kind"] == "fixed" and entry["shape"] == [0]
+
+
+def _in_numpy(time: Any) -> np.datetime64 | np.timedelta64:
+    """One of Python's times or of pandas'. With a zone, it is in UTC."""
+    if hasattr(time, "asm8"):  # pandas' may have nanoseconds
+        return time.asm8
+    if isinstance(time, datetime.timedelta):
+        return np.timedelta64(time)
+    if getattr(time, "tzinfo", None):
+        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(time)
 
 
 def _holds_json(items: list[object]) -> bool:

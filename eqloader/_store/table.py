@@ -14,6 +14,7 @@ from .._core.fields import describe
 from .._core.messages import few
 from .._core.skip import Skipped
 from .._sources import columns
+from .appending import Found
 from .arrays import FILE
 from .feed import Block, Json
 from .fields import PALETTES, FieldWriter
@@ -57,7 +58,8 @@ class TableWriter:
         length: The number of samples so far.
         structure: Their layout.
         skipped: Each sample that was left out, by its index in the data.
-        palettes: That of each field that has one, once it is finished.
+        found: The palettes and the units that the values have shown, by field, once it
+            is finished.
     """
 
     def __init__(
@@ -71,7 +73,7 @@ class TableWriter:
         self.length = 0
         self.structure: Structure = {}
         self.skipped: dict[int, Skipped] = {}
-        self.palettes: dict[str, str] = {}
+        self.found: Found = {}
         self._folder = folder
         self._flat_kind: type | None = None
         self._field_names: list[str] = []
@@ -154,7 +156,9 @@ class TableWriter:
                         f"Only some images in {describe(name)} have a palette. "
                         f"{PALETTES}."
                     )
-                self.palettes[name] = palette.hex()
+                self.found[name] = {"palette": palette.hex()}
+            if field.unit:
+                self.found[name] = {"unit": field.unit}
         fields = [field.finish() for field in self._fields]
         names = None
         if self._file_name_field is not None:

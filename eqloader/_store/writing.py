@@ -15,7 +15,7 @@ from .._core.checks import INT32_MAX, flag, sample_count, whole_number
 from .._core.messages import few, warn
 from .._core.skip import Skipped
 from .._sequences.overlaps import has_overlaps
-from .._sources.base import Source, check_reader
+from .._sources.base import Source
 from .._sources.calls import takes_rng
 from .._sources.meanings import (
     NOTHING,
@@ -68,8 +68,6 @@ def write(
     processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
     _check_executor(executor, flag("resume", resume), data, processes)
     place = place_of(path, storage_options=storage_options)
-    if isinstance(data, Source):
-        check_reader(data, "store" if preprocess is None else "preprocess")
     known = stored_meanings(data) if preprocess is None else {}
     own_metadata = _checked_metadata(metadata, data, known)
     if preprocess is not None and metadata is None and isinstance(data, Source):
@@ -111,9 +109,7 @@ def write(
         items = items_of(data, preprocess, processes, first)
         _fill(table, items, first, expected, Path(place.path).name)
         part = table.finish()
-        for name, palette in table.palettes.items():
-            meanings = changed(meanings, name, palette=palette)
-        description = description._replace(meanings=meanings)
+        description = description.with_found(table.found)
 
         def propose(text: bytes | None) -> Contents:
             if text is None:  # anything may have come to the path meanwhile

@@ -104,12 +104,18 @@ def test_preprocess_and_a_mode_still_get_pixels():
     assert_same(loader.batch(None, 0).data[0], np.asarray(photo(8, 8))[:4])
 
 
-def test_write_store_warns_of_pixels(tmp_path):
-    file = encode(photo(8, 8))
-    with pytest.warns(UserWarning, match="decode=False"):
-        eql.write_store(tmp_path / "pixels", pictures(file))
-    store = eql.write_store(tmp_path / "files", pictures(file, decode=False))
-    assert store[0] == {"image": file}
+def test_a_store_gets_the_files_unless_a_format_or_a_mode_asks_for_pixels(tmp_path):
+    file = encode(photo(8, 8), "PNG")
+    data = pictures(file, file, file)
+    for number, own in enumerate([data, eql.subset(data, [2, 0])]):
+        assert eql.write_store(tmp_path / str(number), own)[0] == {"image": file}
+    pixels = np.asarray(photo(8, 8))
+    arrays = eql.write_store(tmp_path / "arrays", data.with_format("numpy"))
+    assert_same(arrays[0], {"image": pixels})
+    runs = eql.write_store(tmp_path / "runs", eql.windows(data, 2, groups=[0] * 3))
+    assert_same(runs[0], {"image": np.stack([pixels, pixels])})
+    grey = eql.write_store(tmp_path / "grey", pictures(file, mode="L"))
+    assert_same(grey[0], {"image": np.asarray(photo(8, 8).convert("L"))})
 
 
 def test_every_way_of_reordering_is_followed(tmp_path):

@@ -5,7 +5,6 @@ This module is imported only for such a dataset, so `datasets` is loaded already
 
 import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import datasets
@@ -26,7 +25,6 @@ from .arrow import ArrowColumn, number_dtype
 
 _TABLE_FORMATS = ("pandas", "arrow", "polars")  # these give a batch as no dict
 _FORMAT_KEYS = ("type", "columns", "output_all_columns")
-_AS_STORED = dict.fromkeys(["lists", "pixels"])
 _UNDECODED_KEYS = {"bytes", "path"}  # those of an image with `decode=False`
 
 
@@ -62,14 +60,14 @@ class HuggingFaceSource(Source):
         if is_plain or form["type"] in _TABLE_FORMATS:
             arrow = _arrow_columns(dataset, names)
         described = names if form["type"] != "custom" else []
-        meanings = renamed(regiven(self._info.meanings, _AS_STORED), described)
+        meanings = renamed(regiven(self._info.meanings, {"lists": None}), described)
         for name in described:
             has_lists = name in arrow and bool(arrow[name]._info.meanings)
             for field, own in _meanings_of(name, features[name], has_lists).items():
                 meanings = changed(
                     meanings, field, classes=own.classes, given=own.given
                 )
-        decodes = any(True for name in names for _ in _decoders(features[name]))
+        decodes = any(_is_decoded(features[name]) for name in names)
         info = self._info.but(
             meanings=meanings, is_python=decodes or not arrow, sees_batches=not arrow
         )
@@ -124,20 +122,18 @@ class HuggingFaceSource(Source):
         """This source, or its twin that leaves files for a `Decode` or a store."""
         self._follow_format()
         is_stored = request.reader == "store"
-        if (
-            not (request.images or request.clips or is_stored)
-            or self._form["type"] == "custom"
-        ):
+        has_use = request.images or request.clips or is_stored
+        if not has_use or self._form["type"] == "custom":
             return self
-        names = tuple(
-            name
-            for name, feature in self._features.items()
-            if (_is_plain_image(feature) and request.within(name).is_image)
-            or (
-                _is_decoded_clip(feature)
-                and (is_stored or request.within(name).is_clip)
-            )
-        )
+        stores_files = is_stored and self._form["type"] is None  # a format has arrays
+
+        def stays_file(feature: Any, own: Request) -> bool:
+            if _is_plain_image(feature):
+                return stores_files or own.is_image
+            return _is_decoded_clip(feature) and (is_stored or own.is_clip)
+
+        features = self._features.items()
+        names = tuple(n for n, own in features if stays_file(own, request.within(n)))
         if names and names not in self._as_files:
             dataset = self._dataset
             for name in names:
@@ -258,17 +254,15 @@ def _convert(value: object) -> PyTree:
         return file.read()
 
 
-def _decoders(feature: Any) -> Iterator[Any]:
-    """The features, at any depth, that `datasets` decodes when they are read."""
+def _is_decoded(feature: Any) -> bool:
+    """Whether `datasets` decodes a feature, or any part of it, when it is read."""
     if isinstance(feature, dict):
-        for part in feature.values():
-            yield from _decoders(part)
-    elif isinstance(feature, list | tuple):
-        yield from _decoders(feature[0])
-    elif hasattr(feature, "feature"):
-        yield from _decoders(feature.feature)
-    elif getattr(feature, "decode", False):
-        yield feature
+        return any(map(_is_decoded, feature.values()))
+    if isinstance(feature, list | tuple):
+        return _is_decoded(feature[0])
+    if hasattr(feature, "feature"):
+        return _is_decoded(feature.feature)
+    return getattr(feature, "decode", False)
 
 
 def _is_file(feature: Any) -> bool:
@@ -293,9 +287,8 @@ def _meanings_of(name: str, feature: Any, has_lists: bool) -> dict[str, Meaning]
     item = feature
     while hasattr(item, "feature"):
         item = item.feature
-    has_pixels = any(isinstance(own, datasets.Image) for own in _decoders(feature))
     meaning = Meaning(
         classes=tuple(item.names) if isinstance(item, datasets.ClassLabel) else None,
-        given="lists" if has_lists else "pixels" if has_pixels else None,
+        given="lists" if has_lists else None,
     )
     return {} if meaning == NOTHING else {name: meaning}

@@ -1,10 +1,14 @@
 """The arguments and the limits of `write_store`."""
 
+import datetime
 import os
+import pathlib
 import shutil
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_same, python_command, run_python
 
@@ -27,7 +31,11 @@ def test_a_store_copies_whole(write_example, sample, path, tmp_path):
         (iter([]), {}, "no samples"),
         ([{}], {}, "no fields"),
         ([{1: 2}], {}, "must be strings"),
-        (np.zeros(2, "datetime64[s]"), {}, "dtype"),
+        ([pathlib.Path()], {}, "dtype"),
+        (np.array([0, "NaT"], "M8[s]"), {}, "sample 1: it has a missing time"),
+        (iter([np.datetime64(0, "s"), np.datetime64(0, "D")]), {}, "times in 's'"),
+        (iter([np.datetime64(0, "s"), np.int64(0)]), {}, "times in 's'"),
+        (iter([np.int64(0), np.datetime64(0, "s")]), {}, "no times"),
         ({"a": np.zeros(2), "b": np.zeros(3)}, {}, "'a': 2, 'b': 3"),
         ([1], {"metadata": {"a": {1: 2}}}, r"metadata\['a'\]"),
         ([1, 2], {"names": ["a"]}, "`names` ends"),
@@ -85,3 +93,37 @@ def test_progress_shows_on_a_terminal_only(tmp_path):
     subprocess.run(python_command(code, tmp_path / "s"), stderr=terminal, check=True)
     assert b"2/2" in os.read(screen, 4096)
     os.close(screen), os.close(terminal)
+
+
+NOON = datetime.datetime(1970, 1, 2, 12)
+BERLIN = pd.Series([NOON]).dt.as_unit("s").dt.tz_localize("Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    "column, count, unit",
+    [
+        (np.array(["1970-01-03"], "M8[D]"), 2, "D"),
+        (np.array([2], "M8[15m]"), 30, "m"),
+        (np.array([5], "m8[ms]"), 5, "ms"),
+        (BERLIN, 35 * 3600, "s"),
+        ([NOON.date()], 1, "D"),
+        ([NOON.replace(tzinfo=datetime.UTC)], 36 * 3600 * 10**6, "us"),
+        ([pd.Timestamp(1)], 1, "ns"),
+    ],
+)
+def test_times_are_stored_as_counts_with_their_unit(column, count, unit, path):
+    store = eql.write_store(path, {"when": column}, metadata={"mine": 1})
+    assert_same(store[0], {"when": np.int64(count)})
+    assert store.metadata == {"mine": 1, "time_units": {"when": unit}}
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_stored_times_stay_a_clock_and_join_only_their_unit(in_parts, path):
+    days = np.arange(20).astype("M8[D]")
+    with ThreadPoolExecutor(2) as executor:
+        options = {"append": True, "executor": executor if in_parts else None}
+        eql.write_store(path, {"when": days[:9]}, **options)
+        store = eql.write_store(path, {"when": days[10:]}, **options)
+        with pytest.raises(ValueError, match="unit"):
+            eql.write_store(path, {"when": days.astype("M8[s]")}, **options)
+    assert len(eql.windows(store, 2, 1, every=np.timedelta64(1, "D"))) == 8 + 9
