@@ -137,6 +137,8 @@ class RowMaker:
             meanings[BARE] = meanings[""]
         if self._shift is not None:
             types["targets"] = self._types[self._shift]
+            if shifted := meanings.get(self._shift):
+                meanings["targets"] = shifted
             types.setdefault(WEIGHTS, FieldType(np.dtype(bool), (self._length,)))
         return {"types": types, "meanings": meanings}
 

@@ -230,7 +230,7 @@ class Source(abc.ABC):
     @classes.setter
     def classes(self, classes: Sequence[str] | None) -> None:
         own = None if classes is None else tuple(classes)
-        meanings = changed(self._info.meanings, "", classes=own)
+        meanings = changed(self._info.meanings, "", classes=own, is_after_code=None)
         if meanings != self._info.meanings:
             self._info = self._info.but(meanings=meanings, is_edited=True)
 

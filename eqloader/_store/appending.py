@@ -5,16 +5,8 @@ from typing import Any, NamedTuple
 from .._core.checks import sample_count
 from .._core.fields import Fields, describe
 from .._core.messages import few
-from .._sources.meanings import (
-    NOTHING,
-    Meanings,
-    Scalars,
-    as_metadata,
-    changed,
-    conversions,
-    joined,
-    of_metadata,
-)
+from .._sources.joining import Scalars, conversions, joined
+from .._sources.meanings import NOTHING, Meanings, as_metadata, changed, of_metadata
 from . import manifest
 from .manifest import Contents, Part, Structure, assemble
 

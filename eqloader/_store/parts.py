@@ -19,7 +19,8 @@ from .._sources.base import Indices, Info, Lengths, Request, Source
 from .._sources.columns import Ragged
 from .._sources.fingerprints import digest, fingerprint
 from .._sources.gather import read_spans, read_spans_ahead
-from .._sources.meanings import NOTHING
+from .._sources.joining import codes_of
+from .._sources.meanings import NOTHING, Meaning
 from .._sources.pictures import with_palette
 from .._sources.views.numbering import IndexMap, LazyField
 from .._sources.views.table import table_of
@@ -39,7 +40,9 @@ from .stored import StoredArray
 _CHECKED_AT_ONCE = 1 << 20  # samples
 
 
-def type_of(entry: FieldEntry) -> FieldType:
+def type_of(entry: FieldEntry, meaning: Meaning = NOTHING) -> FieldType:
+    if entry["kind"] == "str" and meaning.given == "text":  # a batch gets its codes
+        return FieldType(np.dtype(np.int32), ())
     if entry["kind"] not in NUMERIC_KINDS:
         return UNKNOWN_TYPE
     return FieldType(
@@ -129,7 +132,11 @@ class VaryingColumn(FixedColumn):
         ends = at + (stops - starts)
         read_spans_ahead(values, at, ends)
         kind = cast(Any, self._kind)
-        return Ragged(kind, values, at, ends, damaged=self.values.damaged)
+        column = Ragged(kind, values, at, ends, damaged=self.values.damaged)
+        if request.reader == "batch" and self._info.types != UNKNOWN_TYPE:
+            categories = self._info.meanings[""].categories or ()
+            return codes_of(column.objects(), categories, describe(request.field))
+        return column
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         """The size of each sample's axis, or its number of bytes."""
@@ -296,9 +303,11 @@ class StoreParts:
         sources = []
         for entry, columns, _ in self.opened:
             tree = jax.tree.map(columns.__getitem__, numbers)
-            for name, column in Fields.of(tree).items():
-                if name in meanings:
-                    column._info = column._info.but(meanings={"": meanings[name]})
+            for name, number in Fields.of(numbers).items():
+                if own := meanings.get(name):
+                    kind = type_of(entry["fields"][number], own)
+                    info = columns[number]._info
+                    columns[number]._info = info.but(types=kind, meanings={"": own})
             source = table_of(tree)
             names = None if entry["names"] is None else LazyField(columns[-1:], 4096)
             source._info = source._info.but(meanings=meanings, names=names)

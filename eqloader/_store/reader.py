@@ -13,7 +13,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from .._core.fields import Fields
 from .._sources.base import Info, pick
+from .._sources.meanings import NOTHING
 from .._sources.views.numbering import LazyField, Numbering
 from .._sources.views.renumbered import Renumbered
 from . import manifest
@@ -53,8 +55,12 @@ class Store(Renumbered):
         self._parts = parts
         self._selections: _Selections = ()
         self._numbers = field_numbers(contents)
-        types = jax.tree.map(lambda n: type_of(newest["fields"][n]), self._numbers)
         meanings = manifest.meanings_of(contents)
+        numbers = Fields.of(self._numbers)
+        types = numbers.with_values(
+            type_of(newest["fields"][number], meanings.get(name, NOTHING))
+            for name, number in numbers.items()
+        ).tree()
         info = Info(types, meanings, is_plain=True, is_remote=parts.place.is_remote)
         length = manifest.length_of(contents)
         has_names = newest["names"] is not None
@@ -97,7 +103,8 @@ class Store(Renumbered):
         return jax.tree.map(whole, pick(self._numbers, [name])[name])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.classes = state["classes"]
+        if self.classes != state["classes"]:
+            self.classes = state["classes"]
         self.metadata = state["metadata"]
 
     def __copy__(self) -> "Store":

@@ -17,13 +17,14 @@ from .._core.skip import Skipped
 from .._sequences.overlaps import has_overlaps
 from .._sources.base import Source
 from .._sources.calls import takes_rng
+from .._sources.joining import joined
 from .._sources.meanings import (
     NOTHING,
     Meanings,
     as_metadata,
     changed,
-    joined,
     of_metadata,
+    stated,
     through_code,
 )
 from .._sources.view import SameSamples
@@ -68,13 +69,11 @@ def write(
     processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
     _check_executor(executor, flag("resume", resume), data, processes)
     place = place_of(path, storage_options=storage_options)
-    known = stored_meanings(data) if preprocess is None else {}
-    own_metadata = _checked_metadata(metadata, data, known)
-    if preprocess is not None and metadata is None and isinstance(data, Source):
-        known = _after_preprocess(data, own_metadata)
-    meanings = {**known, **of_metadata(metadata or {}, None)}
-    classes = getattr(data, "classes", None) if classes is None else classes
-    meanings = changed(meanings, "", classes=_checked_classes(classes))
+    known = stored_meanings(data)
+    own_metadata = _checked_metadata(metadata, data, {} if preprocess else known)
+    if preprocess is not None:
+        known = _after_preprocess(known, own_metadata)
+    meanings = stated(known, of_metadata(metadata or {}, _checked_classes(classes)))
     if isinstance(data, Source) and has_overlaps(data):
         meanings = changed(meanings, "", overlaps=True)
 
@@ -204,13 +203,14 @@ def _checked_metadata(
     return metadata
 
 
-def _after_preprocess(data: Source, metadata: dict[str, Any]) -> Meanings:
-    """A store's metadata is kept, but its columns and codes may no longer hold."""
+def _after_preprocess(known: Meanings, metadata: dict[str, Any]) -> Meanings:
+    """A store's metadata is kept, but its columns, codes and units may not hold."""
     meanings = of_metadata(metadata, None)
     for name in meanings:
-        meanings = changed(meanings, name, columns=None, categories=None)
-    inputs = through_code(data._info.meanings).get("", NOTHING).inputs
-    return changed(meanings, "", inputs=inputs)
+        meanings = changed(meanings, name, columns=None, categories=None, unit=None)
+    made = through_code(known).get("", NOTHING)
+    class_ids = meanings.get("", NOTHING).class_ids
+    return changed({**meanings, "": made}, "", class_ids=class_ids)
 
 
 def _checked_classes(classes: Sequence[str] | None) -> tuple[str, ...] | None:
@@ -227,11 +227,15 @@ def stored_meanings(data: object) -> Meanings:
     """Those of the numbers that are stored."""
     if isinstance(data, Feed):
         return data._meanings()
-    found = data._info.meanings if isinstance(data, Source) else {}
+    if not isinstance(data, Source):
+        classes = _checked_classes(getattr(data, "classes", None))
+        return changed({}, "", classes=classes)
+    found = data._info.meanings
     for name, own in found.items():
-        is_text = own.given in ("text", "unordered text")  # and stored as that
-        categories = None if is_text else own.categories
-        found = changed(found, name, given=None, categories=categories, overlaps=None)
+        found = changed(found, name, overlaps=None)
+        are_strings = all(isinstance(value, str) for value in own.categories or ())
+        if own.given and not (own.given == "text" and are_strings):
+            found = changed(found, name, given=None, categories=None)
     return found
 
 

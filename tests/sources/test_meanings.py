@@ -178,9 +178,10 @@ def test_what_preprocess_makes_is_never_renumbered(tmp_path):
 
     first = table("first", {"features": [[1, 2]]}, ["a", "b"])
     other = table("other", {"features": [[2, 1]]}, ["b", "a"])
-    turned = table(
-        "turned", other, None, preprocess=lambda s: {"features": s["features"][::-1]}
-    )
+    turn = {"preprocess": lambda s: {"features": s["features"][::-1]}}
+    with pytest.raises(ValueError, match="`metadata`"):
+        eql.concatenate([first, table("unsaid", other, None, **turn)])
+    turned = table("turned", other, ["a", "b"], **turn)
     assert eql.concatenate([first, turned])["features"].tolist() == [[1, 2]] * 2
 
 
@@ -202,7 +203,7 @@ def test_integers_with_a_fill_value_stay_exact(tmp_path):
             source[1]
 
 
-@pytest.fixture(params=["map", "map of a map", "preprocess", "stored map"])
+@pytest.fixture(params=["map", "map of a map", "preprocess", "stored map", "stream"])
 def through_code(request, tmp_path):
     def same(sample):
         return sample
@@ -210,7 +211,12 @@ def through_code(request, tmp_path):
     def made(table):
         path = tmp_path / f"made from {table.path.name}"
         if request.param == "preprocess":
-            return eql.write_store(path, table, preprocess=same)
+            return eql.write_store(path, table, metadata={"v": 2}, preprocess=same)
+        if request.param == "stream":
+            categorical = list(table.metadata.get("categories", ())) or None
+            file = table.path.with_suffix(".csv")
+            stream = formats.read(file, classes=table, categorical=categorical)
+            return eql.write_store(path, stream, preprocess=same)
         view = eql.map(table, same)
         if request.param == "stored map":
             return eql.write_store(path, view)
@@ -253,3 +259,118 @@ def test_the_advice_for_a_field_of_text_leaves_all_text_out():
     loader = eql.Dataloader({"a": ["x"], "b": ["y"], "c": [1]}, 1)
     with pytest.raises(TypeError, match=r"select\('c'\)`"):
         loader.batch(None, 0)
+
+
+def test_a_label_that_went_through_code_is_not_renumbered_unasked(through_code, packed):
+    pets = through_code(packed("a", "label,x\ncat,1\ndog,1"))
+    farm = through_code(packed("b", "label,x\ndog,1\nemu,1"))
+    with pytest.raises(ValueError, match=r"set `data\.classes`"):
+        eql.concatenate([pets, farm])
+    farm.classes = ["dog", "emu"]
+    assert named(eql.concatenate([pets, farm])) == ["cat", "dog", "dog", "emu"]
+
+
+def test_code_does_not_hide_other_units_of_time(through_code, packed):
+    seconds = through_code(packed("a", "label,t\nx,2024-01-01 00:00:01"))
+    with pytest.raises(ValueError, match="units of time"):
+        eql.concatenate([seconds, through_code(packed("b", "label,t\nx,2024-01-01"))])
+    days = through_code(packed("c", "label,t\nx,2024-01-01", classes=seconds))
+    assert eql.concatenate([seconds, days])["t"].tolist() == [1704067201, 1704067200]
+
+
+def test_a_label_is_not_renumbered_without_the_boxes_labels():
+    parts = [eql.as_source({"label": [0], "box_labels": [[0]]}) for _ in "ab"]
+    parts[0].classes, parts[1].classes = ["cat", "dog"], ["dog", "cat"]
+    with pytest.raises(ValueError, match="different `classes`"):
+        eql.concatenate(parts)
+
+
+def test_classes_of_one_name_stay_apart():
+    cranes = labelled([0, 1, 2], ["crane", "dog", "crane"])
+    both = eql.concatenate([labelled([0], ["dog"]), cranes])
+    assert both["label"].tolist() == [0, 1, 0, 2]
+
+
+def test_the_extra_code_never_gets_a_meaning(packed):
+    train = packed("a", "label,town\nx,Oslo", categorical=["town"])
+    test = packed("b", "label,town\nx,Lima", classes=train, unknown="extra")
+    both = eql.concatenate([train, test])
+    assert both["features"].tolist() == [[0], [1]]
+    other = packed("c", "label,town\nx,Rome", categorical=["town"])
+    for parts in ([both, other], [other, test]):
+        with pytest.raises(ValueError, match="extra code"):
+            eql.concatenate(parts)
+
+
+def hub(names, value=(0, 1), wrap=lambda feature: feature):
+    features = datasets.Features({"y": wrap(datasets.ClassLabel(names=names))})
+    return datasets.Dataset.from_dict({"y": list(value)}, features)
+
+
+@pytest.mark.parametrize("options", [{}, {"features": ["y"]}, {"cache_size": 1 << 20}])
+def test_parquet_keeps_the_classes_of_every_column(options, tmp_path):
+    parts = []
+    for names in (["cat", "dog"], ["dog", "emu"]):
+        hub(names).to_parquet(path := tmp_path / f"{names[0]}.parquet")
+        parts.append(eql.as_source(path, label_column="none", **options))
+    (column,) = eql.concatenate(parts)[:].values()
+    assert column.ravel().tolist() == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda names: hub(names).with_transform(lambda batch: batch),
+        lambda names: hub(names, [[{"c": 0}]], lambda own: [{"c": own}]),
+        lambda names: (
+            hub(names) if "cat" in names else {"y": pd.Series(names, dtype="category")}
+        ),
+    ],
+    ids=["transform", "list of dicts", "categories"],
+)
+def test_classes_that_cannot_be_renumbered_are_still_compared(make):
+    with pytest.raises(ValueError, match=r"two things|same order"):
+        eql.concatenate([make(["cat", "dog"]), make(["dog", "emu"])])
+
+
+def test_targets_and_steps_are_renumbered_too():
+    first, second = ["O", "PER"], ["LOC", "O"]
+    documents = [hub(own, [[1, 0, 0]], datasets.Sequence) for own in (first, second)]
+    rows = eql.concatenate([eql.pack_sequences(own, 3, shift="y") for own in documents])
+    assert (rows[1]["y"].tolist(), rows[1]["targets"][:2].tolist()) == (
+        [0, 2, 2],
+        [2, 2],
+    )
+    steps = [eql.windows(hub(own), offsets={"y": [0, 1]}) for own in (first, second)]
+    assert eql.concatenate(steps)[2]["y"].values.tolist() == [2, 0]
+
+
+def test_steps_are_widened():
+    parts = [{"x": np.ones(1, dtype)} for dtype in ("i1", "i2")]
+    both = eql.concatenate([eql.windows(own, offsets={"x": [0]}) for own in parts])
+    assert eql.Dataloader(both, 2).batch(None, 0).data["x"].values.dtype == "i2"
+
+
+@pytest.mark.parametrize("kind", [eql.Dataloader, eql.ArrayDataloader])
+def test_a_frame_s_categories_are_codes_in_a_batch_of_its_store(kind, tmp_path):
+    for sizes in (["small", "large"], ["huge", "small"]):
+        frame = pd.DataFrame({"size": pd.Categorical(sizes, sizes)})
+        store = eql.write_store(tmp_path / "store", frame, append=True)
+    assert list(store["size"]) == ["small", "large", "huge", "small"]
+    assert store.metadata["categories"] == {"size": ["small", "large", "huge"]}
+    assert kind(store, 4).batch(None, 0).data["size"].tolist() == [0, 1, 2, 0]
+    both = eql.concatenate([frame, store])
+    assert kind(both, 6).batch(None, 0).data["size"].tolist() == [0, 1, 1, 2, 0, 1]
+    store = eql.write_store(store.path, {"size": ["tiny"]}, append=True)
+    with pytest.raises(ValueError, match="'tiny' is not among"):
+        kind(store, 5).batch(None, 0)
+
+
+def test_text_joins_codes_as_codes(packed):
+    options = {"categorical": ["town"], "features": [], "label_column": "none"}
+    coded = packed("a", "town\nOslo\nRome", **options)
+    frame = pd.DataFrame({"town": pd.Categorical(["Rome", "Lima"])})
+    both = eql.concatenate([coded, frame])
+    grown = eql.write_store(coded.path, frame, append=True)
+    assert both["town"].tolist() == grown["town"].tolist() == [0, 1, 1, 2]
+    assert [sample["town"] for sample in both] == [0, 1, 1, 2]

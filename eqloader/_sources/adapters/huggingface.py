@@ -19,7 +19,7 @@ from .. import columns
 from ..base import Indices, Lengths, Request, Source, blame, collate, pick
 from ..calls import Calls
 from ..fingerprints import Fingerprint, fingerprint, of_files
-from ..meanings import NOTHING, Meaning, changed, regiven, renamed
+from ..meanings import changed, of_features, regiven, renamed, through_code, tidied
 from ..snapshots import snapshot
 from .arrow import ArrowColumn, number_dtype
 
@@ -43,7 +43,8 @@ class HuggingFaceSource(Source):
         self._dataset = dataset
         self._calls = Calls(dataset, "reading")
         self._follow_format()
-        self.classes = getattr(dataset.features.get("label"), "names", None)
+        if self.classes is None:  # a format may hide the label
+            self.classes = getattr(dataset.features.get("label"), "names", None)
 
     def _follow_format(self) -> None:
         """`set_format` and `set_transform` change a dataset in place."""
@@ -59,14 +60,16 @@ class HuggingFaceSource(Source):
         is_plain = form["type"] is None and not _has_own_indexing(dataset)
         if is_plain or form["type"] in _TABLE_FORMATS:
             arrow = _arrow_columns(dataset, names)
-        described = names if form["type"] != "custom" else []
-        meanings = renamed(regiven(self._info.meanings, {"lists": None}), described)
-        for name in described:
-            has_lists = name in arrow and bool(arrow[name]._info.meanings)
-            for field, own in _meanings_of(name, features[name], has_lists).items():
-                meanings = changed(
-                    meanings, field, classes=own.classes, given=own.given
-                )
+        meanings = renamed(regiven(self._info.meanings, {"lists": None}), names)
+        meanings = changed(meanings, "", inputs=None, is_after_code=None)
+        described = features.to_dict()
+        for name in names:
+            for field, own in of_features(name, described[name]).items():
+                meanings = changed(meanings, field, classes=own.classes)
+            if name in arrow and arrow[name]._info.meanings:
+                meanings = changed(meanings, name, given="lists")
+        if form["type"] == "custom":
+            meanings = through_code(tidied(meanings))
         decodes = any(_is_decoded(features[name]) for name in names)
         info = self._info.but(
             meanings=meanings, is_python=decodes or not arrow, sees_batches=not arrow
@@ -278,17 +281,3 @@ def _is_plain_image(feature: Any) -> bool:
     if not isinstance(feature, datasets.Image):
         return False
     return feature.decode and getattr(feature, "mode", None) in (None, "RGB")
-
-
-def _meanings_of(name: str, feature: Any, has_lists: bool) -> dict[str, Meaning]:
-    if isinstance(feature, dict):
-        found = [_meanings_of(f"{name}.{n}", own, False) for n, own in feature.items()]
-        return {inner: own for part in found for inner, own in part.items()}
-    item = feature
-    while hasattr(item, "feature"):
-        item = item.feature
-    meaning = Meaning(
-        classes=tuple(item.names) if isinstance(item, datasets.ClassLabel) else None,
-        given="lists" if has_lists else None,
-    )
-    return {} if meaning == NOTHING else {name: meaning}

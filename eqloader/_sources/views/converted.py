@@ -6,12 +6,14 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from ..._core.batch import Padded
 from ..._core.fields import is_field, name_of
 from ..._core.pool import Pool
 from ..._core.skip import Skipped
 from .. import columns
 from ..base import Request, Source
-from ..meanings import Meanings, Scalars, conversions
+from ..joining import Scalars, codes_of, conversions
+from ..meanings import Meanings
 from ..view import Route, SameSamples
 
 
@@ -54,7 +56,13 @@ class Converted(SameSamples):
         return jax.tree.map_with_path(convert, tree, is_leaf=is_field)
 
     def _converted(self, name: str, value: PyTree, dtype: np.dtype | None) -> PyTree:
+        if isinstance(value, Padded):
+            return Padded(self._converted(name, value.values, dtype), value.padding)
         conversion = self.conversions.get(name)
+        if conversion and conversion.texts:
+            texts = np.asarray(columns.as_array(value))
+            if not columns.is_numeric(texts.dtype):
+                return codes_of(texts, conversion.texts, conversion.label)[()]
         if isinstance(value, columns.Ragged):
             if value.shapes is None:
                 return value

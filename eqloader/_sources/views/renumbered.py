@@ -9,13 +9,15 @@ import numpy as np
 from jaxtyping import Int, PyTree
 from numpy.typing import ArrayLike
 
-from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe, name_of
+from ..._core.batch import Padded
+from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
 from ..._core.messages import few
 from ..._core.pool import Pool
 from .. import columns
 from ..base import Indices, Info, Lengths, Request, Source, first_sample, pick
 from ..fingerprints import Fingerprint, fingerprint
-from ..meanings import Meanings, filled, joined, renamed
+from ..joining import joined
+from ..meanings import Meanings, filled, renamed
 from ..view import PADDING, Route, SameSamples, View, batch_indices, inherited
 from .converted import converted
 from .numbering import IndexMap, LazyList, Numbering
@@ -281,6 +283,8 @@ def outline_of(source: Source) -> Outline | None:
         return None
     dtypes = {}
     for name, value in [*fields.items(), *Fields.of(source._info.types).items()]:
+        if isinstance(value, Padded):
+            value = value.values
         if isinstance(value, int | float | np.number | np.ndarray):
             value = FieldType(np.asarray(value).dtype, np.shape(value))
         # An empty sample's dtype is often an accident.
@@ -326,13 +330,17 @@ def _widest(name: str, dtypes: frozenset[np.dtype]) -> np.dtype:
 def _joint_types(trees: Sequence[PyTree], wider: Mapping[str, np.dtype]) -> PyTree:
     if len({jax.tree.structure(tree) for tree in trees}) != 1:
         return UNKNOWN_TYPE  # some part cannot even name its fields
-    return jax.tree.map_with_path(
-        lambda path, *types: _joint_type(types, wider.get(name_of(path))), *trees
-    )
+    by_part = list(map(Fields.of, trees))
+    by_field = zip(*(own.values for own in by_part), strict=True)
+    types = map(_joint_type, by_field, map(wider.get, by_part[0].names))
+    return by_part[0].with_values(types).tree()
 
 
-def _joint_type(types: Sequence[FieldType], wider: np.dtype | None) -> FieldType:
+def _joint_type(types: Sequence[Any], wider: np.dtype | None) -> FieldType | Padded:
     """The type of a field, given its type in each part."""
+    if isinstance(types[0], Padded):
+        values, padding = zip(*types, strict=True)
+        return Padded(_joint_type(values, wider), _joint_type(padding, None))
     if any(kind.dtype == object for kind in types):
         return UNKNOWN_TYPE
     # A part that has only empty lists does not know the dtype or the other axes.

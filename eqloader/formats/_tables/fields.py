@@ -11,7 +11,7 @@ from ..._core.messages import option, some_of
 from ..._sources.adapters import arrow
 from ..._sources.base import Source
 from ..._sources.columns import Ragged, owned
-from ..._sources.meanings import of_metadata
+from ..._sources.meanings import Meaning, of_features, of_metadata
 from ..._store.feed import Block, Json
 from .._containers.file import File
 from .._options import Options
@@ -211,7 +211,7 @@ class TableFields:
     def in_place(self, files: Sequence[File]) -> Source:
         """The table by its row groups."""
         names = [*self._fields, *[self._stack_name] * bool(self._stacked)]
-        meanings = of_metadata(self.metadata, self.classes)
+        meanings = of_metadata(self.metadata, self.classes) | self._meanings()
         groups, access = self._table.groups, self._given.access
         return InRowGroups(
             files, groups, self._of_group, sorted(names), meanings, access
@@ -233,7 +233,29 @@ class TableFields:
         labels = self._fields.get("label")
         if isinstance(labels, Labels):
             return labels.values
-        return self._table.classes or self._given.classes
+        if classes := self._table.classes or self._given.classes:
+            return classes
+        in_lists = self._classes_in(self._table.choice.label or "").get("label")
+        return in_lists and list(in_lists.classes or ())
+
+    def _classes_in(self, column: str) -> dict[str, Meaning]:
+        """Those that Hugging Face names in a column, by field."""
+        if isinstance(self._converters.get(column), Codes):  # they have new numbers
+            return {}
+        field = "label" if column == self._table.choice.label else column
+        return of_features(field, self._table.features.get(column))
+
+    def _meanings(self) -> dict[str, Meaning]:
+        """Those that the classes and the metadata do not give."""
+        found = {}
+        for column in self._converters:
+            found |= self._classes_in(column)
+        found.pop("label", None)
+        if not found.keys().isdisjoint(self._stacked):
+            columns = of_metadata(self.metadata, None)["features"].columns or ()
+            columns = tuple((name, found.pop(name, own)) for name, own in columns)
+            found["features"] = Meaning(columns=columns)
+        return found
 
     @property
     def metadata(self) -> dict[str, object]:
@@ -242,6 +264,7 @@ class TableFields:
             "columns": list(self._stacked),
             "categories": {x.name: x.values for x in converters if type(x) is Codes},
             "time_units": {n: u for x in converters for n, u in x.time_units().items()},
+            "unknown": self._given.unknown,
         }
         return {key: value for key, value in found.items() if value}
 
@@ -288,6 +311,7 @@ class TableFields:
             blocks=None if images or naming else blocks,
             types=types,
             proved=self._table.proved,
+            meanings=self._meanings(),
         )
 
 

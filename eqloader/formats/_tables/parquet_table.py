@@ -16,6 +16,7 @@ from ..._core.fields import is_within
 from ..._core.files import window
 from ..._core.messages import option, printable
 from ..._core.pool import SERIAL, ThreadPool
+from ..._sources.meanings import of_features
 from .._containers.file import DamagedFileError, File, Spool, random_access
 from .._options import Options
 from .._records.shards import read_spans
@@ -354,27 +355,16 @@ def _check_lists_of_classes(
 ) -> None:
     """Only single labels are numbered anew, so any other lists have to agree."""
     first = shards[0]
-    lists = _lists_in(first.features.get(name))
-    if classes is not None and any(own != classes for own in lists):
+    lists = of_features(name, first.features.get(name))
+    if classes and any(own.classes != tuple(classes) for own in lists.values()):
         raise ValueError(
             f"In {first.file.where}, the lists in column {name!r} number classes of "
             f"their own, which are not numbered anew. Leave {option('classes')} out."
         )
     for shard in shards:
-        if _lists_in(shard.features.get(name)) != lists:
+        if of_features(name, shard.features.get(name)) != lists:
             raise ValueError(
                 f"{first.file.where} and {shard.file.where} have different classes for "
                 f"column {name!r}. Make it the label with "
                 f"{option('label_column', name)}, or pack the files one at a time."
             )
-
-
-def _lists_in(feature: object) -> list[object]:
-    """The lists of classes in a feature, however it is nested."""
-    if isinstance(feature, dict):
-        if feature.get("_type") == "ClassLabel":
-            return [feature.get("names")]
-        feature = list(feature.values())
-    if isinstance(feature, list):
-        return [names for part in feature for names in _lists_in(part)]
-    return []
