@@ -13,9 +13,10 @@ from jaxtyping import Int, PRNGKeyArray, Shaped
 from numpy.typing import ArrayLike
 
 from .._core.checks import has_fractions
+from .._core.messages import few
 from .._core.numbering import Numbers, numbered, numbered_rows
 from .._order import keys
-from .._order.idx_dataloader import IdxDataloader
+from .._order.idx_dataloader import IdxDataloader, slots
 from .._sequences.overlaps import parts_overlap
 from .._sequences.series import column_of, field_names
 from .._sources.adapters.foreign import Data
@@ -30,6 +31,7 @@ _Labels = Shaped[np.ndarray, " samples"]
 _Content = Sequence[tuple[int, int]]  # a group's classes, with its samples of each
 
 _PHASE_TAG = 1  # folded into the key, to keep the classes' phases apart from the order
+_MOST_ON_HOST = 1 << 15  # samples. For more, compiling the order can pay.
 _WORD_VALUES = 2**32
 _WORDS = {"stratify": ("class", "classes"), "groups": ("group", "groups")}
 
@@ -188,7 +190,7 @@ def _part_ends(sizes: Sequence[float], length: int) -> Int[np.ndarray, " parts"]
     if not _add_up(numbers, length):
         raise ValueError(
             f"`sizes` must be fractions that sum to 1, or counts that sum to {length}, "
-            f"but are {sizes}."
+            f"but are {few(np.ravel(sizes).tolist())}."
         )
     # Add the sizes exactly as they are written, so that [0.7, 0.2, 0.1] and [0.9, 0.1]
     # have the same last part. In floating point, 0.7 + 0.2 is not 0.9.
@@ -197,7 +199,9 @@ def _part_ends(sizes: Sequence[float], length: int) -> Int[np.ndarray, " parts"]
     running_totals = itertools.accumulate(exact)
     ends = np.array([round(length * so_far / total) for so_far in running_totals])
     if (np.diff(ends, prepend=0) <= 0).any():
-        raise ValueError(f"The sizes {sizes} leave a part of {length} samples empty.")
+        raise ValueError(
+            f"The sizes {few(numbers.tolist())} leave a part of {length} samples empty."
+        )
     return ends
 
 
@@ -212,8 +216,11 @@ def _add_up(sizes: np.ndarray, length: int) -> bool:
 
 def _shuffled(length: int, key: PRNGKeyArray) -> _Order:
     """The one batch of a loader whose batch is the whole dataset."""
-    indices, _ = IdxDataloader(length, length)(key)
-    return np.asarray(indices[0])
+    indexer = IdxDataloader(length, length)
+    if length > _MOST_ON_HOST:
+        return np.asarray(indexer(key)[0][0])
+    step = np.zeros((1, 1), np.int32)
+    return slots(indexer, keys.host_key(key), step, seeded=False).indices[0]
 
 
 def _labels(source: Source, name: str, given: str | int | ArrayLike) -> _Labels:

@@ -458,6 +458,8 @@ def _check_known(fields: Sequence[str | int], known: Sequence[str | int]) -> Non
     for field in fields:
         if field == "" and field not in known:
             raise KeyError(f"The samples have the fields {few(known)}. Name one.")
+        if isinstance(field, list | tuple):
+            raise KeyError("Give `select` each name by itself, as in `select(*names)`.")
         if field not in known:
             raise KeyError(f"There is no field {field!r}. The fields are {few(known)}.")
 

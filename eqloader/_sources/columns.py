@@ -68,6 +68,10 @@ def plain(sample: PyTree) -> PyTree:
         return _from_torch(sample)
     if isinstance(sample, Image.Image):
         return from_pillow(sample)
+    if hasattr(sample, "attrs"):  # an array on disk, whose numbers may be packed
+        from .adapters.lazy_arrays import true_values  # an adapter uses this module
+
+        sample = true_values(sample)
     if hasattr(sample, "__array__") or hasattr(sample, "__array_interface__"):
         return np.asarray(sample)
     return sample

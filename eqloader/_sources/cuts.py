@@ -73,8 +73,21 @@ class Cuts(NamedTuple):
         fields = Fields.of(tree)
         values = []
         for name, column in fields.items():
-            if name in self.fields:
+            if name in self.fields and self._suit_spans(column):
+                values.append(self._of_spans(column[np.asarray(rows)]))
+            elif name in self.fields:
                 values.append(columns.objects(self.out_of(column[n] for n in rows)))
             else:
                 values.append(jax.tree.map(lambda part: part[rows], column))
         return fields.with_values(values).tree()
+
+    def _suit_spans(self, column: object) -> bool:
+        has_shapes = isinstance(column, columns.Ragged) and column.shapes is not None
+        return has_shapes and self.starts.shape[1] == 1
+
+    def _of_spans(self, column: columns.Ragged) -> columns.Ragged:
+        """Boxes on one axis are spans of the same buffer."""
+        shapes = np.array(column.shapes)
+        shapes[:, 0] = self.lengths()
+        starts, stops = self.spans(column.starts, shapes[:, 1:].prod(axis=1))
+        return columns.Ragged("ragged", column.values, starts, stops, shapes)

@@ -1,4 +1,4 @@
-"""Telling whether two processes have the same samples, without reading any."""
+"""Telling whether two processes have the same samples, with little or no reading."""
 
 import dataclasses
 import hashlib
@@ -55,10 +55,11 @@ def digest(facts: Iterable[object]) -> str:
     return hashed.hexdigest()
 
 
-def of_files(paths: Iterable[str | os.PathLike[str]]) -> Fingerprint:
+def of_files(paths: Iterable[str | os.PathLike[str]], *part: object) -> Fingerprint:
     """That of some files, or of all in some folders: their names and their sizes.
 
     Hosts may mount the same files in other places, so their folders do not count.
+    `part` says what is read of the files, or how.
     """
     files = []
     for path in map(Path, paths):
@@ -70,4 +71,10 @@ def of_files(paths: Iterable[str | os.PathLike[str]]) -> Fingerprint:
     sizes = [
         (name, x and x.st_size) for (name, _), x in zip(files, statuses, strict=True)
     ]
-    return fingerprint("files", sizes, versions=[x and x.st_mtime_ns for x in statuses])
+    versions = [status and status.st_mtime_ns for status in statuses]
+    return fingerprint("files", [*sizes, *part], versions=versions)
+
+
+def probed_rows(length: int) -> list[int]:
+    """Those to compare, where a library does not say which part of a file it reads."""
+    return sorted({0, length // 2, length - 1}) if length else []

@@ -12,6 +12,7 @@ from .._core.pool import Pool
 from .._pixels import files as pixels
 from .._pixels.headers import MAX_PIXELS, Header, read_header
 from .._sources import columns as column_forms
+from .._sources.adapters.arrays import Array
 from .._sources.adapters.files import Files, Unread
 from .._sources.base import Request, Source, blame, pick
 from .._sources.file_kinds import clip_kind
@@ -125,9 +126,15 @@ def _are_files(column: Column) -> bool:
     return isinstance(column, list) and isinstance(column[0], File)
 
 
-def _as_source(column: Column) -> Source | np.ndarray:
-    if isinstance(column, Source | np.ndarray):
+def _as_source(column: Column) -> Source:
+    if isinstance(column, Source):
         return column
+    if isinstance(column, np.ndarray):  # such as labels, which came from files too
+        source = Array(column)
+        values = column.tolist() if column.dtype.hasobject else column
+        facts = functools.partial(fingerprint, "values", [values])
+        source._info = source._info.but(fingerprint=facts)
+        return source
     if not _are_files(column):  # a store gives them the form that `pack` would
         return temporary_store(lambda dest: write(dest, iter(column)))
     if all(file.location is not None for file in column):

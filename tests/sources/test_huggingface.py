@@ -153,3 +153,35 @@ def test_a_subclass_and_a_later_transform_are_heeded():
     loader = eql.Dataloader(plain, 2)
     plain.set_transform(lambda rows: {"n": [10 * n for n in rows["n"]]})
     assert loader.batch(None, 0).data["n"].tolist() == [10, 20]
+
+
+def token_lists():
+    features = {
+        "tokens": datasets.Sequence(datasets.Value("int16")),
+        "box": datasets.Sequence(datasets.Value("float64")),
+        "flag": datasets.Value("bool"),
+        "n": datasets.Value("uint8"),
+    }
+    columns = {
+        "tokens": [[], [1], [2, 3], [4, 5, 6]],
+        "box": [[0.1, 0.2]] * 4,
+        "flag": [True, False] * 2,
+        "n": range(4),
+    }
+    return datasets.Dataset.from_dict(columns, datasets.Features(features))
+
+
+@pytest.mark.parametrize("form", ["numpy", "jax"])
+def test_a_format_of_arrays_is_read_from_arrow_with_its_own_dtypes(form):
+    data = token_lists().shuffle(0).with_format(form)
+    source = eql.as_source(data)
+    assert source._info.is_plain
+    for ours, theirs in zip(source, data, strict=True):
+        for name, value in theirs.items():
+            assert_same(np.asarray(ours[name]), np.asarray(value))
+    batch = eql.Dataloader(source, 4, ragged=eql.Pad(3)).batch(None, 0).data
+    assert batch["tokens"].lengths.tolist() == [len(row["tokens"]) for row in data]
+    assert batch["box"].shape == (
+        4,
+        2,
+    )  # its lists have one length, so it is not padded

@@ -100,6 +100,12 @@ def test_packed_netcdf_values(tmp_path):
         file["t"] = np.int16([[100, -99], [200, 300]])
         file["t"].attrs.update(scale_factor=0.5, add_offset=1.0, _FillValue=-99)
         assert_same(eql.as_source(file)["t"], np.array([[51, np.nan], [101, 151]]))
+        for listed in ([file["t"]], ([file["t"]],)):
+            found = np.squeeze(eql.as_source(listed)[0])
+            assert_same(found, np.array([[51, np.nan], [101, 151]]))
+        file["u"] = np.uint8([1, 200, 255]).view("i1")
+        file["u"].attrs.update(_Unsigned="true", scale_factor=0.5, _FillValue=-1)
+        assert_same(eql.as_source(file["u"])[:], np.array([0.5, 100, np.nan]))
 
 
 def test_a_stored_palette_gives_decode_the_colours(tmp_path):

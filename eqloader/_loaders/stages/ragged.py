@@ -125,7 +125,9 @@ class Buckets(eqx.Module):
     ) -> None:
         self.boundaries = tuple(whole_number("boundaries", n) for n in boundaries)
         if not self.boundaries or (np.diff(self.boundaries) <= 0).any():
-            raise ValueError(f"`boundaries` must ascend, but are {list(boundaries)}.")
+            raise ValueError(
+                f"`boundaries` must ascend, but are {few(self.boundaries)}."
+            )
         self.value = None if value is None else pad_value("value", value)
         self.truncate = flag("truncate", truncate)
         self.lengths = None if lengths is None else np.asarray(lengths)

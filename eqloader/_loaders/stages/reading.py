@@ -29,6 +29,8 @@ from .examples import Examples
 
 _Part = tuple[Sequence[int], Slots, bool]  # a chunk's steps, some rows, and `keyed`
 
+_MOST_WARNINGS = 10
+
 
 class Read(Stage):
     """Reads a column for each field."""
@@ -166,7 +168,7 @@ class Stack(Stage):
 
 
 class WarnOfSkipped(Stage):
-    """Warns once of each sample that is left out, from the user's own loop."""
+    """Warns of the first few samples that are left out, from the user's own loop."""
 
     thread = "consumer"
 
@@ -175,9 +177,11 @@ class WarnOfSkipped(Stage):
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         for index, reason in sorted(chunk.skipped.items()):
-            if index not in self._warned:
+            if index not in self._warned and len(self._warned) < _MOST_WARNINGS:
                 self._warned.add(index)
-                warn(f"{reason} It is skipped.")
+                is_last = len(self._warned) == _MOST_WARNINGS
+                others = " Any others are only listed in `stats().skipped`." * is_last
+                warn(f"{reason} It is skipped.{others}")
         return chunk
 
 

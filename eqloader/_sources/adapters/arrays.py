@@ -66,9 +66,18 @@ def _files_of(array: np.ndarray) -> Callable[[], Fingerprint] | None:
     while isinstance(holder, np.ndarray) and not isinstance(holder, np.memmap):
         holder = holder.base
     name = getattr(holder, "filename", None)
-    return (
-        functools.partial(of_files, [name]) if name and os.path.exists(name) else None
-    )
+    if not (name and os.path.exists(name)):
+        return None
+    start = holder.offset + array.ctypes.data - _whole_map(holder).ctypes.data
+    place = (start, array.shape, array.strides, array.dtype)
+    return functools.partial(of_files, [name], *place)
+
+
+def _whole_map(array: np.memmap) -> np.memmap:
+    """A slice of a map keeps the `offset` of the whole."""
+    while isinstance(array.base, np.memmap):
+        array = array.base
+    return array
 
 
 def is_bare_array(source: object) -> bool:

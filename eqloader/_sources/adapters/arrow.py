@@ -26,6 +26,10 @@ _STRINGS = {  # each with its kind of column, and the dtype of its offsets
     pa.binary().id: ("bytes", np.int32),
     pa.large_binary().id: ("bytes", np.int64),
 }
+_WITH_OFFSETS = {  # Polars' text and bytes have none
+    pa.string_view().id: pa.large_string(),
+    pa.binary_view().id: pa.large_binary(),
+}
 
 
 def is_regular(items: pa.Array) -> bool:
@@ -356,6 +360,8 @@ class ArrowColumn(Source):
 
 
 def _view(chunk: pa.Array) -> _View | None:
+    if chunk.type.id in _WITH_OFFSETS:
+        chunk = chunk.cast(_WITH_OFFSETS[chunk.type.id])
     if (known := _STRINGS.get(chunk.type.id)) and not chunk.null_count:
         _, edges, contents = chunk.buffers()
         offsets = np.frombuffer(edges, known[1], len(chunk) + 1 + chunk.offset)

@@ -112,8 +112,10 @@ def _from_series(series: Data) -> PyTree[Any]:
         categories = series.cat.categories.infer_objects()
         if categories.dtype.kind not in "biuf":
             return Categories(series.cat.codes.to_numpy(), list(categories), np.nan)
-    if is_a(series.dtype, "pandas", "ArrowDtype") and series.dtype.type is list:
-        return _from_arrow(series.array.__arrow_array__())
+    if is_a(series.array, "pandas", "ArrowExtensionArray"):
+        kind = series.dtype.type
+        if kind is list or (kind in (str, bytes) and not series.hasnans):
+            return _from_arrow(series.array.__arrow_array__())
     if series.hasnans and series.dtype.kind in "biu":
         raise ValueError(
             f"Column {series.name!r} has missing values. Use `fillna` first."

@@ -5,38 +5,61 @@ This module is imported only for such a dataset, so `datasets` is loaded already
 
 import contextlib
 import os
-from typing import Any
+import re
+from typing import Any, cast
 
 import datasets
 import numpy as np
+import pyarrow as pa
 from datasets.utils.file_utils import xopen
 from jaxtyping import PyTree
 
-from ..._core.fields import describe
+from ..._core.fields import UNKNOWN_TYPE, FieldType, describe
 from ..._core.pool import Pool
 from ..._core.skip import Skip, Skipped
 from .. import columns
-from ..base import Indices, Lengths, Request, Source, blame, collate, pick
+from ..base import (
+    WHOLE_AT_ONCE,
+    Indices,
+    Lengths,
+    Request,
+    Source,
+    blame,
+    collate,
+    pick,
+)
 from ..calls import Calls
-from ..fingerprints import Fingerprint, fingerprint, of_files
+from ..fingerprints import Fingerprint, fingerprint, of_files, probed_rows
 from ..meanings import changed, of_features, regiven, renamed, through_code, tidied
 from ..snapshots import snapshot
-from .arrow import ArrowColumn, number_dtype
+from .arrow import (
+    ArrowColumn,
+    is_bytes,
+    is_list,
+    is_number,
+    is_text,
+    list_lengths,
+    number_dtype,
+)
 
 _TABLE_FORMATS = ("pandas", "arrow", "polars")  # these give a batch as no dict
+_ARRAY_FORMATS = ("numpy", "jax", "torch")
 _FORMAT_KEYS = ("type", "columns", "output_all_columns")
+_FOLDERS = re.compile("'/[^']*/")  # in text. Hosts may keep their files elsewhere.
 _UNDECODED_KEYS = {"bytes", "path"}  # those of an image with `decode=False`
 
 
 class HuggingFaceSource(Source):
     """Respects the dataset's format and transform, and keeps its features' dtypes.
 
-    Without a format, numbers come straight from Arrow's memory.
+    Unless users' code makes them, numbers come straight from Arrow's memory.
     """
 
+    _is_stretch = False  # its rows may be shuffled, and are no series unless users say
     _form: dict[str, Any]
     _features: Any
     _arrow: dict[str, ArrowColumn]
+    _casts: dict[str, np.dtype]  # what a format of arrays makes of each column
     _as_files: dict[tuple[str, ...], "HuggingFaceSource"]
 
     def __init__(self, dataset: Any) -> None:
@@ -56,27 +79,41 @@ class HuggingFaceSource(Source):
         shown = None if form["output_all_columns"] else form["columns"]
         features = dataset.features
         names = [n for n in dataset.column_names if shown is None or n in shown]
-        arrow = {}
-        is_plain = form["type"] is None and not _has_own_indexing(dataset)
-        if is_plain or form["type"] in _TABLE_FORMATS:
+        arrow, casts = {}, {}
+        is_unformatted = form["type"] is None and not _has_own_indexing(dataset)
+        gives_lists = is_unformatted or form["type"] in _TABLE_FORMATS
+        if gives_lists or _only_casts(dataset, names):
             arrow = _arrow_columns(dataset, names)
+        if arrow and not gives_lists:
+            casts = {n: own.dtype for n, own in snapshot(dataset[0]).items()}
         meanings = renamed(regiven(self._info.meanings, {"lists": None}), names)
         meanings = changed(meanings, "", inputs=None, is_after_code=None)
         described = features.to_dict()
         for name in names:
             for field, own in of_features(name, described[name]).items():
                 meanings = changed(meanings, field, classes=own.classes)
-            if name in arrow and arrow[name]._info.meanings:
+            if gives_lists and arrow[name]._info.meanings:
                 meanings = changed(meanings, name, given="lists")
         if form["type"] == "custom":
             meanings = through_code(tidied(meanings))
         decodes = any(_is_decoded(features[name]) for name in names)
+        is_plain = bool(arrow) and not decodes and _are_flat(dataset, names)
+        types = {n: _type_of(arrow[n], casts.get(n)) for n in arrow if is_plain}
         info = self._info.but(
-            meanings=meanings, is_python=decodes or not arrow, sees_batches=not arrow
+            types=types or UNKNOWN_TYPE,
+            meanings=meanings,
+            is_plain=is_plain,
+            is_python=decodes or not arrow,
+            sees_batches=not arrow,
         )
         # In one step, since other threads may be reading.
         vars(self).update(
-            _form=form, _features=features, _arrow=arrow, _info=info, _as_files={}
+            _form=form,
+            _features=features,
+            _arrow=arrow,
+            _casts=casts,
+            _info=info,
+            _as_files={},
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -105,13 +142,16 @@ class HuggingFaceSource(Source):
         return view
 
     def _fingerprint(self) -> Fingerprint:
-        """Its files' names may be random, and so only their sizes count."""
+        """Its files' names may be random, and a shard has all of the dataset's."""
         files = [own["filename"] for own in self._dataset.cache_files]
         sizes = [os.path.getsize(file) for file in files if os.path.exists(file)]
         order = _order_of(self._dataset)
         form = f"Hugging Face {len(sizes)} {order is None}"
         version = of_files(files).version if files else None
-        return fingerprint(form, [sizes, order], versions=[version])
+        places = probed_rows(len(self._dataset.data)) if files else []
+        rows = [self._dataset.data.slice(at, 1).to_pylist() for at in places]
+        facts = [sizes, order, _FOLDERS.sub("", repr(rows))]
+        return fingerprint(form, facts, versions=[version])
 
     def _code(self) -> list[object]:
         return [self._dataset.format["format_kwargs"], type(self._dataset)]
@@ -153,15 +193,17 @@ class HuggingFaceSource(Source):
             return collate(own._samples(request, pool), indices)
         read = {}
         for name, column in own._arrow.items():
-            if column.dtype is None:
+            if column.dtype is None and not own._info.is_plain:
                 values = own._python_values(name, request)
                 read |= collate([{name: value} for value in values], indices)
             else:
                 read[name] = column._read(request.within(name), pool)
-        return read
+        return read | {n: _cast(read[n], dtype) for n, dtype in own._casts.items()}
 
     def _samples(self, request: Request, pool: Pool) -> list[PyTree]:
         own = self._suiting(request)
+        if own._casts:
+            return columns.separate(own._read(request, pool))
         if not own._arrow:
             with self._calls.turn(request, pool):
                 return own._formatted(request.indices.tolist(), request)
@@ -215,6 +257,47 @@ class HuggingFaceSource(Source):
             if dtype is not None and field.name in sample and not stays:
                 sample[field.name] = _in_dtype(sample[field.name], dtype)
         return sample
+
+
+def _are_flat(dataset: Any, names: list[str]) -> bool:
+    """Whether some columns are text, bytes, numbers or lists of those, with no null."""
+
+    def is_flat(kind: pa.DataType) -> bool:
+        if is_list(kind):
+            return is_number(kind.value_type)
+        return is_number(kind) or is_text(kind) or is_bytes(kind)
+
+    arrays = [dataset.data[name] for name in names]
+    return len(dataset) > 0 and all(
+        is_flat(x.type) and not x.null_count for x in arrays
+    )
+
+
+def _only_casts(dataset: Any, names: list[str]) -> bool:
+    """Whether a dataset's format does no more than give its numbers other dtypes."""
+    form = dataset.format
+    return (
+        form["type"] in _ARRAY_FORMATS
+        and not (form["output_all_columns"] or _has_own_indexing(dataset))
+        and all(number_dtype(dataset.data[name].type) is not None for name in names)
+        and _are_flat(dataset, names)
+    )
+
+
+def _cast(column: Any, dtype: np.dtype) -> Any:
+    if isinstance(column, columns.Ragged):
+        return column.mapped(lambda items: _cast(items, dtype))
+    return column.astype(dtype, copy=False)
+
+
+def _type_of(column: ArrowColumn, dtype: np.dtype | None) -> FieldType:
+    """Features seldom state a list's length, even where all the lists have one."""
+    kind = column._info.types
+    if kind.shape == (None,):
+        first = list_lengths(column.rows(np.arange(min(len(column), WHOLE_AT_ONCE))))
+        if not np.ptp(first) and not np.ptp(cast(Lengths, column._lengths("", 0))):
+            kind = FieldType(kind.dtype, (int(first[0]),))
+    return kind if dtype is None else FieldType(dtype, kind.shape)
 
 
 def _in_dtype(value: object, dtype: np.dtype) -> object:

@@ -4,9 +4,11 @@ None of the libraries is imported, so their objects are `Any`.
 """
 
 import base64
+import collections
 import contextlib
-import functools
+import importlib
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,16 +16,21 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ..._core.fields import FieldType
+from ..._core.messages import printable
 from ..._core.pool import Pool
 from ..base import Indices, Info, Request, Source
 from ..columns import is_numeric
-from ..fingerprints import of_files
+from ..fingerprints import Fingerprint, fingerprint, of_files, probed_rows
 from ..gather import copied
 from .foreign import Data, is_a
 
+_PROBED = 16  # items on each axis of a sample, for a fingerprint
+_MOST_OPEN = 256  # files. A process may often have only 1,024 descriptors.
 _PACKING = ("scale_factor", "add_offset")
 _GAPS = ("_FillValue", "missing_value")
 _XARRAY_MARKS = {*_PACKING, *_GAPS, "_ARRAY_DIMENSIONS", "calendar"}
+
+_opened_files = collections.deque["weakref.ref[Hdf5File]"]()  # the oldest first
 
 
 class _Unpacked(NamedTuple):
@@ -34,20 +41,24 @@ class _Unpacked(NamedTuple):
     offset: Any
     gaps: list[Any]
     dtype: np.dtype
+    meant: np.dtype  # that of the stored numbers. Classic netCDF has no unsigned ones.
 
     @classmethod
     def of(cls, array: Any) -> "_Unpacked | None":
         marks = [name for name in (*_PACKING, *_GAPS) if name in array.attrs]
         found = {n: own for n in marks if len(own := _numbers(array.attrs[n]))}
-        if not found or array.dtype.kind not in "iuf":
+        meant = array.dtype.newbyteorder("=")
+        is_unsigned = str(array.attrs.get("_Unsigned")).strip("b'").lower() == "true"
+        if is_unsigned and meant.kind == "i":
+            meant = np.dtype(f"u{meant.itemsize}")
+        if not (found or is_unsigned) or meant.kind not in "iuf":
             return None
         gaps = [gap for name in _GAPS for gap in found.get(name, ())]
         factors = [found[name] for name in _PACKING if name in found]
-        dtype = np.result_type(np.float32, array.dtype, *factors)
-        if not factors:  # floats would round large integers, and spoil labels
-            dtype = array.dtype.newbyteorder("=")
+        # With no factors, floats would round large integers, and spoil labels.
+        dtype = np.result_type(np.float32, meant, *factors) if factors else meant
         scale, offset = found.get(_PACKING[0], [1])[0], found.get(_PACKING[1], [0])[0]
-        return cls(array, scale, offset, gaps, dtype)
+        return cls(array, scale, offset, gaps, dtype, meant)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,6 +67,7 @@ class _Unpacked(NamedTuple):
     def true(self, stored: Any) -> np.ndarray:
         stored = np.asarray(stored)
         is_gap = np.isin(stored, np.array(self.gaps).astype(stored.dtype))
+        stored = stored.astype(self.meant, copy=False)
         if self.dtype.kind == "f":
             values = (stored * np.float64(self.scale) + self.offset).astype(self.dtype)
             return np.where(is_gap, np.nan, values)
@@ -81,6 +93,61 @@ def _numbers(attribute: Any) -> np.ndarray:
                 return np.frombuffer(base64.b64decode(attribute), "<f8")
     values = np.ravel(attribute)
     return values if values.dtype.kind in "iuf" else np.zeros(0)
+
+
+class Hdf5File:
+    """An HDF5 file that is opened when needed. Only the latest hold a descriptor."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.filename = os.path.abspath(path)
+        self._version = of_files([path]).version
+        self._nodes: dict[str, Any] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_nodes": {}}
+
+    def node(self, name: str) -> Any:
+        """One of h5py's groups or datasets. The file closes with the last of them."""
+        nodes = self._nodes or self._opened()
+        if name not in nodes:
+            nodes[name] = nodes["/"][name]
+        return nodes[name]
+
+    def _opened(self) -> dict[str, Any]:
+        if of_files([self.filename]).version != self._version:
+            raise ValueError(
+                f"{printable(self.filename)} has changed since it was opened. Open it "
+                "again."
+            )
+        file = importlib.import_module("h5py").File(self.filename, "r")
+        self._nodes = nodes = {"/": file}
+        _opened_files.append(weakref.ref(self))
+        if len(_opened_files) > _MOST_OPEN and (oldest := _opened_files.popleft()()):
+            oldest._nodes = {}
+        return nodes
+
+
+class Hdf5Array:
+    """What is used of one of h5py's datasets, in a file that may have been closed."""
+
+    def __init__(self, file: Hdf5File, name: str) -> None:
+        dataset = file.node(name)
+        self.file = file
+        self.name = dataset.name
+        self.shape, self.ndim, self.dtype = dataset.shape, dataset.ndim, dataset.dtype
+
+    @property
+    def attrs(self) -> Any:
+        return self.file.node(self.name).attrs
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, where: Any) -> Any:
+        return self.file.node(self.name)[where]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
 
 
 class LazyArray(Source):
@@ -114,12 +181,22 @@ class LazyArray(Source):
         self._prefers_slices = prefers_slices
         shape = tuple(array.shape[1:])
         types = {name: _type(dtype[name], shape) for name in dtype.names or ()}
-        files = functools.partial(of_files, [os.path.abspath(file)]) if file else None
-        types = types or _type(self.dtype, shape)
-        self._info = Info(types, is_plain=True, fingerprint=files)
+        self._files = [os.path.abspath(file)] if file else []
+        self._info = Info(types or _type(self.dtype, shape), is_plain=True)
 
     def __len__(self) -> int:
         return self._array.shape[0]
+
+    def _fingerprint(self) -> Fingerprint:
+        if self._info.fingerprint is not None:
+            return self._info.fingerprint()
+        array = self._array
+        middle = [slice(side // 2, side // 2 + _PROBED) for side in array.shape[1:]]
+        rows = probed_rows(len(self)) if is_numeric(self.dtype) else []
+        probes = [np.asarray(array[row, *middle]) for row in rows]
+        facts = [tuple(array.shape), getattr(array, "name", None), *probes]
+        files = of_files(self._files) if self._files else Fingerprint()
+        return fingerprint("array", facts, [files])
 
     def _read(self, request: Request, pool: Pool) -> PyTree[np.ndarray]:
         ascending, rows = np.unique(request.indices, return_inverse=True)
@@ -162,11 +239,9 @@ def lazy_array(data: Data) -> LazyArray | None:
     """`data` as a column, if it is an array of one of these libraries, with an axis."""
     if getattr(data, "ndim", 0) == 0:
         return None
-    if is_a(data, "h5py", "Dataset"):
-        unpacked = _Unpacked.of(data)
-        return LazyArray(
-            data, _by_index, data.dtype, data.file.filename, unpacked, True
-        )
+    if is_a(data, "h5py", "Dataset") or isinstance(data, Hdf5Array):
+        path = data.file.filename
+        return LazyArray(data, _by_index, data.dtype, path, _Unpacked.of(data), True)
     if is_a(data, "zarr", "Array"):
         root = getattr(data.store, "root", None)
         folder = root and os.path.join(root, data.path)
@@ -180,6 +255,13 @@ def lazy_array(data: Data) -> LazyArray | None:
         file = data.encoding.get("source")
         return LazyArray(data, _by_index, data.dtype, file, prefers_slices=True)
     return None
+
+
+def true_values(data: Data) -> Data:
+    """All of an array's, if its attributes say that it is packed. Otherwise, itself."""
+    is_on_disk = is_a(data, "h5py", "Dataset") or is_a(data, "zarr", "Array")
+    unpacked = _Unpacked.of(data) if is_on_disk else None
+    return data if unpacked is None else unpacked[...]
 
 
 def check_first_axes(axes: Mapping[str, Sequence[str | None]]) -> None:

@@ -147,7 +147,9 @@ def column_of(layouts: Sequence[MapArguments]) -> ArrayList:
             )
     shapes = [layout.shape for layout in layouts]
     column = ArrayList(_MappedFiles(layouts), shapes, first.dtype)
-    files = functools.partial(of_files, [layout.path for layout in layouts])
+    files = functools.partial(
+        of_files, [layout.path for layout in layouts], first.dtype
+    )
     column._info = column._info.but(fingerprint=files)
     return column
 

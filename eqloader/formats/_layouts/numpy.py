@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.messages import option, some_of
+from ..._core.messages import few, option, some_of
+from ..._sources.adapters.lazy_arrays import Hdf5Array, Hdf5File
 from ..._sources.adapters.numpy_files import load_npy, load_npz, npz_names
 from ..._sources.base import Source, pick
 from ..._store.opening import library, wrap
@@ -183,7 +184,8 @@ def _picked(download: Download, arrays: _Arrays, where: str) -> Source:
     wanted = pick(dict(arrays), download.given.fields or list(arrays))
     loaded = {name: load() for name, load in wanted.items()}
     if len({array.shape[:1] for array in loaded.values()}) > 1:
-        shapes = {name: array.shape for name, array in loaded.items()}
+        by_length = {own.shape[:1]: (name, own.shape) for name, own in loaded.items()}
+        shapes = few(by_length.values())
         raise ValueError(
             f"The arrays in {where} differ in length: {shapes}. Pick with "
             f"{option('fields')}."
@@ -226,8 +228,13 @@ def _datasets(file: File) -> _Arrays:
             if _signature(file) in _CLASSIC_NETCDF:
                 whole = library("xarray", path).open_dataset(path)
                 found = {name: own for name, own in whole.items() if own.ndim}
-            else:
+            elif file.path is None:  # only its descriptor keeps a temporary copy
                 library("h5py", path).File(path, "r").visititems(visit)
+            else:
+                library("h5py", path)
+                own = Hdf5File(path)
+                own.node("/").visititems(visit)
+                found = {name: Hdf5Array(own, name) for name in found}
         except OSError as error:
             raise DamagedFileError(file.where, error) from None
     return {name: (lambda own=own: own) for name, own in found.items()}

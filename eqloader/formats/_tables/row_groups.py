@@ -1,6 +1,7 @@
 """A table that is read in place. The latest row groups stay in memory."""
 
 import collections
+import contextlib
 import copy
 import os
 import threading
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType
-from ..._core.pool import Pool
+from ..._core.pool import Pool, ThreadPool
 from ..._sources import columns
 from ..._sources.adapters.arrow import stacked_if_alike
 from ..._sources.base import Info, Lengths, Request, RowGroups, Source, pick
@@ -156,10 +157,14 @@ class InRowGroups(Source):
         kind = dict(Fields.of(self._info.types).items()).get(name, UNKNOWN_TYPE)
         if name not in self._names or None not in kind.shape[axis : axis + 1]:
             return super()._lengths(name, axis)
-        numbers = range(len(self._held.groups))
-        return np.concatenate(
-            [self._held.get(n, [name])[name].shapes[:, axis] for n in numbers]
-        )
+
+        def in_group(number: int) -> Lengths:
+            return self._held.get(number, [name])[name].shapes[:, axis]
+
+        largest = self._growth * max(group.nbytes for group in self._held.groups)
+        at_once = int(np.clip(self._held.room // (largest + 1), 1, _AT_ONCE))
+        with contextlib.closing(ThreadPool(at_once)) as pool:
+            return np.concatenate(pool.map(in_group, range(len(self._held.groups))))
 
 
 def _rows_of(column: np.ndarray | Ragged, rows: np.ndarray) -> np.ndarray | Ragged:
