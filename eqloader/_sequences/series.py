@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 from .._core.fields import UNKNOWN_TYPE, Fields
 from .._core.messages import few
 from .._core.numbering import numbered_rows
+from .._core.pool import SERIAL
 from .._sources.adapters.foreign import is_a
-from .._sources.base import Indices, Source, first_sample
+from .._sources.base import Indices, Request, Source, first_sample
+from .._sources.columns import Ragged
 from .._sources.meanings import NOTHING
 from .._sources.view import SameSamples, View
 from .._sources.views.numbering import IndexMap
@@ -23,7 +25,6 @@ Column = str | int | ArrayLike  # a field's name or position, or a value for eac
 Interval = np.timedelta64 | datetime.timedelta | float
 
 _MOST_GROUPS = 16  # columns. A longer list of text has a value for each row.
-_ISO_TIME = re.compile(r"\d{4}-[01]\d-[0-3]\d([T ]\d\d[-+:.\d ]*(Z|UTC)?)?")
 _GAP = 1.5  # times `every`. A clock may jitter, and months differ in length.
 
 
@@ -312,7 +313,8 @@ def _time_fields(table: Source) -> list[Column]:
     types = table._info.types
     kinds = dict(Fields.of(types).items())
     first = None
-    if any(kind.dtype.kind in "OUT" and not kind.shape for kind in kinds.values()):
+    has_text = any(own.categories for own in table._info.meanings.values())
+    if has_text or any(x.dtype.kind in "OUT" and not x.shape for x in kinds.values()):
         first = first_sample(table)
     found: list[Column] = []
     texts: list[Column] = []
@@ -328,27 +330,39 @@ def _time_fields(table: Source) -> list[Column]:
 
 
 def _is_iso(value: object) -> bool:
-    """`pd.read_csv` leaves times as text. That of ISO 8601 has only one reading."""
-    return isinstance(value, str) and _ISO_TIME.fullmatch(value) is not None
+    """`pd.read_csv` leaves times as text."""
+    if not isinstance(value, str):
+        return False
+    from .._sources.arrow_text import ISO  # it imports pyarrow
+
+    return re.match(ISO, value) is not None
 
 
-def _parsed(texts: np.ndarray) -> np.ndarray:
-    def parse(text: object) -> datetime.datetime | None:
-        if not (text and isinstance(text, str)):
-            return None
-        return datetime.datetime.fromisoformat(text.replace(" UTC", "Z"))
+def _parsed(texts: np.ndarray | Ragged) -> np.ndarray:
+    from .._sources import arrow_text
 
-    try:
-        return np.fromiter(map(parse, texts.tolist()), object, len(texts))
-    except ValueError as error:
+    cells = arrow_text.cells_of(texts)
+    cells = arrow_text.only(arrow_text.compute.not_equal(cells, ""), cells)
+    zoned = arrow_text.has_zone(texts[0])
+    if (times := arrow_text.iso_times(cells, zoned)) is None:
+        cells = arrow_text.respelt(cells, zoned).fill_null(cells)
+        times = arrow_text.iso_times(cells, zoned)
+    if times is None:
+        row = arrow_text.first_fault(cells, zoned)
         raise ValueError(
-            f"The clock starts with {texts[0]!r}, but is not all times ({error}). Mend "
-            "that row, or pass `time=` another field, or False."
-        ) from None
+            f"The clock starts with {cells[0].as_py()!r}, but row {row} has "
+            f"{cells[row].as_py()!r:.40}. Mend it, or pass `time=` another field, or "
+            "False."
+        )
+    return times.to_numpy(zero_copy_only=False)
 
 
 def _times(table: Source, clock: Any) -> np.ndarray:
     """A clock's values, as NumPy's times or as plain numbers."""
+    if isinstance(clock, str) and len(table):
+        field = table.select(clock)
+        if _is_iso(field[0][clock]):  # its text stays in one buffer
+            return _parsed(field._read(Request(np.arange(len(table))), SERIAL)[clock])
     values = values_of(table, clock, "time")
     if values.dtype == object and is_a(values[0], "pandas", "Period"):
         values = np.array([own.start_time for own in values])

@@ -30,6 +30,7 @@ _PLAIN = (np.ndarray, np.generic, int, float, *TEXT)
 _FIELDS = (*_PLAIN, list)  # nothing inside these is a field of its own
 _EXACT_IN_FLOAT64 = 2**53  # every integer below this is a float64 too
 _SHORT_SPAN = 96  # items. Shorter spans are copied quicker by index than one by one.
+_MANY_TEXTS = 1 << 16  # from so many, decoding them in Arrow repays importing it
 _LARGE_BYTES = 1 << 14  # of a file, from which a copy costs more than a view
 _SMALL_ROW_BYTES = 256  # two copies of these are quicker than one scatter
 _JOINED_BYTES = 1 << 18  # for small arrays, joining bytes is several times as fast
@@ -221,6 +222,13 @@ class Ragged:
             if self.shapes.shape[1] > 1:
                 arrays = map(np.ndarray.reshape, arrays, self.shapes.tolist())
             return objects(list(arrays))
+        if self.kind == "str" and len(self) > _MANY_TEXTS:
+            from .arrow_text import cells_of  # it imports pyarrow, and this module
+
+            with contextlib.suppress(ValueError):  # Arrow refuses lone surrogates
+                cells = cells_of(self)
+                cells.validate(full=True)
+                return cells.to_numpy(zero_copy_only=False)
         spans = self._spans(self.values.data)
         try:
             if self.kind == "json":

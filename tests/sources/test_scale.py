@@ -88,3 +88,10 @@ def test_a_message_lists_only_a_few_items(fail):
     with pytest.raises((KeyError, ValueError)) as error:
         fail(list(range(1, 5000)))
     assert len(str(error.value)) < 200
+
+
+@pytest.mark.parametrize("last", ["é", "\udc80"])
+def test_a_long_column_of_text_is_the_same_text(last, tmp_path):
+    texts = [*map(str, range(70_000)), last]
+    store = eql.write_store(tmp_path / "store", {"text": texts})
+    assert store[::-1]["text"].tolist() == texts[::-1]

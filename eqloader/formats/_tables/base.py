@@ -6,15 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute
 
 from ..._core.fields import is_within
 from ..._core.messages import few, option, options
+from ..._sources.arrow_text import compute
 from .._containers.file import Spool
 from .._options import Options
 from .text import Position
-
-compute: Any = pyarrow.compute  # its functions are made on import, unseen by pyright
 
 Places = Callable[[int], Position]  # that of each row. It may take a pass to find.
 Place = Callable[[], Position]

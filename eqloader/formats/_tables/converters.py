@@ -15,11 +15,12 @@ from ..._core.messages import few, option
 from ..._pixels.headers import is_image_data
 from ..._sources.adapters import arrow
 from ..._sources.adapters.arrow import plain, plain_type
+from ..._sources.arrow_text import compute
 from ..._sources.columns import Ragged
 from ..._sources.file_kinds import composed, has_image_suffix
 from ..._store.feed import encode_json
 from .._options import Options
-from .base import EXACT_IN_FLOAT32, Decisions, Place, Places, compute, first_gap
+from .base import EXACT_IN_FLOAT32, Decisions, Place, Places, first_gap
 
 Column = Any  # an array, a `Ragged`, or a dict of those
 

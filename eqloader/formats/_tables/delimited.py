@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ..._core.messages import few, option
+from ..._sources.arrow_text import compute
 from .._containers.file import File
 from .._options import Options
-from .base import EXACT_LIMIT, Places, compute
+from .base import EXACT_LIMIT, Places
 from .spelling import farthest, is_time
 from .text import MAX_LINE, Position, line_ends, lines, passages, too_long
 

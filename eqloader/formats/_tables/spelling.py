@@ -1,6 +1,5 @@
 """How a column of text spells its numbers or times. That is proved, never guessed."""
 
-import bisect
 import re
 from functools import partial
 from typing import Literal, NamedTuple
@@ -10,8 +9,19 @@ import pyarrow as pa
 
 from ..._core.checks import INT32_MAX
 from ..._core.messages import option
+from ..._sources.arrow_text import (
+    ISO,
+    UNITS,
+    cast_or_none,
+    compute,
+    first_fault,
+    has_zone,
+    iso_times,
+    only,
+    respelt,
+)
 from .._options import Options
-from .base import EXACT_IN_FLOAT32, EXACT_LIMIT, Decisions, Place, Places, compute
+from .base import EXACT_IN_FLOAT32, EXACT_LIMIT, Decisions, Place, Places
 
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "null", "NULL"}
@@ -28,11 +38,7 @@ _IDENTIFIER = r"^(0[0-9]+|[0-9]{16,})$"  # as a number, it would lose digits
 _SPACES = "\xa0\u202f"  # between thousands, and never anything else in a number
 _OTHER_MARK = {".": ",", ",": "."}
 
-_CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.,][0-9]{1,9})?)?"
-_ZONE = r" ?(Z|UTC|[-+][0-9]{2}(:?[0-9]{2})?)"
-_ISO = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}({_CLOCK}({_ZONE})?)?$"
-_ANY_TIME = re.compile(rf"{_ISO}|[0-9]+([-/.])[0-9]+[-/.][0-9]{{2,4}}( [0-9:]+( .M)?)?")
-_UNITS = ("D", "s", "ms", "us", "ns")
+_ANY_TIME = re.compile(rf"{ISO}|[0-9]+([-/.])[0-9]+[-/.][0-9]{{2,4}}( [0-9:]+( .M)?)?")
 _DATES = [
     *("%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"),
@@ -76,22 +82,10 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
     return compute.match_substring_regex(cells, pattern)
 
 
-def _only(flags: pa.Array, cells: pa.Array) -> pa.Array:
-    return compute.if_else(flags, cells, pa.scalar(None, cells.type))
-
-
 def _holds(cells: pa.Array, characters: bytes) -> bool:
     """Whether any of the characters may be in a cell. It is quicker than a match."""
     contents = bytes(cells.buffers()[2] or b"")
     return any(character in contents for character in characters)
-
-
-def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    try:
-        cells[:64].cast(kind)  # a cast that fails does not stop at the first fault
-        return cells.cast(kind)
-    except pa.ArrowInvalid:
-        return None
 
 
 def _grouped(mark: str) -> str:
@@ -216,21 +210,19 @@ class Spelling:
         if not are_gaps.true_count:
             return cells
         self.gaps.update(cells.filter(are_gaps).unique().to_pylist())
-        return _only(compute.invert(are_gaps), cells)
+        return only(compute.invert(are_gaps), cells)
 
     def _if_plain(self, cells: pa.Array, places: Places) -> pa.Array | None:
         """The values, if Arrow reads all as numbers, or all as ISO's times."""
         first = _first(cells.is_valid(), cells, places)
         if first is None:
             return pa.nulls(len(cells))
-        if re.match(_ISO, first.text):
-            times = _iso_times(
-                cells, has_zone=re.search(f"{_CLOCK}{_ZONE}$", first.text)
-            )
+        if re.match(ISO, first.text):
+            times = iso_times(cells, has_zone(first.text))
             return times and self._noted_times(times, first)
         if self._marks.decimal != "." and _holds(cells, b"."):
             return None
-        numbers = _cast(cells, pa.float64())
+        numbers = cast_or_none(cells, pa.float64())
         if numbers is None or not farthest(numbers) < EXACT_LIMIT:
             return None
         self._note_numbers(numbers, _holds(cells, b"eE"), first)
@@ -251,7 +243,7 @@ class Spelling:
 
     def _noted_times(self, times: pa.Array, first: Cell) -> pa.Array:
         self._note("zoned" if getattr(times.type, "tz", None) else "time", first)
-        self._unit = max(self._unit, getattr(times.type, "unit", "D"), key=_UNITS.index)
+        self._unit = max(self._unit, getattr(times.type, "unit", "D"), key=UNITS.index)
         return times
 
     def see(self, cells: pa.Array, places: Places) -> None:
@@ -270,7 +262,7 @@ class Spelling:
             steps.insert(0 if self._tries_dates_first else len(steps), self._see_dates)
         for step in steps:
             if cells.null_count < len(cells):
-                cells = _only(step(cells, places).is_null(), cells)
+                cells = only(step(cells, places).is_null(), cells)
         count = len(cells) - cells.null_count
         self._note("text", _first(cells.is_valid(), cells, places), count)
         if len(self._texts) <= _MAX_CATEGORIES:
@@ -297,7 +289,7 @@ class Spelling:
             is_far = compute.greater_equal(compute.abs(numbers), EXACT_LIMIT)
             is_long = compute.and_(is_far, _matches(plain, _LONG_WHOLE))
             self._note("long", _first(is_long, cells, places))
-            if is_long.true_count and _cast(plain, pa.int64()) is None:
+            if is_long.true_count and cast_or_none(plain, pa.int64()) is None:
                 self._are_whole = False
             is_lost = compute.and_(compute.is_inf(numbers), _matches(plain, "[0-9]"))
             self._note("lost", _first(is_lost, cells, places))
@@ -316,8 +308,8 @@ class Spelling:
             cells = compute.if_else(is_grouped, joined, cells)
         if mark == ",":
             has_no_point = compute.invert(compute.match_substring(cells, "."))
-            cells = compute.replace_substring(_only(has_no_point, cells), ",", ".")
-        return _only(_matches(cells, _NUMBER), cells)
+            cells = compute.replace_substring(only(has_no_point, cells), ",", ".")
+        return only(_matches(cells, _NUMBER), cells)
 
     def _see_truths(self, cells: pa.Array, places: Places) -> pa.Array:
         truths = _truths(cells)
@@ -326,13 +318,15 @@ class Spelling:
 
     def _see_iso_times(self, cells: pa.Array, places: Places) -> pa.Array:
         found = pa.nulls(len(cells), pa.bool_())
-        for own, has_zone in _by_zone(cells):
+        for zoned in (False, True):
+            own = respelt(cells, zoned)
             first = _first(own.is_valid(), cells, places)
-            if first and (times := _iso_times(own, has_zone)):
-                found = compute.coalesce(found, _only(own.is_valid(), own.is_valid()))
+            if first and (times := iso_times(own, zoned)):
+                found = compute.coalesce(found, only(own.is_valid(), own.is_valid()))
                 self._noted_times(times, first)
             elif first:
-                self._note("no time", _first_fault(own, places, has_zone))
+                row = first_fault(own, zoned)
+                self._note("no time", Cell(partial(places, row), cells[row].as_py()))
         return found
 
     def _see_dates(self, cells: pa.Array, places: Places) -> pa.Array:
@@ -357,14 +351,14 @@ class Spelling:
             )
         has_clock = compute.not_equal(compute.floor_temporal(times, unit="day"), times)
         if has_clock.true_count or _holds(cells, b":"):
-            self._unit = max(self._unit, "s", key=_UNITS.index)
+            self._unit = max(self._unit, "s", key=UNITS.index)
         return times
 
     def settle(self, decisions: Decisions) -> None:
         """Fix `type`, and say what stands in the way of the one that is needed."""
         first = self._first
         kinds = first.keys() & {"number", "truth", "time", "zoned", "date", "text"}
-        if not kinds and (unit := self._given.unit_of(self.name)) in _UNITS:
+        if not kinds and (unit := self._given.unit_of(self.name)) in UNITS:
             self.type = pa.date32() if unit == "D" else pa.timestamp(unit)
             return
         has_numbers = bool(kinds) or self._given.dtype_of(self.name) is not None
@@ -482,18 +476,16 @@ class Spelling:
         if self._forms and self.has_dates:
             return _dates(cells, self._forms[0]).cast(kind)
         if pa.types.is_temporal(kind):
-            has_zone = "zoned" in self._first
-            times = _iso_times(cells, has_zone) or _iso_times(
-                *_by_zone(cells)[has_zone]
-            )
+            zoned = "zoned" in self._first
+            times = iso_times(cells, zoned) or iso_times(respelt(cells, zoned), zoned)
             return (times or pa.nulls(len(cells))).cast(kind)
         is_plain = self._marks.decimal == "." and "long" not in self._first
-        values = _cast(cells, pa.float64()) if is_plain else None
+        values = cast_or_none(cells, pa.float64()) if is_plain else None
         if values is None:
             plain = self._plain_numbers(cells)
             values = plain.cast(pa.float64())
             if "long" in self._first and kind == pa.int64():
-                values = _cast(plain, kind) or values
+                values = cast_or_none(plain, kind) or values
             values = compute.coalesce(values, _truths(cells).cast(values.type))
         return values.cast(kind, safe=False)
 
@@ -509,37 +501,6 @@ def _truths(cells: pa.Array) -> pa.Array:
     return places.cast(pa.bool_())
 
 
-def _by_zone(cells: pa.Array) -> list[tuple[pa.Array, bool]]:
-    """ISO's times as Arrow spells them: those with no zone, and those with one."""
-    cells = _only(_matches(cells, _ISO), cells)
-    has_zone = _matches(cells, f"{_CLOCK}{_ZONE}$")
-    for pattern, plain in ((",", "."), (" ?UTC$", "Z"), (" ([-+Z])", r"\1")):
-        cells = compute.replace_substring_regex(cells, pattern, plain)
-    return [
-        (_only(compute.invert(has_zone), cells), False),
-        (_only(has_zone, cells), True),
-    ]
-
-
-def _iso_times(cells: pa.Array, has_zone: object) -> pa.Array | None:
-    """In the coarsest unit that keeps every digit, or `None` if one is no time."""
-    kinds = [pa.timestamp(unit, "UTC" if has_zone else None) for unit in _UNITS[1:]]
-    if not has_zone:
-        kinds.insert(0, pa.date32())
-    casts = (_cast(cells, kind) for kind in kinds)
-    return next((times for times in casts if times is not None), None)
-
-
-def _first_fault(cells: pa.Array, places: Places, has_zone: bool) -> Cell:
-    """The first that is no time, such as the 31st of February."""
-
-    def fails(row: int) -> bool:
-        return _iso_times(cells[: row + 1], has_zone) is None
-
-    row = bisect.bisect_left(range(len(cells)), True, key=fails)
-    return Cell(lambda: places(row), cells[row].as_py())
-
-
 def _dates(cells: pa.Array, form: str) -> pa.Array:
     """The times in a form of `strptime`'s, to which a clock may be added, or nulls."""
     times = pa.nulls(len(cells), pa.timestamp("s"))
@@ -547,4 +508,4 @@ def _dates(cells: pa.Array, form: str) -> pa.Array:
         if times.null_count > cells.null_count:
             found = compute.strptime(cells, form + clock, "s", error_is_null=True)
             times = compute.coalesce(times, found.cast(times.type))
-    return _only(compute.greater_equal(times, _YEAR_1000), times)  # %Y takes "24" too
+    return only(compute.greater_equal(times, _YEAR_1000), times)  # %Y takes "24" too

@@ -118,8 +118,15 @@ def test_text_is_a_clock_only_by_what_it_says():
     assert len(windows("2020-01-02_b.jpg", "2020-01-01_a.jpg")) == 1
     with pytest.raises(ValueError, match="no time in row 1"):
         windows("2020-01-01", "")
-    with pytest.raises(ValueError, match=r"not all times.*'soon'"):
+    with pytest.raises(ValueError, match="row 1 has 'soon'"):
         windows("2020-01-01", "soon")
+    assert len(windows(*(f"2020-01-01 00:00:00.00000000{n} UTC" for n in "12"))) == 1
+    assert len(windows("2020-01-01T09", "2020-01-01T10")) == 1
+    falling = ["2020-01-02", "2020-01-01"]
+    with pytest.raises(ValueError, match="does not rise"):
+        eql.windows(pd.DataFrame({"at": pd.Categorical(falling), "x": [1, 2]}), 2)
+    with pytest.raises(ValueError, match="no time in row 2"):
+        eql.windows(pd.DataFrame({"at": pd.array([*falling, None], "string")}), 2)
 
 
 def test_months_and_numbers_are_clocks():
