@@ -47,10 +47,12 @@ def blocks_for(source: Source, rules: Rules, batch_size: int) -> Blocks:
         return Blocks()
     most = min(floor_power_of_two(int(fitting)), steps_at_once(batch_size))
     steps = min(most, MAX_BLOCK_STEPS)
+    # Each bucket and each part costs about a small batch, so these read more at once.
+    longest = min(2 * most, steps_at_once(batch_size))
     if rules.buckets:  # each has only some of the steps, and a call moves one bucket's
-        return Blocks(steps, min(steps, max(steps // 4, 2)))
-    if len(source._partitions()[-1]) > _MANY_PARTS:  # each costs about a small batch
-        return Blocks(min(most, 2 * steps), steps)
+        return Blocks(min(longest, 2 * steps), max(steps // 4, 2))
+    if len(source._partitions()[-1]) > _MANY_PARTS:
+        return Blocks(min(longest, 4 * steps), steps)
     return Blocks(steps, steps)
 
 

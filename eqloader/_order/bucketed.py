@@ -74,9 +74,11 @@ class BucketedOrder:
 
     def slots(self, key: HostKey | None, steps: Int32[np.ndarray, " steps"]) -> Slots:
         epochs, numbers = np.divmod(steps[:, None], len(self))
+        is_one_epoch = (epochs == epochs[0]).all()  # its keys are then derived once
         epoch_keys = None
         if key is not None and self._shuffle:
-            epoch_keys = keys.derive(key, keys.BUCKETS, epochs)
+            own = epochs[:1] if is_one_epoch else epochs
+            epoch_keys = keys.derive(key, keys.BUCKETS, own)
         if self._turns is not None:
             numbers = self._turns[numbers]
         numbers = _shuffle(
@@ -104,7 +106,8 @@ class BucketedOrder:
                 positions[mine] = np.where(padding[mine], filler, positions[mine])
                 members[mine] = positions[mine]
             else:
-                shuffled = _shuffle(epoch_keys[mine], bucket.tag, places % size, size)
+                own_keys = epoch_keys if is_one_epoch else epoch_keys[mine]
+                shuffled = _shuffle(own_keys, bucket.tag, places % size, size)
                 members[mine] = self._drawn(key, number, epochs[mine], shuffled)
 
         to_read = self._members[members]

@@ -34,6 +34,7 @@ class Padder(Stage):
     def __init__(self, rules: Rules, examples: Examples) -> None:
         self._rules = rules
         self._examples = examples
+        self._pads: dict[tuple[str, int], Pad] = {}  # a module is slow to make
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
         indices = chunk.slots.to_read
@@ -43,7 +44,8 @@ class Padder(Stage):
         for at, name in enumerate(chunk.fields.names):
             if (rule := rules.get(name)) is None:
                 continue
-            pad = pad_in(rule, chunk.bucket)
+            if (pad := self._pads.get((name, chunk.bucket))) is None:
+                pad = self._pads[name, chunk.bucket] = pad_in(rule, chunk.bucket)
             lengths = lengths_along(name, columns[at], rule.axis)
             if chunk.skipped:  # what stands in for them may be too long
                 is_padding = chunk.slots.indices < 0
