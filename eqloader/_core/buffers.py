@@ -11,8 +11,8 @@ import numpy as np
 
 _ALIGNMENT = 64  # JAX adopts a CPU buffer with this alignment, and copies any other
 _WORTH_ALIGNING = 1 << 14  # bytes
-_WORTH_KEEPING = 1 << 21  # bytes; `malloc` keeps smaller buffers by itself
-_SPARE_BUFFERS = 8
+_WORTH_KEEPING = 1 << 18  # bytes. Each run has a new thread, whose heap starts cold.
+_SPARE_BUFFERS = 32
 _SPARE_BYTES = 1 << 27
 _FREED_ONCE = 1 << 24  # bytes, which are never touched
 

@@ -18,6 +18,7 @@ from .._core.messages import few, warn
 from .._sources import columns
 from .._sources.base import Source
 from .._sources.columns import Ragged
+from .._sources.interleaving import interleaved
 from .._sources.snapshots import snapshot
 from .._store.feed import Block
 from .._store.reader import Store, open_store
@@ -166,10 +167,7 @@ def _joined(pieces: Sequence[_Rows]) -> _Rows:
         return pieces[0]
     indices = np.sort(np.concatenate([own.indices for own in pieces]))
     rows = [indices.searchsorted(own.indices) for own in pieces]
-    trees = [own.columns for own in pieces]
-    return _Rows(
-        indices, jax.tree.map(lambda *c: columns.interleaved(rows, *c), *trees)
-    )
+    return _Rows(indices, interleaved(rows, (own.columns for own in pieces)))
 
 
 def _stored(

@@ -32,7 +32,6 @@ _EXACT_IN_FLOAT64 = 2**53  # every integer below this is a float64 too
 _SHORT_SPAN = 96  # items. Shorter spans are copied quicker by index than one by one.
 _MANY_TEXTS = 1 << 16  # from so many, decoding them in Arrow repays importing it
 _LARGE_BYTES = 1 << 14  # of a file, from which a copy costs more than a view
-_SMALL_ROW_BYTES = 256  # two copies of these are quicker than one scatter
 _JOINED_BYTES = 1 << 18  # for small arrays, joining bytes is several times as fast
 
 _layout = operator.attrgetter("shape", "dtype")
@@ -417,36 +416,3 @@ def _own(value: object) -> object:
     if type(value) is dict:
         return {name: _own(item) for name, item in value.items()}
     return value
-
-
-def _end_to_end(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """`np.concatenate`, which would give up the GIL for each, and wait for it."""
-    first = arrays[0]
-    if first.dtype.kind not in "biuf":
-        return np.concatenate(arrays)
-    items = b"".join(cast(Any, map(np.ascontiguousarray, arrays)))
-    return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, items)
-
-
-def interleaved(rows: Sequence[Any], *pieces: Any) -> np.ndarray | Ragged:
-    """One column of several, each of which has some of its rows.
-
-    It has objects if the pieces differ in their dtypes or their numbers of axes.
-    """
-    first = pieces[0]
-    kinds = set(map(type, pieces))
-    order = np.empty(sum(map(len, rows)), np.int64)
-    order[np.concatenate(rows)] = np.arange(len(order))
-    if kinds == {np.ndarray} and len({(p.shape[1:], p.dtype) for p in pieces}) == 1:
-        column = empty((len(order), *first.shape[1:]), first.dtype, reuse=True)
-        if first[:1].nbytes <= _SMALL_ROW_BYTES:
-            return _end_to_end(pieces).take(order, axis=0, out=column, mode="clip")
-        for own, piece in zip(rows, pieces, strict=True):
-            column[own] = piece
-        return column
-    if Ragged in kinds and (whole := Ragged.joined(pieces)) is not None:
-        return whole[order]
-    pieces = tuple(map(as_array, pieces))
-    column = objects([value for piece in pieces for value in piece])[order]
-    is_json = any(isinstance(piece, JsonColumn) for piece in pieces)
-    return column.view(JsonColumn) if is_json else column

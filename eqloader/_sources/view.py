@@ -35,10 +35,12 @@ class Route(NamedTuple):
     Attributes:
         asked: The parents that it touches, each with its request.
         assemble: Makes the view's columns, given theirs as arguments.
+        in_turn: Whether it gets an iterator instead, which reads each when it is due.
     """
 
     asked: Sequence[tuple[Source, Request]]
     assemble: Callable[..., PyTree] = lambda columns: columns
+    in_turn: bool = False
 
 
 class View(Source):
@@ -90,9 +92,9 @@ class View(Source):
         return super()._columns(request, pool)
 
     def _read(self, request: Request, pool: Pool) -> PyTree:
-        asked, assemble = self._routed(request)
-        tree = assemble(*[parent._columns(own, pool) for parent, own in asked])
-        return self._picked(tree)
+        asked, assemble, in_turn = self._routed(request)
+        trees = (parent._columns(own, pool) for parent, own in asked)
+        return self._picked(assemble(trees) if in_turn else assemble(*trees))
 
     def _picked(self, tree: PyTree) -> PyTree:
         for fields in self._picks:
@@ -100,7 +102,7 @@ class View(Source):
         return tree
 
     def _fetch(self, request: Request, pool: Pool) -> float:
-        asked, _ = self._routed(request if self._routes_parts else request.whole())
+        asked = self._routed(request if self._routes_parts else request.whole()).asked
         remote = [pair for pair in asked if pair[0]._info.is_remote]
         return sum(pool.map(lambda pair: pair[0]._fetch(pair[1], pool), remote))
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ..._core.batch import Padded
-from ..._core.buffers import empty
+from ..._core.buffers import Buffers, empty
 from ..._core.checks import fill_value
 from ..._core.chunk import Chunk, Stage
 from ..._core.fields import describe
@@ -19,6 +19,7 @@ from .ragged import Pad, Rules, lengths_along, pad_in, too_long
 
 # Items in a row. In a longer one, reading the padding costs too much.
 _MOST_SLID = 1024
+_SLID_AT_ONCE = 1 << 18  # items, which then stay in the cache
 
 
 class Padder(Stage):
@@ -34,6 +35,7 @@ class Padder(Stage):
     def __init__(self, rules: Rules, examples: Examples) -> None:
         self._rules = rules
         self._examples = examples
+        self._buffers = Buffers()
         self._pads: dict[tuple[str, int], Pad] = {}  # a module is slow to make
 
     def __call__(self, chunk: Chunk, pool: Pool) -> Chunk:
@@ -60,7 +62,9 @@ class Padder(Stage):
                     if mask_name in self._rules.masks and mask_name not in rules:
                         columns[own] = _cut_alike(columns[own], lengths, pad)
             like = self._examples.typical(name, columns[at], rule.axis, pool)
-            columns[at] = _pad(describe(name), columns[at], lengths, indices, like, pad)
+            with self._buffers.lending():
+                field = describe(name)
+                columns[at] = _pad(field, columns[at], lengths, indices, like, pad)
             if pad.value == "edge":
                 _repeat_edges(columns[at], pad)
         return chunk._replace(fields=chunk.fields.with_values(map(as_array, columns)))
@@ -95,13 +99,13 @@ def _pad(
     # Narrow integers are compared several times as fast.
     narrow = np.min_scalar_type(pad.length)
     kept = np.minimum(lengths, pad.length)
-    padding = (
-        np.arange(pad.length, dtype=narrow)[::direction] >= kept.astype(narrow)[:, None]
-    )
+    places = np.arange(pad.length, dtype=narrow)[::direction]
+    padding = empty((len(column), pad.length), np.dtype(bool), reuse=True)
+    np.greater_equal(places, kept.astype(narrow)[:, None], out=padding)
     if axis == 0 and isinstance(column, Ragged) and _is_like(column, like):
         return Padded(_from_spans(column, kept, padding, after, fill, pad), padding)
 
-    values = empty((len(column), *before, pad.length, *after), like.dtype)
+    values = empty((len(column), *before, pad.length, *after), like.dtype, reuse=True)
     values[...] = fill
     # In these views the padded axis comes first, and the padding last.
     rows = values.swapaxes(1, axis + 1)[:, ::direction]
@@ -147,19 +151,23 @@ def _from_spans(
     item_size = math.prod(item_shape)
     row_size = pad.length * item_size
     is_right = pad.side == "right"
-    shape = (len(column), pad.length, *item_shape)
+    values = empty((len(column), pad.length, *item_shape), fill.dtype, reuse=True)
     if not 0 < row_size <= min(_MOST_SLID, len(column.values)):
-        values = np.full(shape, fill)
+        values[...] = fill
         rows = np.arange(len(column))
     else:  # each row is read whole, with whatever lies beside its value
         firsts = column.starts if is_right else column.stops - row_size
         inside = np.clip(firsts, 0, len(column.values) - row_size)
-        values = slide(column.values, row_size)[inside].reshape(shape)
+        windows = slide(column.values, row_size)
         is_padding = padding.reshape(padding.shape + (1,) * len(item_shape))
-        if values.dtype.kind in "iu" and fill == 0:  # twice as fast
-            values *= ~is_padding
-        else:
-            np.copyto(values, fill, where=is_padding)
+        step = _SLID_AT_ONCE // row_size
+        for own in (slice(n, n + step) for n in range(0, len(column), step)):
+            read = windows[inside[own]].reshape(values[own].shape)
+            if values.dtype.kind in "iu" and fill == 0:  # twice as fast
+                np.multiply(read, ~is_padding[own], out=values[own])
+            else:
+                values[own] = read
+                np.copyto(values[own], fill, where=is_padding[own])
         rows = np.flatnonzero(inside != firsts)
     if len(rows):
         own = column[rows]

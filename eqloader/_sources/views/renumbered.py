@@ -13,9 +13,9 @@ from ..._core.batch import Padded
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType, describe
 from ..._core.messages import few
 from ..._core.pool import Pool
-from .. import columns
 from ..base import Indices, Info, Lengths, Request, Source, first_sample, pick
 from ..fingerprints import Fingerprint, fingerprint
+from ..interleaving import interleaved
 from ..joining import joined
 from ..meanings import Meanings, filled, renamed
 from ..view import PADDING, Route, SameSamples, View, batch_indices, inherited
@@ -99,8 +99,8 @@ class Renumbered(View):
         asked = [(self._parents[n], request.at(own, rows)) for n, own, rows in groups]
         if len(groups) == 1:
             return Route(asked)
-        join = functools.partial(columns.interleaved, [rows for *_, rows in groups])
-        return Route(asked, functools.partial(jax.tree.map, join))
+        join = functools.partial(interleaved, [rows for *_, rows in groups])
+        return Route(asked, join, in_turn=True)
 
     def _samples(self, request: Request, pool: Pool) -> Sequence[PyTree]:
         request = request._replace(lists=request.lists or self._lists)

@@ -43,10 +43,10 @@ class Table(View):
 
     def _route(self, request: Request) -> Route:
         asked = list(zip(self._parents, map(request.within, self._names), strict=True))
-        return Route(asked, lambda *values: self._structure.unflatten(values))
+        return Route(asked, self._structure.unflatten, in_turn=True)
 
     def _samples(self, request: Request, pool: Pool) -> list[PyTree]:
-        asked, _ = self._routed(request)
+        asked = self._routed(request).asked
         by_field = [column._samples(own, pool) for column, own in asked]
         make = self._sample if self._info.is_python else self._structure.unflatten
         return list(map(make, zip(*by_field, strict=True)))

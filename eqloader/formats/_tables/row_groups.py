@@ -14,10 +14,10 @@ from jaxtyping import PyTree
 
 from ..._core.fields import UNKNOWN_TYPE, Fields, FieldType
 from ..._core.pool import Pool, ThreadPool
-from ..._sources import columns
 from ..._sources.adapters.arrow import stacked_if_alike
 from ..._sources.base import Info, Lengths, Request, RowGroups, Source, pick
 from ..._sources.columns import Ragged
+from ..._sources.interleaving import interleaved
 from ..._sources.meanings import Meanings, renamed
 from ..._store.feed import size_of
 from .._containers.file import File
@@ -134,9 +134,7 @@ class InRowGroups(Source):
             held = self._held.get(own[0], self._names)
             return jax.tree.map(lambda column: _rows_of(column, own[2]), held)
 
-        pieces = list(map(read, by_group))
-        rows = [own for _, own, _ in by_group]
-        joined = jax.tree.map(lambda *own: columns.interleaved(rows, *own), *pieces)
+        joined = interleaved([rows for _, rows, _ in by_group], map(read, by_group))
         return jax.tree.map(_stacked, joined)
 
     def _fetch(self, request: Request, pool: Pool) -> float:

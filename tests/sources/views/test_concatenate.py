@@ -42,3 +42,19 @@ def test_concatenated_parts_widen_or_are_refused():
     )
     with pytest.raises(ValueError, match=r"float32.*uint8"):
         eql.concatenate([np.uint8([1]), np.float32([1])])
+
+
+@pytest.mark.parametrize("width", [1, 9000], ids=["joined", "placed at once"])
+@pytest.mark.parametrize("dtype", ["i2", "M8[s]", "bfloat16"])
+@pytest.mark.parametrize("odd", [None, 0, 1, 2])
+def test_rows_of_many_parts_come_in_the_order_asked(width, dtype, odd):
+    """The part `odd` has longer rows, and the last lies in Fortran's order."""
+    parts = []
+    for number in range(3):
+        values = np.arange(10)[:, None] + np.full(width + (number == odd), 10 * number)
+        parts.append(values.astype(dtype, order="CCF"[number]))
+    order = np.random.default_rng(0).integers(30, size=50)
+    found = eql.concatenate(parts).take(order)
+    assert (found.dtype == dtype) == (odd is None)
+    for row, index in zip(found, order, strict=True):
+        assert np.array_equal(row, parts[index // 10][index % 10])
