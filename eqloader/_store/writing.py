@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 from tqdm import tqdm
 
 from .._core.checks import INT32_MAX, flag, sample_count, whole_number
+from .._core.fields import Fields
 from .._core.messages import few, warn
 from .._core.skip import Skipped
 from .._sequences.overlaps import has_overlaps
@@ -69,6 +70,8 @@ def write(
     processes = whole_number("processes", processes, low=0, high=MAX_PROCESSES)
     _check_executor(executor, flag("resume", resume), data, processes)
     place = place_of(path, storage_options=storage_options)
+    if isinstance(data, Source) and preprocess is None:
+        data = _with_steps_coded(data)
     known = stored_meanings(data)
     own_metadata = _checked_metadata(metadata, data, {} if preprocess else known)
     if preprocess is not None:
@@ -237,6 +240,16 @@ def stored_meanings(data: object) -> Meanings:
         if own.given and not (own.given == "text" and are_strings):
             found = changed(found, name, given=None, categories=None)
     return found
+
+
+def _with_steps_coded(data: Source) -> Source:
+    """A store has no arrays of text, so a window's categories go in as their codes."""
+    meanings = data._info.meanings
+    kinds = dict(Fields.of(data._info.types).items())
+    for name, own in meanings.items():
+        if own.given == "text" and getattr(kinds.get(name), "shape", ()):
+            meanings = changed(meanings, name, given=None)
+    return converted(data, meanings, dict.fromkeys(kinds, False))
 
 
 def _numbered_as(

@@ -36,10 +36,10 @@ def test_fields_of_different_sizes_each_get_their_own():
     ]
 
 
-@pytest.mark.parametrize("size, kept", [(1, 0), (2, 8), (50, 2), (200, 1)])
+@pytest.mark.parametrize("size, kept", [(1 / 8, 0), (1, 32), (50, 2), (200, 1)])
 def test_little_is_kept(size, kept):
     buffers = Buffers()
-    held = [buffers.allocate(size * MIB) for _ in range(9)]
+    held = [buffers.allocate(int(size * MIB)) for _ in range(33)]
     held.clear()
     assert len(buffers._spare) == kept
 

@@ -16,9 +16,11 @@ import h5py
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import zarr
+from pyarrow import parquet
 
 import eqloader as eql
 from eqloader._core.fields import UNKNOWN_TYPE, Fields
@@ -81,6 +83,20 @@ def hdf5(samples, path, web):
     return h5py.File(path)
 
 
+def hdf5_path(samples, path, web):
+    hdf5(samples, path.with_suffix(".h5"), web).close()
+    return path.with_suffix(".h5")
+
+
+def row_groups(samples, path, web):
+    web.folder.mkdir(exist_ok=True)
+    file = web.folder / f"{path.name}.parquet"
+    parquet.write_table(pa.table(columns_of(samples)), file, row_group_size=5)
+    source = eql.as_source(f"{web.url}/{file.name}")
+    assert source._info.row_groups
+    return source
+
+
 def zarr_group(samples, path, web):
     group = zarr.open_group(path)
     for name, column in columns_of(samples).items():
@@ -103,17 +119,29 @@ SOURCES = {
     "Python": lambda s, *_: Dataset(s),
     "Arrow": lambda s, *_: pa.table(columns_of(s)),
     "pandas": lambda s, *_: pd.DataFrame(columns_of(s)),
+    "Polars": lambda s, *_: pl.from_arrow(pa.table(columns_of(s))),
     "Hugging Face": saved_to_disk,
+    "Hugging Face's arrays": lambda *given: saved_to_disk(*given).with_format("numpy"),
+    "Parquet at a URL": row_groups,
     "store": lambda s, path, _: eql.write_store(path, s),
     "appended store": appended,
     "remote store": lambda s, path, web: web.publish(s, path.name),
     "npz": npz,
     "HDF5": hdf5,
+    "HDF5 by path": hdf5_path,
     "Zarr": zarr_group,
     "shards": npy_shards,
 }
-EVEN = {"arrays", "npz", "HDF5", "Zarr"}  # these hold no ragged field
-IN_MEMORY = {"arrays", "lists", "list of samples", "Python", "Arrow", "pandas"}
+EVEN = {"arrays", "npz", "HDF5", "HDF5 by path", "Zarr"}  # these hold no ragged field
+IN_MEMORY = {
+    "arrays",
+    "lists",
+    "list of samples",
+    "Python",
+    "Arrow",
+    "pandas",
+    "Polars",
+}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -313,12 +313,14 @@ def hub(names, value=(0, 1), wrap=lambda feature: feature):
     return datasets.Dataset.from_dict({"y": list(value)}, features)
 
 
-@pytest.mark.parametrize("options", [{}, {"features": ["y"]}, {"cache_size": 1 << 20}])
-def test_parquet_keeps_the_classes_of_every_column(options, tmp_path):
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("features", [None, ["y"]])
+def test_parquet_keeps_the_classes_of_every_column(features, in_place, web):
     parts = []
     for names in (["cat", "dog"], ["dog", "emu"]):
-        hub(names).to_parquet(path := tmp_path / f"{names[0]}.parquet")
-        parts.append(eql.as_source(path, label_column="none", **options))
+        hub(names).to_parquet(path := web.folder / f"{names[0]}.parquet")
+        where = f"{web.url}/{path.name}" if in_place else path
+        parts.append(eql.as_source(where, label_column="none", features=features))
     (column,) = eql.concatenate(parts)[:].values()
     assert column.ravel().tolist() == [0, 1, 1, 2]
 
@@ -380,3 +382,10 @@ def test_text_joins_codes_as_codes(packed):
     grown = eql.write_store(coded.path, frame, append=True)
     assert both["town"].tolist() == grown["town"].tolist() == [0, 1, 1, 2]
     assert [sample["town"] for sample in both] == [0, 1, 1, 2]
+
+
+def test_stored_windows_keep_their_categories(tmp_path):
+    frame = pd.DataFrame({"sky": pd.Categorical(["wet", "dry", "wet"])})
+    store = eql.write_store(tmp_path / "store", eql.windows(frame, 2, 1))
+    assert store["sky"].tolist() == [[1, 0], [0, 1]]
+    assert store.metadata["categories"] == {"sky": ["dry", "wet"]}

@@ -44,7 +44,7 @@ from .arrow import (
 
 _TABLE_FORMATS = ("pandas", "arrow", "polars")  # these give a batch as no dict
 _ARRAY_FORMATS = ("numpy", "jax", "torch")
-_FORMAT_KEYS = ("type", "columns", "output_all_columns")
+_FORMAT_KEYS = ("type", "columns", "output_all_columns", "format_kwargs")
 _FOLDERS = re.compile("'/[^']*/")  # in text. Hosts may keep their files elsewhere.
 _UNDECODED_KEYS = {"bytes", "path"}  # those of an image with `decode=False`
 

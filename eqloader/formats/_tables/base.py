@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -121,7 +122,7 @@ class Kept:
 
 def first_where(flags: pa.Array, places: Places) -> Place | None:
     row = compute.index(flags, True).as_py()
-    return None if row < 0 else lambda: places(row)
+    return None if row < 0 else partial(places, row)
 
 
 def first_gap(array: pa.Array, places: Places) -> Place | None:

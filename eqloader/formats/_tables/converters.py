@@ -208,7 +208,7 @@ def _recounted(values: np.ndarray, unit: str | None, new: str | None) -> np.ndar
 
 def _first(flags: np.ndarray, places: Places) -> Place | None:
     row = int(flags.argmax())
-    return (lambda: places(row)) if flags[row] else None
+    return partial(places, row) if flags[row] else None
 
 
 class Codes(Scalars):

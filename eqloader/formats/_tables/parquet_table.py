@@ -59,12 +59,6 @@ def read_parquet(files: Sequence[File], given: Options, where: str) -> Table:
             _check_lists_of_classes(
                 shards, name, given.classes if name == label else None
             )
-
-    def batches(wanted: Sequence[str]) -> Iterator[Rows]:
-        for shard in shards:
-            for rows in shard.batches({name: types[name] for name in wanted}):
-                yield rows if numbers is None else numbers.renumbered(shard, rows)
-
     groups = []
     if given.access.in_place and are_plain:
         groups = [x for shard in shards for x in shard.groups(types, numbers)]
@@ -77,13 +71,24 @@ def read_parquet(files: Sequence[File], given: Options, where: str) -> Table:
         sum(shard.length for shard in shards),
         choice,
         types if numbers is None else types | {label: numbers.type},
-        batches,
+        partial(_batches, shards, types, numbers),
         shards[0].features,
         numbers and numbers.classes,
         has_typed_text=True,
         without_gaps=set.intersection(*(shard.without_gaps for shard in shards)),
         groups=groups,
     )
+
+
+def _batches(
+    shards: Sequence["Shard"],
+    types: dict[str, pa.DataType],
+    numbers: "_ClassNumbers | None",
+    wanted: Sequence[str],
+) -> Iterator[Rows]:
+    for shard in shards:
+        for rows in shard.batches({name: types[name] for name in wanted}):
+            yield rows if numbers is None else numbers.renumbered(shard, rows)
 
 
 class Shard:
