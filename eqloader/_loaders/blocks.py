@@ -36,10 +36,11 @@ class Blocks(NamedTuple):
 
 def blocks_for(source: Source, rules: Rules, batch_size: int) -> Blocks:
     """Those of a long run without users' code."""
-    if not source._info.is_plain or source._info.is_remote:
+    info = source._info
+    if not info.is_plain or info.is_remote or info.sees_batches:
         return Blocks()
     sample_bytes = 0
-    for name, field in Fields.of(source._info.types).items():
+    for name, field in Fields.of(info.types).items():
         for kind in jax.tree.leaves(field):  # a `Padded` has two
             sample_bytes += _padded_bytes(kind, rules.get(name))
     fitting = MAX_BLOCK_BYTES / (batch_size * (1 + sample_bytes))

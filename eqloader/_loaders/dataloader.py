@@ -231,7 +231,8 @@ class Dataloader:
         if not self._reading.runs_user_code:
             self._blocks = blocks_for(source, rules, max(batch_sizes))
         else:
-            by_step = (processes, collate, rules.buckets, source._info.sees_batches)
+            sees_batches = source._info.sees_batches and source._info.is_python
+            by_step = (processes, collate, rules.buckets, sees_batches)
             self._is_paced = not (any(by_step) or source._info.is_remote)
 
     def _order_of(self, indexer: IdxDataloader, shuffle: bool) -> Order:

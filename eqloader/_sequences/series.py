@@ -320,7 +320,8 @@ def _time_fields(table: Source) -> list[Column]:
     texts: list[Column] = []
     for name in field_names(table):
         kind = kinds.get(name, UNKNOWN_TYPE)
-        has_unit = table._info.meanings.get(name, NOTHING).unit is not None
+        meaning = table._info.meanings.get(name, NOTHING)
+        has_unit = meaning.unit is not None and not meaning.is_duration
         is_date = first and isinstance(first[name], datetime.date | np.datetime64)
         if not kind.shape and (has_unit or is_date or kind.dtype.kind == "M"):
             found.append(name)

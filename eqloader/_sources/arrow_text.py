@@ -14,10 +14,10 @@ compute: Any = pyarrow.compute  # its functions are made at import, unseen by py
 
 UNITS = ("D", "s", "ms", "us", "ns")
 
-_CLOCK = r"[T ][0-9]{2}(:[0-9]{2}(:[0-9]{2}([.,][0-9]{1,9})?)?)?"
+_CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.,][0-9]{1,9})?)?"
 _ZONE = r" ?(Z|UTC|[-+][0-9]{2}(:?[0-9]{2})?)"
 _ZONED = f"{_CLOCK}{_ZONE}$"
-ISO = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}({_CLOCK}({_ZONE})?)?$"
+ISO = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}({_CLOCK}({_ZONE})?|T[0-9]{{2}})?$"
 
 
 def cells_of(column: np.ndarray | Ragged) -> pa.Array:

@@ -58,7 +58,8 @@ class Info:
         is_python: Whether other people's code makes the samples. They may then be
             `Skipped`, and worker processes have something to do.
         sees_batches: Whether that code gets many samples at once, and may take them
-            for a batch. It is then never given those of several steps.
+            for a batch. It is then never given those of several steps. Without
+            `is_python`, such code may yet be added.
         is_remote: Whether any samples are at a URL or in row groups, so that fetching
             ahead pays.
         row_groups: Those of its files. A view may number their samples otherwise.

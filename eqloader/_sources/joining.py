@@ -182,13 +182,13 @@ class Conversion:
     Attributes:
         codes: The new number for each old one.
         columns: For each new column, its old place and its own conversion.
-        texts: The new categories, if the field's text is to become their codes.
+        texts: The new code of each category, if the field's text is to become that.
     """
 
     label: str
     codes: np.ndarray | None = None
     columns: Sequence[tuple[int, "Conversion | None"]] = ()
-    texts: Sequence[Any] | None = None
+    texts: Mapping[Any, int] | None = None
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self.codes is None:
@@ -221,15 +221,15 @@ class Conversion:
         return values
 
 
-def codes_of(texts: np.ndarray, categories: Sequence[Any], label: str) -> np.ndarray:
+def codes_of(texts: np.ndarray, code_of: Mapping[Any, int], label: str) -> np.ndarray:
     """The place of each text among a field's categories."""
-    code_of = dict(zip(categories, itertools.count(), strict=False))
     try:
         codes = np.fromiter(map(code_of.__getitem__, texts.flat), np.int32, texts.size)
     except KeyError as error:
         raise ValueError(
             f"In {label}, {error.args[0]!r:.40} is not among the categories "
-            f"{few(categories)}. Fill it in, or leave the field out with `select`."
+            f"{few(code_of)}. Make the field categorical in all the data, with no "
+            "gaps, or leave it out with `select`."
         ) from None
     return codes.reshape(texts.shape)
 
@@ -270,9 +270,10 @@ def _conversion(old: Meaning, new: Meaning, label: str) -> Conversion | None:
         if any(own is not None or at != n for n, (at, own) in enumerate(columns)):
             return Conversion(label, columns=columns)
     for ours, theirs in [(old.classes, new.classes), (old.categories, new.categories)]:
-        texts = new.categories if (old.given, new.given) == ("text", None) else None
-        if ours and theirs and (texts or ours != theirs[: len(ours)]):
+        has_text = (old.given, new.given) == ("text", None)
+        if ours and theirs and (has_text or ours != theirs[: len(ours)]):
             code_of = _codes(theirs)
             codes = np.array([code_of[key] for key in _codes(ours)])
+            texts = dict(zip(ours, codes.tolist(), strict=True)) if has_text else None
             return Conversion(label, codes, texts=texts)
     return None

@@ -22,6 +22,7 @@ class Meaning:
         categories: The value that each code stands for.
         columns: For stacked columns, the name and the meaning of each on the last axis.
         unit: That of a count of time, in NumPy's letters.
+        is_duration: Whether that is a length of time, and no point in it.
         palette: The colour of each number, as the hex digits of RGB.
         role: What the field is to an augmentation.
         class_ids: The number that the original files give each class.
@@ -50,6 +51,7 @@ class Meaning:
     is_upright: bool | None = None
     has_steps: bool | None = None
     overlaps: bool | None = None
+    is_duration: bool | None = None
     has_extra: bool | None = None
     is_after_code: bool | None = None
     given: Given | None = None
@@ -147,6 +149,9 @@ def stated(meanings: Meanings, given: Meanings) -> Meanings:
     """`meanings`, once the user has said what some fields or the classes are now."""
     evident = of_metadata(as_metadata(meanings), None)  # repeating these loses nothing
     given = {name: own for name, own in given.items() if own != evident.get(name)}
+    for name, own in given.items():
+        if own.categories and name in meanings:  # text stays text
+            given[name] = dataclasses.replace(own, given=meanings[name].given)
     whole = meanings.get("", NOTHING)
     inputs = tuple(pair for pair in whole.inputs or () if pair[0] not in given)
     said = {k: v for k, v in vars(given.get("", NOTHING)).items() if v is not None}

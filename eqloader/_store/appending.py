@@ -12,7 +12,7 @@ from .manifest import Contents, Part, Structure, assemble
 
 REWRITE = "To change that, write `concatenate([store, new])` as a new store"
 
-Found = dict[str, dict[str, str]]  # for some fields, attributes of their `Meaning`
+Found = dict[str, dict[str, Any]]  # for some fields, attributes of their `Meaning`
 
 
 class Description(NamedTuple):
@@ -35,7 +35,7 @@ class Description(NamedTuple):
             meanings = changed(meanings, name, **attributes)
         if any("unit" in own for own in found.values()):
             metadata = metadata | {"time_units": as_metadata(meanings)["time_units"]}
-        return Description(meanings, metadata | self.given, self.given)
+        return Description(meanings, metadata, self.given)
 
     def after(self, earlier: Contents | None) -> dict[str, Any]:
         """What the manifest says of all that, once the samples have joined a store."""

@@ -90,6 +90,7 @@ class FieldWriter:
     Attributes:
         palettes: How many of its values were Pillow's indices into each palette.
         unit: That of its values, if they were times. It holds their counts.
+        is_duration: Whether they were lengths of time.
     """
 
     def __init__(
@@ -98,6 +99,7 @@ class FieldWriter:
         self._folder = folder
         self.palettes = Counter[bytes]()
         self.unit: str | None = None
+        self.is_duration = False
         self._is_settled = is_settled
         self._first_dtype = None
         self._start()
@@ -378,7 +380,7 @@ class FieldWriter:
                 f"it is {times.dtype}, but earlier samples are {earlier}. Convert "
                 "every sample to one dtype"
             )
-        self.unit = unit
+        self.unit, self.is_duration = unit, times.dtype.kind == "m"
         return times.view(_INT64)
 
     def _begin(self, dtype: np.dtype, shape: tuple[int, ...]) -> None:

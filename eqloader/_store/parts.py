@@ -134,9 +134,13 @@ class VaryingColumn(FixedColumn):
         kind = cast(Any, self._kind)
         column = Ragged(kind, values, at, ends, damaged=self.values.damaged)
         if request.reader == "batch" and self._info.types != UNKNOWN_TYPE:
-            categories = self._info.meanings[""].categories or ()
-            return codes_of(column.objects(), categories, describe(request.field))
+            return codes_of(column.objects(), self._code_of, describe(request.field))
         return column
+
+    @cached_property
+    def _code_of(self) -> dict[str, int]:
+        categories = self._info.meanings[""].categories or ()
+        return {text: code for code, text in enumerate(categories)}
 
     def _lengths(self, name: str, axis: int) -> Lengths | None:
         """The size of each sample's axis, or its number of bytes."""

@@ -158,7 +158,10 @@ class TableWriter:
                     )
                 self.found[name] = {"palette": palette.hex()}
             if field.unit:
-                self.found[name] = {"unit": field.unit}
+                self.found[name] = {
+                    "unit": field.unit,
+                    "is_duration": field.is_duration or None,
+                }
         fields = [field.finish() for field in self._fields]
         names = None
         if self._file_name_field is not None:

@@ -176,12 +176,29 @@ def test_a_format_of_arrays_is_read_from_arrow_with_its_own_dtypes(form):
     data = token_lists().shuffle(0).with_format(form)
     source = eql.as_source(data)
     assert source._info.is_plain
-    for ours, theirs in zip(source, data, strict=True):
-        for name, value in theirs.items():
-            assert_same(np.asarray(ours[name]), np.asarray(value))
+    for index, sample in enumerate(source):
+        for name, (value,) in data[[index]].items():
+            assert_same(np.asarray(sample[name]), np.asarray(value))
     batch = eql.Dataloader(source, 4, ragged=eql.Pad(3)).batch(None, 0).data
     assert batch["tokens"].lengths.tolist() == [len(row["tokens"]) for row in data]
     assert batch["box"].shape == (
         4,
         2,
     )  # its lists have one length, so it is not padded
+
+
+def test_a_format_s_options_and_its_nulls_are_its_own():
+    data = token_lists().with_format("numpy")
+    source = eql.as_source(data)
+    data.set_format("numpy", dtype=np.float16)
+    assert source[:]["n"].dtype == np.float16
+    gappy = datasets.Dataset.from_dict({"x": [[1.0, 2.0], [4.0, None]]})
+    found = eql.as_source(gappy.with_format("numpy"))[1]["x"]
+    assert_same(found, np.float32([4, np.nan]))
+
+
+def test_a_transform_that_is_set_later_gets_single_batches():
+    data = datasets.Dataset.from_dict({"x": range(400)})
+    loader = eql.Dataloader(eql.subset(data, slice(None)), 4)
+    data.set_transform(lambda batch: {"x": [len(batch["x"])] * len(batch["x"])})
+    assert {int(batch.data["x"][0]) for batch in loader()} == {4}

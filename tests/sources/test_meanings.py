@@ -389,3 +389,25 @@ def test_stored_windows_keep_their_categories(tmp_path):
     store = eql.write_store(tmp_path / "store", eql.windows(frame, 2, 1))
     assert store["sky"].tolist() == [[1, 0], [0, 1]]
     assert store.metadata["categories"] == {"sky": ["dry", "wet"]}
+
+
+def test_a_duration_is_no_clock(tmp_path):
+    times = {"at": np.arange(3).astype("M8[ms]"), "took": np.array([2, 1, 2], "m8[s]")}
+    pd.DataFrame(times).to_parquet(tmp_path / "times.parquet")
+    stored = eql.write_store(tmp_path / "store", times)
+    for table in (stored, tmp_path / "times.parquet"):
+        assert len(eql.windows(table, 2, 1)) == 2
+
+
+def test_times_join_times_and_not_their_counts(tmp_path):
+    days, hours = ({"at": np.array([1], f"M8[{unit}]")} for unit in "Dh")
+    assert_same(eql.concatenate([days, hours])["at"], np.array([24, 1], "M8[h]"))
+    with pytest.raises(ValueError, match="one dtype"):
+        eql.concatenate([eql.write_store(tmp_path / "store", days), days])
+
+
+def test_metadata_may_reorder_a_frame_s_categories(tmp_path):
+    frame = pd.DataFrame({"c": pd.Categorical(["a", "b"])})
+    metadata = {"categories": {"c": ["b", "a"]}}
+    store = eql.write_store(tmp_path / "store", frame, metadata=metadata)
+    assert eql.Dataloader(store, 2).batch(None, 0).data["c"].tolist() == [1, 0]

@@ -45,7 +45,7 @@ from .arrow import (
 _TABLE_FORMATS = ("pandas", "arrow", "polars")  # these give a batch as no dict
 _ARRAY_FORMATS = ("numpy", "jax", "torch")
 _FORMAT_KEYS = ("type", "columns", "output_all_columns", "format_kwargs")
-_FOLDERS = re.compile("'/[^']*/")  # in text. Hosts may keep their files elsewhere.
+_FOLDERS = re.compile("/[^'/]*(?=/)")  # in text. Hosts may keep files elsewhere.
 _UNDECODED_KEYS = {"bytes", "path"}  # those of an image with `decode=False`
 
 
@@ -85,7 +85,8 @@ class HuggingFaceSource(Source):
         if gives_lists or _only_casts(dataset, names):
             arrow = _arrow_columns(dataset, names)
         if arrow and not gives_lists:
-            casts = {n: own.dtype for n, own in snapshot(dataset[0]).items()}
+            first = snapshot(_row(dataset[[0]], 0))  # only a batch's scalars are cast
+            casts = {name: value.dtype for name, value in first.items()}
         meanings = renamed(regiven(self._info.meanings, {"lists": None}), names)
         meanings = changed(meanings, "", inputs=None, is_after_code=None)
         described = features.to_dict()
@@ -104,7 +105,7 @@ class HuggingFaceSource(Source):
             meanings=meanings,
             is_plain=is_plain,
             is_python=decodes or not arrow,
-            sees_batches=not arrow,
+            sees_batches=True,  # a transform may be set at any time
         )
         # In one step, since other threads may be reading.
         vars(self).update(
@@ -262,15 +263,15 @@ class HuggingFaceSource(Source):
 def _are_flat(dataset: Any, names: list[str]) -> bool:
     """Whether some columns are text, bytes, numbers or lists of those, with no null."""
 
-    def is_flat(kind: pa.DataType) -> bool:
-        if is_list(kind):
-            return is_number(kind.value_type)
-        return is_number(kind) or is_text(kind) or is_bytes(kind)
+    def is_flat(array: pa.ChunkedArray) -> bool:
+        if array.null_count:
+            return False
+        if not is_list(kind := array.type):
+            return is_number(kind) or is_text(kind) or is_bytes(kind)
+        has_nulls = any(chunk.values.null_count for chunk in array.chunks)
+        return is_number(kind.value_type) and not has_nulls
 
-    arrays = [dataset.data[name] for name in names]
-    return len(dataset) > 0 and all(
-        is_flat(x.type) and not x.null_count for x in arrays
-    )
+    return len(dataset) > 0 and all(is_flat(dataset.data[name]) for name in names)
 
 
 def _only_casts(dataset: Any, names: list[str]) -> bool:

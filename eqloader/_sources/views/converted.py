@@ -73,7 +73,7 @@ class Converted(SameSamples):
             values = [self._converted(name, own, dtype) for own in value.ravel()]
             return columns.objects(values).reshape(value.shape)
         array = columns.to_array(value)
-        if not columns.is_numeric(array.dtype):  # the text of a category
+        if array.dtype.kind != "M" and not columns.is_numeric(array.dtype):  # text
             return value
         if dtype is not None and np.can_cast(array.dtype, dtype):
             array = array.astype(dtype, copy=False)

@@ -285,11 +285,11 @@ def outline_of(source: Source) -> Outline | None:
     for name, value in [*fields.items(), *Fields.of(source._info.types).items()]:
         if isinstance(value, Padded):
             value = value.values
-        if isinstance(value, int | float | np.number | np.ndarray):
+        if isinstance(value, int | float | np.number | np.datetime64 | np.ndarray):
             value = FieldType(np.asarray(value).dtype, np.shape(value))
         # An empty sample's dtype is often an accident.
         is_known = isinstance(value, FieldType) and 0 not in value.shape
-        if is_known and value.dtype.kind in "iuf":
+        if is_known and value.dtype.kind in "iufM":
             dtypes[name] = frozenset([value.dtype.newbyteorder("=")])
     return Outline(fields.with_values(map(_is_scalar, fields.values)).tree(), dtypes)
 
@@ -317,9 +317,9 @@ def _joint_outline(parts: Sequence[Source]) -> Outline:
 
 
 def _widest(name: str, dtypes: frozenset[np.dtype]) -> np.dtype:
-    widest = np.result_type(*dtypes)
-    has_integers = any(dtype.kind in "iu" for dtype in dtypes)
-    if has_integers and widest.kind == "f":
+    kinds = {dtype.kind for dtype in dtypes}
+    widest = None if kinds > {"M"} else np.result_type(*dtypes)
+    if widest is None or (kinds & {"i", "u"} and widest.kind == "f"):
         raise ValueError(
             f"The parts have {sorted(map(str, dtypes))} for {describe(name)}. Convert "
             "them to one dtype first."

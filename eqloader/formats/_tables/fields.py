@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 
 from ..._core.fields import UNKNOWN_TYPE, FieldType
 from ..._core.messages import option, some_of
@@ -250,6 +251,8 @@ class TableFields:
         found = {}
         for column in self._converters:
             found |= self._classes_in(column)
+            if pa.types.is_duration(kind := self._table.types[column]):
+                found[column] = Meaning(unit=kind.unit, is_duration=True)
         found.pop("label", None)
         if not found.keys().isdisjoint(self._stacked):
             columns = of_metadata(self.metadata, None)["features"].columns or ()

@@ -121,6 +121,7 @@ def test_text_is_a_clock_only_by_what_it_says():
     with pytest.raises(ValueError, match="row 1 has 'soon'"):
         windows("2020-01-01", "soon")
     assert len(windows(*(f"2020-01-01 00:00:00.00000000{n} UTC" for n in "12"))) == 1
+    assert len(windows("2020-01-01 10-11", "2020-01-01 09-10")) == 1  # no zones
     assert len(windows("2020-01-01T09", "2020-01-01T10")) == 1
     falling = ["2020-01-02", "2020-01-01"]
     with pytest.raises(ValueError, match="does not rise"):
