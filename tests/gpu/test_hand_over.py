@@ -13,7 +13,7 @@ from helpers import ROOT, by_rows, encode
 
 import eqloader as eql
 from eqloader import images
-from eqloader.images._engines import dali_pipelines, device_names
+from eqloader.images._engines import device_names, hand_over
 
 dali = pytest.importorskip("nvidia.dali", reason="DALI is not installed")
 
@@ -49,7 +49,7 @@ def test_a_batch_can_be_donated(sharded, key):
 def test_dali_s_memory_is_held_until_it_is_copied_and_no_longer(monkeypatch):
     from eqloader.images._engines.dali_pipelines import through_dali
 
-    device, names, copy = jax.devices()[0], device_names.GPU, dali_pipelines._copy
+    device, names, copy = jax.devices()[0], device_names.GPU, hand_over._copy
     rows = np.arange(256, dtype="u1").reshape(2, 128)
     size = 1024 if device.platform == "cpu" else 8192
 
@@ -63,14 +63,14 @@ def test_dali_s_memory_is_held_until_it_is_copied_and_no_longer(monkeypatch):
 
     def hand():
         output = through_dali(rows, names, device)
-        return dali_pipelines.copied(output, names, device, None), weakref.ref(output)
+        return hand_over.copied(output, names, device, None), weakref.ref(output)
 
     add_one = jax.jit(lambda x: x + 1, donate_argnums=0)
-    monkeypatch.setattr(dali_pipelines, "_copy", lambda view, _: late_copy(view))
+    monkeypatch.setattr(hand_over, "_copy", lambda view, _: late_copy(view))
     add_one(hand()[0]).block_until_ready()
     late, memory = hand()
     donated = add_one(late)
-    dali_pipelines._release_what_is_copied()
+    hand_over._release_what_is_copied()
     assert memory() is not None
     assert (donated == rows + 1).all()
     hand()[0].block_until_ready()

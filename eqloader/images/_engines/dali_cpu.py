@@ -13,7 +13,8 @@ from .._recipe import Branch
 from .._region import Rgb, reductions
 from . import device_names
 from .base import IN_FLIGHT, Decoded, Setup, bad_images
-from .dali_pipelines import Pipelines, from_host
+from .dali_pipelines import Pipelines
+from .hand_over import from_host
 from .host import HostEngine
 
 _PIXELS_OF_A_THREAD = 1 << 22  # it decodes so many, or one image, before they shrink

@@ -23,14 +23,9 @@ from .._region import Rgb
 from . import device_names
 from .base import IN_FLIGHT, Decoded, DeviceQueues, Setup, bad_images
 from .dali_graph import GraphKind
-from .dali_pipelines import (
-    Pipelines,
-    TensorList,
-    copied,
-    explaining_memory,
-    through_dali,
-)
+from .dali_pipelines import Pipelines, explaining_memory, through_dali
 from .device_names import DeviceNames
+from .hand_over import TensorList, copied
 
 Outputs = Sequence[TensorList]
 _MAX_DEFAULT_THREADS = 16  # for each GPU, where every thread takes 16 MiB
