@@ -45,6 +45,14 @@ class Cuts(NamedTuple):
         starts = firsts + self.starts[:, 0].astype(np.int64) * row_sizes
         return starts, starts + self.lengths().astype(np.int64) * row_sizes
 
+    def rows_of(
+        self, firsts: np.ndarray, shapes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`spans` in arrays of these shapes, and the shapes of those rows."""
+        shapes = shapes.copy()
+        shapes[:, 0] = self.lengths()
+        return *self.spans(firsts, shapes[:, 1:].prod(axis=1)), shapes
+
     def from_first_row(self) -> "Cuts":
         """The same boxes, of arrays that begin with their first rows."""
         shifts = np.zeros_like(self.starts)
@@ -87,7 +95,5 @@ class Cuts(NamedTuple):
 
     def _of_spans(self, column: columns.Ragged) -> columns.Ragged:
         """Boxes on one axis are spans of the same buffer."""
-        shapes = np.array(column.shapes)
-        shapes[:, 0] = self.lengths()
-        starts, stops = self.spans(column.starts, shapes[:, 1:].prod(axis=1))
-        return columns.Ragged("ragged", column.values, starts, stops, shapes)
+        spans = self.rows_of(column.starts, np.asarray(column.shapes))
+        return columns.Ragged("ragged", column.values, *spans)

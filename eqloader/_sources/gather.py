@@ -217,9 +217,7 @@ def read_spans(
     """The arrays of these shapes that lie from `starts` on, or `cuts` of them."""
     used = None
     if cuts is not None:
-        shapes = shapes.copy()
-        shapes[:, 0] = cuts.lengths()
-        starts, _ = cuts.spans(starts, shapes[:, 1:].prod(axis=1))
+        starts, _, shapes = cuts.rows_of(starts, shapes)
         if cuts.starts.shape[1] > 1:
             used = functools.partial(_in_rows, starts, shapes, cuts)
     sizes = shapes.prod(axis=1)

@@ -304,10 +304,11 @@ class StoreParts:
         """The parts, end to end."""
         meanings = manifest.meanings_of(self.contents)
         numbers = field_numbers(self.contents)
+        named = Fields.of(numbers)
         sources = []
         for entry, columns, _ in self.opened:
             tree = jax.tree.map(columns.__getitem__, numbers)
-            for name, number in Fields.of(numbers).items():
+            for name, number in named.items():
                 if own := meanings.get(name):
                     kind = type_of(entry["fields"][number], own)
                     info = columns[number]._info

@@ -65,7 +65,7 @@ class Reopener:
         return None
 
     def _reduce_array(self, array: np.ndarray) -> _Reduced | None:
-        root = _root_of(array)
+        root = root_of(array)
         if array.dtype.hasobject or array.size == 0 or not root.flags.forc:
             return None
         is_mapped = self._is_in_a_file(root)
@@ -118,7 +118,7 @@ class Reopener:
         return os.fsdecode(maps.read_bytes()) if maps.exists() else ""
 
 
-def _root_of(array: np.ndarray) -> np.ndarray:
+def root_of(array: np.ndarray) -> np.ndarray:
     """The array whose memory `array` views."""
     root = array
     holder: object = array

@@ -10,6 +10,7 @@ from jaxtyping import Int, PyTree
 
 from ..._core.fields import UNKNOWN_TYPE, FieldType, describe
 from ..._core.pool import Pool
+from ..._workers.pickling import root_of
 from .. import columns
 from ..base import Info, Lengths, Request, Source
 from ..fingerprints import Fingerprint, of_files
@@ -68,16 +69,10 @@ def _files_of(array: np.ndarray) -> Callable[[], Fingerprint] | None:
     name = getattr(holder, "filename", None)
     if not (name and os.path.exists(name)):
         return None
-    start = holder.offset + array.ctypes.data - _whole_map(holder).ctypes.data
+    # A slice of a map keeps the `offset` of the whole.
+    start = holder.offset + array.ctypes.data - root_of(holder).ctypes.data
     place = (start, array.shape, array.strides, array.dtype)
     return functools.partial(of_files, [name], *place)
-
-
-def _whole_map(array: np.memmap) -> np.memmap:
-    """A slice of a map keeps the `offset` of the whole."""
-    while isinstance(array.base, np.memmap):
-        array = array.base
-    return array
 
 
 def is_bare_array(source: object) -> bool:

@@ -98,7 +98,9 @@ class HuggingFaceSource(Source):
         if form["type"] == "custom":
             meanings = through_code(tidied(meanings))
         decodes = any(_is_decoded(features[name]) for name in names)
-        is_plain = bool(arrow) and not decodes and _are_flat(dataset, names)
+        is_plain = bool(casts) or (
+            bool(arrow) and not decodes and _are_flat(dataset, names)
+        )
         types = {n: _type_of(arrow[n], casts.get(n)) for n in arrow if is_plain}
         info = self._info.but(
             types=types or UNKNOWN_TYPE,
