@@ -73,6 +73,10 @@ def write(
     if isinstance(data, Source) and preprocess is None:
         data = _with_steps_coded(data)
     known = stored_meanings(data)
+    if classes is None and not known:  # any iterable may have classes
+        known = changed(
+            {}, "", classes=_checked_classes(getattr(data, "classes", None))
+        )
     own_metadata = _checked_metadata(metadata, data, {} if preprocess else known)
     if preprocess is not None:
         known = _after_preprocess(known, own_metadata)
@@ -230,10 +234,7 @@ def stored_meanings(data: object) -> Meanings:
     """Those of the numbers that are stored."""
     if isinstance(data, Feed):
         return data._meanings()
-    if not isinstance(data, Source):
-        classes = _checked_classes(getattr(data, "classes", None))
-        return changed({}, "", classes=classes)
-    found = data._info.meanings
+    found = data._info.meanings if isinstance(data, Source) else {}
     for name, own in found.items():
         found = changed(found, name, overlaps=None)
         are_strings = all(isinstance(value, str) for value in own.categories or ())

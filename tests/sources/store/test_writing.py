@@ -127,3 +127,15 @@ def test_stored_times_stay_a_clock_and_join_only_their_unit(in_parts, path):
         with pytest.raises(ValueError, match="unit"):
             eql.write_store(path, {"when": days.astype("M8[s]")}, **options)
     assert len(eql.windows(store, 2, 1, every=np.timedelta64(1, "D"))) == 8 + 9
+
+
+def test_given_classes_replace_those_of_an_iterable(path):
+    class Stream:
+        classes = (0, 1)
+
+        def __iter__(self):
+            return iter([0, 1])
+
+    assert eql.write_store(path, Stream(), classes=["a", "b"]).classes == ["a", "b"]
+    Stream.classes = ("c", "d")
+    assert eql.write_store(path, Stream(), overwrite=True).classes == ["c", "d"]
